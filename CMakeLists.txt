@@ -1,0 +1,71 @@
+cmake_minimum_required(VERSION 3.26)
+project(fusedmlp LANGUAGES C)
+
+option(FUSEDMLP_TEST_BUILDS "Also build the AVX-512 geometry from the portable header, to test it on any CPU" OFF)
+option(FUSEDMLP_DEBUG "Check bounds in Cython code and keep debug information" OFF)
+
+if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "fusedmlp needs GCC or Clang: its kernels use their vector extensions")
+endif()
+set(CMAKE_C_STANDARD 11)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+
+set(CSRC ${PROJECT_SOURCE_DIR}/csrc)
+set(NATIVE fusedmlp/_native)
+file(GLOB_RECURSE CYTHON_PARTS CONFIGURE_DEPENDS ${CSRC}/*.pxi ${CSRC}/*.pxd)
+if(FUSEDMLP_DEBUG)
+  set(CHECKED True)
+  add_compile_options(-g)
+else()
+  set(CHECKED False)
+endif()
+
+# Every rounding is spelt out in the source, so results cannot depend on how the compiler treats one tile or another.
+add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wno-psabi)
+
+function(add_cython_module name source)
+  set(generated ${PROJECT_BINARY_DIR}/${name}.c)
+  add_custom_command(
+    OUTPUT ${generated}
+    COMMAND Python::Interpreter -m cython -3 -I ${CSRC} --module-name fusedmlp._native.${name}
+            -X boundscheck=${CHECKED},wraparound=False,cdivision=True,auto_pickle=False,binding=False
+            ${CSRC}/${source} -o ${generated}
+    DEPENDS ${CSRC}/${source} ${CYTHON_PARTS}
+    VERBATIM)
+  python_add_library(${name} MODULE WITH_SOABI ${generated})
+  target_include_directories(${name} PRIVATE ${CSRC})
+  install(TARGETS ${name} DESTINATION ${NATIVE})
+endfunction()
+
+# add_engine(<name> <header in csrc/simd> <compiler flags>...) builds engine.pyx for both float types.
+function(add_engine isa header)
+  foreach(bits 32 64)
+    set(name ${isa}_float${bits})
+    add_cython_module(${name} engine.pyx)
+    # A tile stays in registers only if its function is inlined and its loops are unrolled.
+    target_compile_definitions(${name} PRIVATE
+      FM_SIMD_HEADER="simd/${header}" FM_FLOAT64=$<EQUAL:${bits},64>)
+    target_compile_options(${name} PRIVATE ${ARGN}
+      "-DCYTHON_INLINE=inline __attribute__((always_inline))"
+      "$<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>"
+      "$<$<C_COMPILER_ID:Clang,AppleClang>:SHELL:-mllvm -unroll-threshold=4000>")
+    install(FILES python/${NATIVE}/engine.pyi DESTINATION ${NATIVE} RENAME ${name}.pyi)
+  endforeach()
+endfunction()
+
+# The runtime holds the CPU check, so it is built for the baseline.
+add_cython_module(runtime runtime.pyx)
+target_link_libraries(runtime PRIVATE Threads::Threads)
+
+add_engine(portable portable.h)
+include(CheckSymbolExists)
+check_symbol_exists(__x86_64__ "" TARGETS_X86_64)
+if(TARGETS_X86_64)
+  set(AVX2_FLAGS -mavx2 -mfma)
+  add_engine(avx2 avx2.h ${AVX2_FLAGS})
+  add_engine(avx512 avx512.h ${AVX2_FLAGS} -mavx512f -mavx512dq)
+endif()
+if(FUSEDMLP_TEST_BUILDS)
+  add_engine(avx512_geometry portable.h -DVECTOR_BYTES=64 -DTILE_VECTORS=4 -O1)
+endif()

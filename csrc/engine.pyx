@@ -1,0 +1,40 @@
+"""The CPU engine. This one source is compiled once for each instruction set and float type.
+
+The parts are included, not imported, so that the compiler can inline across them. Each may use those above it.
+Loops with a step are written `for i from a <= i < b by step`: Cython turns `range` into C only for a literal step.
+"""
+# The imports serve the included files, where the linter cannot see them.
+cimport cython  # no-cython-lint
+
+from cpython.buffer cimport *  # no-cython-lint
+from cpython.exc cimport PyErr_CheckSignals  # no-cython-lint
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc  # no-cython-lint
+from cpython.pycapsule cimport PyCapsule_GetPointer  # no-cython-lint
+from libc.float cimport FLT_MIN  # no-cython-lint
+from libc.math cimport INFINITY, NAN, isfinite, sqrt  # no-cython-lint
+from libc.stdint cimport *  # no-cython-lint
+from libc.string cimport memcpy, memset, strchr  # no-cython-lint
+
+from common cimport *  # no-cython-lint
+from simd cimport *  # no-cython-lint
+
+include "kernels/layout.pxi"
+include "kernels/elementary.pxi"
+include "kernels/activations.pxi"
+include "kernels/losses.pxi"
+include "kernels/dropout.pxi"
+include "kernels/optimizers.pxi"
+include "kernels/epilogues.pxi"
+include "kernels/matmul.pxi"
+
+include "engine/memory.pxi"
+include "engine/caller.pxi"
+include "engine/matrix.pxi"
+include "engine/model.pxi"
+include "engine/job.pxi"
+include "engine/rows.pxi"
+include "engine/backprop.pxi"
+include "engine/update.pxi"
+include "engine/step.pxi"
+include "engine/bindings.pxi"
+include "engine/elementwise.pxi"

@@ -1,0 +1,91 @@
+# Backpropagation: three matrix products a layer, each with its elementwise stage as the epilogue.
+
+cdef void forward(const Job* job, Slots slots) noexcept nogil:
+    """values[i + 1] = activation(values[i] weights[i] + biases[i]), from the first layer to the last."""
+    cdef const Stage* above
+    cdef Product product
+    cdef Store store
+    cdef Relu rectify
+    cdef Activate activation
+    cdef int i
+    for i in range(job.depth):
+        above = &job.stages[i + 1]
+        product = through_weights(job, i, slots, &job.stages[i], job.stages[i].values, above, above.values)
+        product.bias = job.parameters + job.layers[i].biases
+        if i == 0 and job.inputs.data == NULL:
+            product.sparse_a = sparse_rows(job)
+
+        if above.slopes == NULL and job.layers[i].activation == IDENTITY:
+            store = Store(above.values)
+            multiply(&product, &store)
+        elif above.slopes == NULL and job.layers[i].activation == RELU:
+            rectify = Relu(above.values)
+            multiply(&product, &rectify)
+        else:
+            activation = Activate(job.layers[i].activation, above.values, above.slopes, above.dropout)
+            activation.dropout.first_row = job.first_position
+            multiply(&product, &activation)
+
+
+cdef void backward(const Job* job, Slots slots) noexcept nogil:
+    """deltas[i] = (deltas[i + 1] weights[i]^T) * slopes[i], from the last layer down."""
+    cdef const Stage* below
+    cdef Product product
+    cdef Store store
+    cdef ReluSlope rectify
+    cdef Slope slope
+    cdef int i
+    for i in reversed(range(job.lowest_delta, job.depth)):
+        below = &job.stages[i]
+        product = through_weights(job, i, slots, &job.stages[i + 1], job.stages[i + 1].deltas, below, below.deltas)
+        product.transposed_panel = slots.scratch
+
+        if i == 0:
+            store = Store(below.deltas)
+            multiply(&product, &store)
+        elif below.slopes == NULL and job.layers[i - 1].activation == RELU:
+            rectify = ReluSlope(below.values, below.deltas)
+            multiply(&product, &rectify)
+        else:
+            slope = Slope(job.layers[i - 1].activation, below.values, below.slopes, below.deltas)
+            multiply(&product, &slope)
+
+
+cdef void parameter_gradient(const Job* job, const Block* block,
+                             const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
+    """values[i]^T deltas[i + 1] for the weights, and the column sums of deltas[i + 1] for the biases."""
+    cdef const Layer* layer = &job.layers[block.layer]
+    cdef const Stage* below = &job.stages[block.layer]
+    cdef const Stage* above = below + 1
+    cdef Product product
+    memset(&product, 0, sizeof(Product))
+    product.a, product.b, product.b_layout = Dense(below.values, 1, below.layout.stride), above.deltas, above.layout
+    if block.layer == 0:
+        product.sparse_a = job.transposed_inputs
+    product.depth, product.c_layout = job.rows, layer.layout
+    product.first_row, product.end_row = block.first_row, block.end_row
+    product.first_column, product.end_column = block.first_column, block.end_column
+    product.partial = job.gradient + layer.weights if job.gradient != NULL else NULL
+    product.resume = job.continues_batch
+    multiply(&product, on_weights)
+
+    cdef vec total
+    cdef Py_ssize_t column
+    if block.first_row == 0:
+        for column from block.first_column <= column < block.end_column by LANES:
+            total = column_sums(above.deltas + column, above.layout.stride, job.rows)
+            if job.continues_batch:
+                total = total + vload(job.gradient + layer.biases + column)
+            finish(on_biases, total, column, 0, column)
+
+
+cdef inline Product through_weights(const Job* job, int layer, Slots slots, const Stage* source, const real* rows,
+                                    const Stage* target, real* result) noexcept nogil:
+    """The product that takes some rows from one stage to its neighbour."""
+    cdef Product product
+    memset(&product, 0, sizeof(Product))
+    product.a, product.depth = Dense(rows, source.layout.stride, 1), source.layout.width
+    product.b, product.b_layout = job.parameters + job.layers[layer].weights, job.layers[layer].layout
+    product.first_row, product.end_row, product.end_column = slots.first, slots.end, target.layout.width
+    product.c_layout, product.partial = target.layout, result
+    return product

@@ -1,0 +1,205 @@
+# The classes through which Python sets up a job and runs it. They check sizes and types, so that no
+# mistake above reaches outside an array; the values (labels, orders, sparse indices) are Python's to check.
+
+cdef class Forward:
+    """A workspace for taking one matrix through one network. It serves one caller at a time."""
+
+    cdef Job job
+    cdef Memory memory
+    cdef Model model
+    cdef Matrix inputs
+    cdef int threads
+
+    def __init__(self, Model model not None, parameters, Matrix inputs not None, output,
+                 Py_ssize_t chunk_rows, int threads):
+        if inputs.source.columns != model.layers[0].fan_in or chunk_rows < 1:
+            raise ValueError("the inputs do not fit the model")
+        cdef Job* job = &self.job
+        self.memory, self.model, self.inputs, self.threads = Memory(), model, inputs, threads
+        job.depth, job.layers, job.lowest_delta = model.depth, model.layers, model.depth
+        job.parameters = self.memory.writable_reals(parameters, model.size)
+        job.inputs, job.chunk_rows = inputs.source, chunk_rows
+        job.objective.output = ACTIVATIONS[output]
+        job.stages = <Stage*>self.memory.zeros(job.depth + 1, sizeof(Stage))
+        cdef int i
+        for i in range(job.depth + 1):
+            job.stages[i].layout = in_rows(job.layers[i - 1].fan_out if i else job.layers[0].fan_in)
+            if i > 0 or job.inputs.data != NULL:
+                job.stages[i].values = self.chunk_of(i)
+        # Room for a transposed panel, or for a vector of rows of the outputs and of the targets.
+        job.scratch_size = max(<Py_ssize_t>DEPTH_BLOCK * PANEL, 2 * LANES * job.stages[job.depth].layout.stride)
+        job.scratch = <real*>self.memory.allocate(threads * job.scratch_size, sizeof(real))
+
+    cdef real* chunk_of(self, int stage) except NULL:
+        return <real*>self.memory.allocate(self.job.chunk_rows * self.job.stages[stage].layout.stride, sizeof(real))
+
+    cdef Caller begin(self, team, bint flush_subnormals) except *:
+        if (<Team*>PyCapsule_GetPointer(team, "fusedmlp.Team")).size > self.threads:
+            raise ValueError("the team is larger than the workspace")
+        return enter(team, flush_subnormals)
+
+    def predict(self, team, results, bint ieee=False):
+        """Fill `results`, an array or None for each layer. Return whether inputs and raw outputs were finite.
+
+        With `ieee`, subnormal numbers are kept and nothing is checked.
+        """
+        cdef Job* job = &self.job
+        cdef int i
+        for i in range(1, job.depth + 1):
+            job.stages[i].exported = self.memory.writable_reals(
+                results[i - 1], job.inputs.rows * job.stages[i].layout.width
+            )
+        job.overflowed = NULL if ieee else <char*>self.memory.zeros(self.threads, 1)
+        cdef Caller caller = self.begin(team, not ieee)
+        try:
+            with nogil:
+                predict(job, &caller)
+        finally:
+            leave(&caller)
+        return ieee or not any(job.overflowed[:self.threads])
+
+
+cdef class Backward(Forward):
+    """A workspace for losses and gradients."""
+
+    cdef tuple held
+
+    def set_loss(self, loss, settings, labels, Matrix targets, row_losses):
+        """Score against class `labels` or else `targets`. `row_losses` is float64, as long as a chunk."""
+        cdef Objective* objective = &self.job.objective
+        cdef Py_ssize_t rows = self.job.inputs.rows, outputs = self.job.stages[self.job.depth].layout.width
+        objective.loss = LOSSES[loss]
+        objective.settings = self.memory.doubles(settings, outputs)
+        objective.labels = self.memory.int64s(labels, rows)
+        objective.row_losses = <double*>self.memory.borrow(row_losses, self.job.chunk_rows, 8, b"d", True)
+        if targets is not None:
+            if targets.source.data == NULL or (targets.source.rows, targets.source.columns) != (rows, outputs):
+                raise ValueError("the targets do not fit the model")
+            objective.targets = targets.source
+        self.held = (targets,)
+
+    def set_callback(self, callback, exchange, row_losses):
+        """Score by callback(first_position, rows), which turns `exchange` from raw outputs into their gradient."""
+        self.set_loss("linear", None, None, None, row_losses)
+        self.job.objective.output, self.job.objective.callback = IDENTITY, <void*>callback
+        self.job.objective.exchange = self.memory.writable_reals(
+            exchange, self.job.chunk_rows * self.job.stages[self.job.depth].layout.width
+        )
+        self.held = (callback,)
+
+    def set_weights(self, sample_weights, double scale):
+        """Weigh each row by `scale`, times its sample weight unless those are None."""
+        self.job.objective.sample_weights = self.memory.doubles(sample_weights, self.job.inputs.rows)
+        self.job.objective.weight_scale = scale
+
+    def set_gradient(self, gradient, int lowest_delta, input_gradient=None):
+        """Go back as far as a stage, with a vector for the gradient wherever it must be kept."""
+        cdef Job* job = &self.job
+        cdef int i
+        job.gradient, job.lowest_delta = self.memory.writable_reals(gradient, self.model.size), lowest_delta
+        for i in range(lowest_delta, job.depth + 1):
+            job.stages[i].deltas = self.chunk_of(i)
+            if 0 < i < job.depth and not value_gives_slope(job.layers[i - 1].activation):
+                job.stages[i].slopes = self.chunk_of(i)
+        if lowest_delta == 0:
+            job.stages[0].exported = self.memory.writable_reals(input_gradient, job.inputs.rows * job.inputs.columns)
+        job.block_count = cut_blocks(job.layers, job.depth, NULL)
+        job.blocks = <Block*>self.memory.allocate(job.block_count, sizeof(Block))
+        cut_blocks(job.layers, job.depth, job.blocks)
+        if job.inputs.data == NULL:
+            self.make_room_to_transpose()
+
+    cdef make_room_to_transpose(self):
+        cdef const int64_t* starts = self.job.inputs.sparse.starts
+        cdef Py_ssize_t row, fullest = 0
+        for row in range(self.job.inputs.rows):
+            fullest = max(fullest, starts[row + 1] - starts[row])
+        cdef Py_ssize_t entries = min(fullest * self.job.chunk_rows, starts[self.job.inputs.rows])
+        self.job.transposed_inputs = Sparse(
+            <real*>self.memory.allocate(entries, sizeof(real)), <int32_t*>self.memory.allocate(entries, 4),
+            <int64_t*>self.memory.allocate(self.job.inputs.columns + 1, 8), NULL,
+        )
+
+    def sum_losses(self, team):
+        """Return the weighted sum of all the rows' losses. After `set_gradient`, find the gradient of their mean."""
+        cdef double loss
+        cdef Caller caller = self.begin(team, True)
+        try:
+            with nogil:
+                loss = sum_losses(&self.job, &caller)
+        finally:
+            leave(&caller)
+        return loss
+
+
+@cython.final
+cdef class Training(Backward):
+    """A workspace for training steps."""
+
+    def set_order(self, order):
+        """Take the row at each position from this array, as it stands at the time."""
+        self.job.order = self.memory.int64s(order, self.job.inputs.rows)
+
+    def set_dropout(self, rates):
+        """Give each hidden layer its rate. Comes after `set_gradient`."""
+        cdef Stage* stage
+        cdef int i
+        for i in range(1, self.job.depth):
+            stage = &self.job.stages[i]
+            stage.dropout.rate, stage.dropout.scale = rates[i - 1], 1 / (1 - rates[i - 1])
+            if stage.dropout.rate > 0 and stage.slopes == NULL:
+                stage.slopes = self.chunk_of(i)
+
+    def set_sgd(self, velocity, double momentum, bint nesterov):
+        self.job.optimizer.first_moment = self.memory.writable_reals(velocity, self.model.size)
+        self.job.optimizer.beta1, self.job.optimizer.nesterov = momentum, nesterov
+
+    def set_adam(self, mean, mean_square, beta_powers, double beta1, double beta2, double epsilon, double weight_decay):
+        cdef Optimizer* o = &self.job.optimizer
+        o.adam, o.beta1, o.beta2, o.epsilon, o.weight_decay = True, beta1, beta2, epsilon, weight_decay
+        o.first_moment = self.memory.writable_reals(mean, self.model.size)
+        o.second_moment = self.memory.writable_reals(mean_square, self.model.size)
+        o.beta_powers = <double*>self.memory.borrow(beta_powers, 2 * self.job.depth, 8, b"d", True)
+
+    def set_limits(self, layer_rates, double clip_norm):
+        """Scale each layer's rate, and clip the gradient's norm unless `clip_norm` is 0."""
+        self.job.optimizer.layer_rates = self.memory.doubles(layer_rates, self.job.depth)
+        self.job.optimizer.clip_norm = clip_norm
+
+    def train(self, team, Py_ssize_t first, Py_ssize_t batch_size, rates, l2, uint64_t dropout_key,
+              double loss, double seconds):
+        """Take a step for each rate and l2, from position `first`, adding the rows' losses to `loss`.
+
+        Stop early once `seconds` have passed or the loss is not finite. Return the steps taken and the loss.
+        """
+        cdef Job* job = &self.job
+        cdef Memory memory = Memory()
+        cdef Py_ssize_t step = 0, steps = len(rates)
+        cdef const double* step_rates = memory.doubles(rates, steps)
+        cdef const double* step_l2 = memory.doubles(l2, steps)
+        if first < 0 or batch_size < 1 or first + (steps - 1) * batch_size >= job.inputs.rows:
+            raise ValueError("the steps run past the last row")
+        if job.gradient == NULL and (batch_size > min(job.chunk_rows, DEPTH_BLOCK) or job.optimizer.clip_norm > 0):
+            raise ValueError("these steps need a gradient vector")
+        cdef int i
+        for i in range(1, job.depth):
+            job.stages[i].dropout.key = random_bits(dropout_key, i - 1)
+
+        cdef Caller caller = self.begin(team, True)
+        cdef double deadline = caller.now + seconds
+        try:
+            with nogil:
+                while step < steps:
+                    job.optimizer.rate, job.optimizer.l2 = step_rates[step], step_l2[step]
+                    loss += train_step(job, &caller, first, min(batch_size, job.inputs.rows - first))
+                    first += batch_size
+                    step += 1
+                    if not isfinite(loss) or caller.now > deadline:
+                        break
+        finally:
+            leave(&caller)
+        return step, loss
+
+
+# A batch of up to this many rows, in one chunk and unclipped, needs no gradient vector.
+FUSED_BATCH_ROWS = DEPTH_BLOCK

@@ -1,0 +1,54 @@
+# Native code's ties to the Python thread that called it: its threads, its floating-point mode, Ctrl-C and the time.
+
+cdef double CLOCK_WORK = 2e5  # multiply-adds between looks at the clock, which is too slow for every tiny step
+cdef double SIGNAL_SECONDS = 0.04  # between looks for Ctrl-C, which may have to wait for the GIL
+
+cdef struct Caller:
+    Team* team
+    uint64_t own_mode, engine_mode
+    double work, now, next_signal_check
+
+
+cdef Caller enter(team, bint flush_subnormals) except *:
+    """Begin a call. Every path out of it must pass through `leave`."""
+    cdef Caller caller
+    caller.team = <Team*>PyCapsule_GetPointer(team, "fusedmlp.Team")
+    caller.own_mode = get_float_mode()
+    # The moments of a dead unit decay into subnormal numbers and stay there, where arithmetic is very slow.
+    caller.engine_mode = FLUSHING_FLOAT_MODE if flush_subnormals else caller.own_mode
+    caller.work, caller.now = 0, monotonic_seconds()
+    caller.next_signal_check = caller.now + SIGNAL_SECONDS
+    set_float_mode(caller.engine_mode)
+    return caller
+
+
+cdef inline void leave(const Caller* caller) noexcept nogil:
+    set_float_mode(caller.own_mode)
+
+
+cdef inline void run(Caller* caller, Task task, void* context, Py_ssize_t count) noexcept nogil:
+    caller.team.run(caller.team, task, context, count)
+
+
+cdef int keep_in_touch(Caller* caller, double work) except -1 nogil:
+    """Before `work` more multiply-adds: now and then update `now`, and let signal handlers run."""
+    caller.work += work
+    if caller.work < CLOCK_WORK:
+        return 0
+    caller.work, caller.now = 0, monotonic_seconds()
+    if caller.now > caller.next_signal_check:
+        caller.next_signal_check = caller.now + SIGNAL_SECONDS
+        leave(caller)
+        with gil:
+            PyErr_CheckSignals()
+        set_float_mode(caller.engine_mode)
+    return 0
+
+
+cdef int call_back(Caller* caller, void* callback, Py_ssize_t first, Py_ssize_t count) except -1 nogil:
+    leave(caller)
+    with gil:
+        (<object>callback)(first, count)
+    set_float_mode(caller.engine_mode)
+    caller.now = monotonic_seconds()
+    return 0

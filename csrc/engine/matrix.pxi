@@ -1,0 +1,114 @@
+# The user's matrices, read where they lie: any strides and any number type, converted a row at a time.
+
+cdef enum Element:
+    FLOAT16, FLOAT32, FLOAT64
+    INT8, INT16, INT32, INT64
+    UINT8, UINT16, UINT32, UINT64
+
+cdef struct Source:
+    Py_ssize_t rows, columns
+    const char* data  # NULL if sparse
+    Py_ssize_t row_bytes, column_bytes
+    Element element
+    Sparse sparse
+
+ctypedef fused Number:
+    float
+    double
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+cdef inline void convert(const Number* source, Py_ssize_t step, Py_ssize_t count, real* target) noexcept nogil:
+    cdef Py_ssize_t i
+    if step == sizeof(Number):
+        for i in range(count):
+            target[i] = <real>source[i]
+    else:
+        for i in range(count):
+            target[i] = <real>(<const Number*>(<const char*>source + i * step))[0]
+
+
+cdef inline real from_float16(uint16_t bits) noexcept nogil:
+    cdef int exponent = (bits >> 10) & 31, fraction = bits & 1023
+    cdef real size = <real>(fraction + 1024 if exponent else 2 * fraction) * <real>(1U << exponent) / <real>(1 << 25)
+    if exponent == 31:
+        size = NAN if fraction else INFINITY
+    return -size if bits >> 15 else size
+
+
+cdef void read_row(const Source* source, Py_ssize_t row, real* target) noexcept nogil:
+    cdef const char* data = source.data + row * source.row_bytes
+    cdef Py_ssize_t i, step = source.column_bytes, count = source.columns
+    if source.element == FLOAT32:
+        convert(<const float*>data, step, count, target)
+    elif source.element == FLOAT64:
+        convert(<const double*>data, step, count, target)
+    elif source.element == INT8:
+        convert(<const int8_t*>data, step, count, target)
+    elif source.element == INT16:
+        convert(<const int16_t*>data, step, count, target)
+    elif source.element == INT32:
+        convert(<const int32_t*>data, step, count, target)
+    elif source.element == INT64:
+        convert(<const int64_t*>data, step, count, target)
+    elif source.element == UINT8:
+        convert(<const uint8_t*>data, step, count, target)
+    elif source.element == UINT16:
+        convert(<const uint16_t*>data, step, count, target)
+    elif source.element == UINT32:
+        convert(<const uint32_t*>data, step, count, target)
+    elif source.element == UINT64:
+        convert(<const uint64_t*>data, step, count, target)
+    else:
+        for i in range(count):
+            target[i] = from_float16((<const uint16_t*>(data + i * step))[0])
+
+
+cdef inline void prefetch_row(const Source* source, Py_ssize_t row) noexcept nogil:
+    """Fetch the start of a row. The processor's own prefetcher follows on from there."""
+    cdef Py_ssize_t at
+    for at from 0 <= at < min(source.columns * source.column_bytes, 8 * CACHE_LINE) + CACHE_LINE - 1 by CACHE_LINE:
+        prefetch(source.data + row * source.row_bytes + at)
+
+
+cdef Element element_of(Buffer buffer) except *:
+    cdef int doublings = (buffer.view.itemsize > 1) + (buffer.view.itemsize > 2) + (buffer.view.itemsize > 4)
+    if strchr(b"efd", buffer.code()):
+        return <Element>(<int>FLOAT16 + doublings - 1)
+    if strchr(b"bhilq", buffer.code()):
+        return <Element>(<int>INT8 + doublings)
+    if strchr(b"?BHILQ", buffer.code()):
+        return <Element>(<int>UINT8 + doublings)
+    raise TypeError(f"cannot read elements of format {buffer.view.format!r}")
+
+
+@cython.final
+cdef class Matrix:
+    """A 2-D array, or the (data, indices, indptr) of a valid CSR matrix with its number of columns."""
+
+    cdef Source source
+    cdef object owner
+
+    def __cinit__(self, values, indices=None, starts=None, Py_ssize_t columns=0):
+        cdef Buffer buffer
+        cdef Memory memory
+        if starts is None:
+            self.owner = buffer = Buffer(values, PyBUF_STRIDES)
+            if buffer.view.ndim != 2:
+                raise ValueError(f"expected 2 dimensions, not {buffer.view.ndim}")
+            self.source.rows, self.source.columns = buffer.view.shape[0], buffer.view.shape[1]
+            self.source.row_bytes, self.source.column_bytes = buffer.view.strides[0], buffer.view.strides[1]
+            self.source.data, self.source.element = <const char*>buffer.view.buf, element_of(buffer)
+        else:
+            self.owner = memory = Memory()
+            self.source.rows, self.source.columns = len(starts) - 1, columns
+            self.source.sparse.starts = memory.int64s(starts, 1)
+            self.source.sparse.values = memory.reals(values, starts[self.source.rows])
+            self.source.sparse.indices = <int32_t*>memory.borrow(indices, starts[self.source.rows], 4, b"il", False)

@@ -1,0 +1,138 @@
+# Both ends of a row's trip through the network: fetching it, and scoring or exporting its outputs.
+
+cdef enum:
+    ROWS_AHEAD = 6  # how early a shuffled row is asked for
+
+
+cdef void gather(const Job* job, Slots slots) noexcept nogil:
+    """Copy the rows into stage 0, as `real`. Sparse rows stay where they are."""
+    cdef const Stage* stage = &job.stages[0]
+    cdef Py_ssize_t slot
+    if job.inputs.data == NULL:
+        return
+    for slot in range(slots.first, slots.end):
+        if job.order != NULL:
+            if slot + ROWS_AHEAD < slots.end:
+                prefetch_row(&job.inputs, data_row(job, slot + ROWS_AHEAD))
+            prefetch_target(&job.objective, data_row(job, slot))
+        read_row(&job.inputs, data_row(job, slot), stage.values + slot * stage.layout.stride)
+
+
+cdef inline void prefetch_target(const Objective* objective, Py_ssize_t row) noexcept nogil:
+    if objective.labels != NULL:
+        prefetch(objective.labels + row)
+    elif objective.targets.data != NULL:
+        prefetch_row(&objective.targets, row)
+    if objective.sample_weights != NULL:
+        prefetch(objective.sample_weights + row)
+
+
+cdef Sparse sparse_rows(const Job* job) noexcept nogil:
+    """The chunk's sparse rows, numbered by slot."""
+    cdef Sparse rows = job.inputs.sparse
+    if job.order != NULL:
+        rows.order = job.order + job.first_position
+    else:
+        rows.starts += job.first_position
+    return rows
+
+
+cdef void transpose_sparse_rows(Job* job) noexcept nogil:
+    """Sort the chunk's entries by column, counting first, which is how the weight gradient reads them."""
+    cdef const Sparse* rows = &job.inputs.sparse
+    cdef int64_t* starts = <int64_t*>job.transposed_inputs.starts
+    cdef Py_ssize_t slot, row, entry, column
+    memset(starts, 0, (job.inputs.columns + 1) * sizeof(int64_t))
+    for slot in range(job.rows):
+        row = data_row(job, slot)
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            starts[rows.indices[entry]] += 1
+    for column in range(job.inputs.columns):
+        starts[column + 1] += starts[column]
+    # Each start now stands at its column's end, and filling backwards brings it to the beginning.
+    for slot in reversed(range(job.rows)):
+        row = data_row(job, slot)
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            column = rows.indices[entry]
+            starts[column] -= 1
+            (<real*>job.transposed_inputs.values)[starts[column]] = rows.values[entry]
+            (<int32_t*>job.transposed_inputs.indices)[starts[column]] = slot
+
+
+cdef void score(const Job* job, Slots slots) noexcept nogil:
+    """From the raw outputs, each row's loss and, if there is a backward pass, the last stage's deltas."""
+    cdef const Objective* objective = &job.objective
+    cdef const Stage* stage = &job.stages[job.depth]
+    cdef Py_ssize_t first, count, lane, outputs = stage.layout.width, stride = stage.layout.stride
+    cdef real* z = slots.scratch
+    cdef real* y = z + stride * LANES
+    cdef real scales[LANES]
+    cdef real losses[LANES]
+    cdef double per_row = 1.0 / job.batch_rows
+    for first from slots.first <= first < slots.end by LANES:
+        count = min(<Py_ssize_t>LANES, slots.end - first)
+        load_targets(job, first, count, y, z)
+        for lane in range(LANES):
+            scales[lane] = row_weight(job, first + lane) * per_row if lane < count else 0
+        transpose(stage.values + first * stride, stride, count, outputs, z, LANES)
+        vstore(losses, row_losses(objective.loss, objective.output, objective.settings, z, y, outputs, vload(scales)))
+        if stage.deltas != NULL:
+            transpose(z, LANES, outputs, count, stage.deltas + first * stride, stride)
+        if objective.callback == NULL:
+            for lane in range(count):
+                objective.row_losses[first + lane] = losses[lane]
+
+
+cdef inline void load_targets(const Job* job, Py_ssize_t first, Py_ssize_t count, real* y, real* spare) noexcept nogil:
+    """Set y[output][lane] for `count` rows."""
+    cdef const Objective* objective = &job.objective
+    cdef Py_ssize_t lane, j, outputs = job.stages[job.depth].layout.width, stride = round_up(outputs, LANES)
+    if objective.labels != NULL:
+        for j in range(outputs):
+            vstore(y + j * LANES, vset(0))
+        for lane in range(count):
+            y[objective.labels[data_row(job, first + lane)] * LANES + lane] = 1
+        return
+    for lane in range(count):
+        if objective.callback != NULL:
+            memcpy(spare + lane * stride, objective.exchange + (first + lane) * outputs, outputs * sizeof(real))
+        else:
+            read_row(&objective.targets, data_row(job, first + lane), spare + lane * stride)
+    transpose(spare, stride, count, outputs, y, LANES)
+
+
+cdef void apply_output(const Job* job, Slots slots) noexcept nogil:
+    """Turn the raw outputs into predictions, in place."""
+    cdef const Stage* stage = &job.stages[job.depth]
+    cdef Py_ssize_t first, count, at, outputs = stage.layout.width, stride = stage.layout.stride
+    cdef vec slope
+    if job.objective.output == SOFTMAX:
+        for first from slots.first <= first < slots.end by LANES:
+            count = min(<Py_ssize_t>LANES, slots.end - first)
+            transpose(stage.values + first * stride, stride, count, outputs, slots.scratch, LANES)
+            softmax(slots.scratch, outputs, largest_of(slots.scratch, outputs))
+            transpose(slots.scratch, LANES, outputs, count, stage.values + first * stride, stride)
+    elif job.objective.output != IDENTITY:
+        for first from slots.first * stride <= first < slots.end * stride by stride:
+            for at from first <= at < first + outputs by LANES:
+                vstore(stage.values + at, activate(job.objective.output, vload(stage.values + at), &slope))
+
+
+cdef bint rows_are_finite(const Stage* stage, Slots slots) noexcept nogil:
+    cdef Py_ssize_t slot
+    for slot in range(slots.first, slots.end):
+        if not all_finite(stage.values + slot * stage.layout.stride, stage.layout.width):
+            return False
+    return True
+
+
+cdef void copy_rows(const real* source, const Layout* layout, Slots slots, real* target) noexcept nogil:
+    """From the workspace to an unpadded array whose row 0 is slot 0."""
+    cdef Py_ssize_t slot
+    for slot in range(slots.first, slots.end):
+        memcpy(target + slot * layout.width, source + slot * layout.stride, layout.width * sizeof(real))
+
+
+cdef inline void export(const Job* job, const Stage* stage, const real* source, Slots slots) noexcept nogil:
+    if stage.exported != NULL:
+        copy_rows(source, &stage.layout, slots, stage.exported + job.first_position * stage.layout.width)

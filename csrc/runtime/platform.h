@@ -1,0 +1,44 @@
+/* What the kernels need from the processor and the system, apart from vectors. Safe on any CPU. */
+#pragma once
+#include <stdint.h>
+#include <time.h>
+
+/* The floating-point mode belongs to a thread. The flushing mode rounds to nearest, traps nothing and
+ * treats subnormal numbers as zero. */
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#define FLUSHING_FLOAT_MODE 0x9FC0 /* MXCSR: flush to zero, all exceptions masked, denormals are zero */
+static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
+static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+static inline void spin_pause(void) { _mm_pause(); }
+/* These builtins also check that the operating system saves the wide registers. */
+static inline int cpu_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+static inline int cpu_has_avx512(void) {
+    return cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+}
+#elif defined(__aarch64__)
+#define FLUSHING_FLOAT_MODE (1 << 24) /* FPCR.FZ */
+static inline uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+static inline void spin_pause(void) { __asm__ volatile("yield"); }
+#else
+#define FLUSHING_FLOAT_MODE 0
+static inline uint64_t get_float_mode(void) { return 0; }
+static inline void set_float_mode(uint64_t mode) { (void)mode; }
+static inline void spin_pause(void) {}
+#endif
+
+#ifndef __x86_64__
+static inline int cpu_has_avx2(void) { return 0; }
+static inline int cpu_has_avx512(void) { return 0; }
+#endif
+
+static inline double monotonic_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}

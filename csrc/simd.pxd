@@ -1,0 +1,44 @@
+# The headers in simd/, as Cython sees them. Vectors are declared as numbers so that operators work on them.
+from libc.stdint cimport uint32_t
+
+
+cdef extern from * nogil:
+    """
+    #include FM_SIMD_HEADER
+    """
+    ctypedef double real
+    ctypedef double vec
+    ctypedef unsigned int vbits
+    ctypedef unsigned int vuint
+
+    enum:
+        FM_FLOAT64
+        LANES
+        TILE_ROWS
+        TILE_VECTORS
+        PANEL
+        DEPTH_BLOCK
+
+    const real ROUNDER
+
+    vec vload(const real* source)
+    void vstore(real* target, vec x)
+    vec vset(real x)
+    vec vfma(vec a, vec b, vec c)
+    vec vsqrt(vec x)
+    vec vmin(vec a, vec b)
+    vec vmax(vec a, vec b)
+    vbits vless(vec a, vec b)
+    vbits visnan(vec x)
+    vec vwhere(vbits mask, vec yes, vec no)
+    vec vabs(vec x)
+    vec vwith_sign_of(vec positive, vec x)
+    vec vleading_half(vec x)
+    vec vpow2(vec n)
+    vec vexponent(vec x)
+    vec vmantissa(vec x)
+    vuint vcount_from(uint32_t first)
+    vec vtop_24_bits(vuint x)
+    void vtranspose(vec* rows)
+
+    void prefetch "__builtin_prefetch"(const void* address)

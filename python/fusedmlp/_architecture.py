@@ -1,0 +1,100 @@
+"""What a network is, apart from its parameters, and how those start out."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusedmlp import _checks
+
+Array = NDArray[Any]
+LayerArrays = list[tuple[Array, Array]]  # (weights, biases) for each layer, in NumPy's plain layout
+
+
+class Initialisation(NamedTuple):
+    """Weights start uniform, with variance gain² / fan_in, or gain² / the mean of fan_in and fan_out."""
+
+    gain: float
+    averages_fans: bool
+
+
+_HE = Initialisation(math.sqrt(2), averages_fans=False)  # a rectifier passes half of the variance
+_GLOROT = Initialisation(1, averages_fans=True)
+
+# The tests and benchmarks run over this table.
+ACTIVATIONS = {
+    "identity": _GLOROT,
+    "sigmoid": Initialisation(4, averages_fans=True),  # its slope at 0 is 1/4
+    "tanh": _GLOROT,
+    "relu": _HE,
+    "leaky_relu": _HE,
+    "gelu": _HE,
+    "silu": _HE,
+}
+OUTPUTS = ("softmax", "sigmoid", "identity", "exp", "step")
+MAX_WIDTH = 2**31 - 1  # sparse column indices have 32 bits
+
+
+@dataclass(frozen=True, slots=True)
+class Architecture:
+    """Layer sizes from inputs to outputs, each hidden layer's activation, the output function and the float type."""
+
+    sizes: tuple[int, ...]
+    activations: tuple[str, ...]
+    output: str
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def from_arguments(cls, sizes: Any, activation: object, output: object, dtype: Any) -> Self:
+        """Check the arguments of `Network`."""
+        if not _checks.is_sequence(sizes) or len(sizes) < 2:
+            _checks.refuse("sizes", sizes, "a list of layer sizes from inputs to outputs, such as [784, 128, 10]")
+        widths = tuple(_checks.integer(f"sizes[{i}]", size, 1, MAX_WIDTH) for i, size in enumerate(sizes))
+        activations = _checks.one_for_each(
+            "activation", activation, len(widths) - 2, "hidden layers", lambda *a: _checks.choice(*a, ACTIVATIONS)
+        )
+        output = _checks.choice("output", output, OUTPUTS)
+        if output == "softmax" and widths[-1] == 1:
+            _checks.refuse(
+                "output",
+                output,
+                "something else for one output unit, where a softmax is always 1",
+                "Use output='sigmoid' for two classes, or output='identity' for regression.",
+            )
+        return cls(widths, activations, output, float_type(dtype))
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Each layer's (fan_in, fan_out)."""
+        return list(pairwise(self.sizes))
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of weights and biases."""
+        return sum((fan_in + 1) * fan_out for fan_in, fan_out in self.shapes)
+
+    def initial_layers(self, seed: int) -> Iterator[tuple[Array, Array]]:
+        """Draw each layer's weights and biases. A seed gives both float types the same values."""
+        generator = np.random.default_rng(seed)
+        for (fan_in, fan_out), activation in zip(self.shapes, (*self.activations, "identity"), strict=True):
+            gain, averages_fans = ACTIVATIONS[activation]
+            limit = gain * math.sqrt(3 / ((fan_in + fan_out) / 2 if averages_fans else fan_in))
+            weights = generator.random((fan_in, fan_out), np.float32)
+            weights -= 0.5
+            weights *= 2 * limit
+            yield weights, np.zeros(fan_out)
+
+
+def float_type(dtype: Any) -> np.dtype[Any]:
+    """Check a `dtype` argument."""
+    try:
+        name = None if dtype is None else np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = None
+    if name not in ("float32", "float64"):
+        _checks.refuse("dtype", dtype, "'float32' or 'float64'")
+    return np.dtype(name)

@@ -1,0 +1,152 @@
+"""Users' matrices, checked and brought into a form that a backend reads. Large ones are not copied."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+
+_SCAN_ELEMENTS = 1 << 17  # at a time, so that a scan's temporaries stay in the cache
+
+
+@dataclass(frozen=True, slots=True)
+class Csr:
+    """Compressed sparse rows: finite values of the network's float type, int32 indices and int64 starts."""
+
+    values: Array
+    indices: Array
+    starts: Array
+    shape: tuple[int, int]
+
+
+Inputs = Array | Csr
+
+
+def numeric(name: str, value: Any, remedy: str = "Encode it as numbers first.") -> Array:
+    """Return an aligned array of booleans, integers or floats, in the machine's byte order."""
+    if type(value) is not np.ndarray:
+        if is_sparse(value):
+            raise ArgumentError(f"{name} must be dense, but is a sparse matrix. Pass {name}.toarray().")
+        if isinstance(value, np.ndarray) and np.any(mask := getattr(value, "mask", False)):
+            raise ArgumentError(f"{place(name, np.argwhere(mask)[0])} is masked. Fill in or drop the missing values.")
+        try:
+            value = np.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{name} must be an array with rows of one length, but: {error}") from None
+    array: Array = value
+    if array.dtype.kind == "O":
+        return _from_objects(name, array, remedy)
+    if array.dtype.kind not in "biuf":
+        first = f", such as {array.flat[0].item()!r}" if array.size else ""
+        raise ArgumentError(f"{name} must hold real numbers, but holds {array.dtype}{first}. {remedy}")
+    if array.dtype.char == "g":
+        return cast(array, np.dtype(np.float64))
+    if not (array.dtype.isnative and array.flags.aligned):
+        return array.astype(array.dtype.newbyteorder("="))
+    return array
+
+
+def _from_objects(name: str, array: Array, remedy: str) -> Array:
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        for index, item in np.ndenumerate(array):
+            try:
+                float(item)
+            except (TypeError, ValueError, OverflowError):
+                raise ArgumentError(f"{place(name, index)} must be a number, but is {item!r:.60}. {remedy}") from None
+        raise
+
+
+def cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Return a C-ordered array of this type. What does not fit becomes infinite."""
+    with np.errstate(over="ignore", under="ignore"):
+        return np.asarray(array, dtype, order="C")
+
+
+def is_sparse(value: object) -> bool:
+    """Tell a SciPy sparse matrix, without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
+
+
+def place(name: str, index: Any) -> str:
+    """Spell an element as code would, such as ``X[3, 1]``."""
+    return f"{name}[{', '.join(str(i) for i in index)}]" if len(index) else name
+
+
+def require(name: str, array: Array, holds: Callable[[Array], Array], expected: str, remedy: str = "") -> None:
+    """Raise for the first element of which `holds` is false."""
+    rows = max(1, _SCAN_ELEMENTS * len(array) // max(array.size, 1))
+    for first in range(0, len(array), rows):
+        good = holds(array[first : first + rows])
+        if not good.all():
+            index = np.argwhere(~good)[0]
+            index[0] += first
+            raise ArgumentError(f"{place(name, index)} must be {expected}, but is {array[*index]}. {remedy}".rstrip())
+
+
+def require_finite(name: str, array: Inputs, dtype: np.dtype[Any]) -> None:
+    """Raise for the first element that is NaN or infinite, or would be in `dtype`."""
+    if isinstance(array, Csr) or array.dtype.kind != "f":
+        return
+    narrowing = array.dtype.itemsize > dtype.itemsize
+    holds = (lambda block: np.isfinite(cast(block, dtype))) if narrowing else np.isfinite
+    require(name, array, holds, f"finite in {dtype}", _FINITE_REMEDY)
+
+
+_FINITE_REMEDY = "Fill in or drop missing values, and rescale huge ones."
+
+
+def as_inputs(name: str, value: Any, columns: int, dtype: np.dtype[Any]) -> Inputs:
+    """Check the shape and type of an input matrix. Dense values are left to `require_finite`."""
+    sparse = type(value) is not np.ndarray and is_sparse(value)
+    matrix = value if sparse else numeric(name, value)
+    if matrix.ndim != 2:
+        remedy = "Flatten each row: X.reshape(len(X), -1)." if matrix.ndim > 2 else _ONE_DIMENSION_REMEDY
+        raise ArgumentError(f"{name} must have shape (rows, {columns}), but has shape {matrix.shape}. {remedy}")
+    if matrix.shape[0] == 0:
+        raise ArgumentError(f"{name} has no rows: its shape is {matrix.shape}. Pass at least one.")
+    if matrix.shape[1] != columns:
+        raise ArgumentError(
+            f"{name} must have {columns} columns, one for each of the network's inputs, but has shape {matrix.shape}."
+        )
+    return _as_csr(name, matrix, dtype) if sparse else matrix
+
+
+_ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."
+
+
+def _as_csr(name: str, matrix: Any, dtype: np.dtype[Any]) -> Csr:
+    matrix = matrix.tocsr()
+    starts, indices = matrix.indptr, matrix.indices
+    if (
+        len(starts) != matrix.shape[0] + 1
+        or starts[0] != 0
+        or starts[-1] > min(len(indices), len(matrix.data))
+        or (starts[1:] < starts[:-1]).any()
+        or (starts[-1] and not 0 <= indices[: starts[-1]].min() <= indices[: starts[-1]].max() < matrix.shape[1])
+    ):
+        raise ArgumentError(f"{name} is a damaged sparse matrix: its indices do not fit its shape {matrix.shape}.")
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    starts = np.ascontiguousarray(matrix.indptr, np.int64)
+    values = cast(numeric(name, matrix.data[: starts[-1]]), dtype)
+    if not (finite := np.isfinite(values)).all():
+        entry = np.argmin(finite)
+        where = place(name, (np.searchsorted(starts, entry, side="right") - 1, matrix.indices[entry]))
+        raise ArgumentError(f"{where} must be finite in {dtype}, but is {matrix.data[entry]}. {_FINITE_REMEDY}")
+    return Csr(values, np.ascontiguousarray(matrix.indices, np.int32), starts, matrix.shape)
+
+
+def first_rows(inputs: Inputs, count: int) -> Inputs:
+    """Return a view of at most `count` rows."""
+    if isinstance(inputs, Csr):
+        starts = inputs.starts[: count + 1]
+        return Csr(inputs.values, inputs.indices, starts, (len(starts) - 1, inputs.shape[1]))
+    return inputs[:count]

@@ -1,0 +1,93 @@
+"""What the network and the trainer ask of a device.
+
+The calls are coarse on purpose: whole steps and whole passes leave a backend free to fuse what is inside them.
+Arguments arrive checked. Arrays cross in NumPy's plain layout, whatever the backend keeps them in.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from fusedmlp._architecture import Array, LayerArrays
+from fusedmlp._arrays import Inputs
+from fusedmlp._problem import Problem
+from fusedmlp._settings import Settings
+
+
+@dataclass(slots=True)
+class Steps:
+    """Consecutive steps of one epoch."""
+
+    first_position: int  # in the epoch's order of rows
+    rates: Array  # one for each step
+    l2: Array  # likewise
+    dropout_key: int
+
+
+@dataclass(slots=True)
+class OptimizerState:
+    """What an optimizer remembers, in a form that any backend can resume from."""
+
+    moments: list[LayerArrays]  # none for plain SGD, the velocity for momentum, two means for Adam
+    beta_powers: Array  # (layers, 2): Adam's betas to the power of each layer's steps
+
+
+class Run(Protocol):
+    """A training set made ready for steps with fixed settings."""
+
+    def take(self, steps: Steps, loss: float, seconds: float) -> tuple[int, float]:
+        """Take at least one step, and stop after about `seconds` or at a loss that is not finite.
+
+        Return the number taken, and `loss` plus the losses of their rows.
+        """
+
+
+class Learner(Protocol):
+    """An optimizer's state on the device, tied to one model."""
+
+    def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> Run:
+        """Get ready to train. The trainer shuffles `order` in place, ahead of the steps that read it."""
+
+    def checkpoint(self) -> Any:
+        """Copy the parameters and the optimizer's state."""
+
+    def restore(self, checkpoint: Any) -> None:
+        """Go back to a checkpoint."""
+
+    def is_finite(self) -> bool:
+        """Return whether the parameters and the optimizer's state are free of NaN and infinity."""
+
+    def get_state(self) -> OptimizerState:
+        """Copy the optimizer's state from the device."""
+
+    def set_state(self, state: OptimizerState) -> None:
+        """Copy the optimizer's state to the device."""
+
+
+class Model(Protocol):
+    """A network's parameters on the device."""
+
+    def get_layers(self) -> LayerArrays:
+        """Copy the parameters from the device."""
+
+    def set_layer(self, index: int, weights: Array, biases: Array) -> None:
+        """Copy one layer's parameters to the device."""
+
+    def checkpoint(self) -> Any:
+        """Copy the parameters."""
+
+    def restore(self, checkpoint: Any) -> None:
+        """Go back to a checkpoint."""
+
+    def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
+        """Return the last layer's values or every layer's; None if an input or raw output is not finite."""
+
+    def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
+        """Return the loss over all the rows."""
+
+    def gradients(
+        self, problem: Problem, with_inputs: bool, n_threads: int | None
+    ) -> tuple[float, LayerArrays, Array | None]:
+        """Return the loss over all the rows, and its gradient for the parameters and the inputs."""
+
+    def learner(self) -> Learner:
+        """Return a new optimizer state."""

@@ -1,0 +1,118 @@
+"""An optimizer's state in the engine's layout, and the training steps that use it."""
+
+from __future__ import annotations
+
+import mmap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fusedmlp import _arrays
+from fusedmlp._architecture import Array
+from fusedmlp._arrays import Csr, Inputs
+from fusedmlp._backend import OptimizerState, Steps
+from fusedmlp._cpu import threads
+from fusedmlp._optimizers import Adam
+from fusedmlp._problem import Problem
+from fusedmlp._settings import Settings
+
+if TYPE_CHECKING:
+    from fusedmlp._cpu.model import CpuModel
+    from fusedmlp._native import engine
+
+_UPDATE_ROWS = 8  # updating a weight costs about as much as this many multiply-adds
+
+
+@dataclass(frozen=True, slots=True)
+class CpuRun:
+    """The CPU's `fusedmlp._backend.Run`."""
+
+    job: engine.Training
+    batch_rows: int
+    n_threads: int
+
+    def take(self, steps: Steps, loss: float, seconds: float) -> tuple[int, float]:
+        with threads.Team(self.n_threads) as team:
+            return self.job.train(
+                team, steps.first_position, self.batch_rows, steps.rates, steps.l2, steps.dropout_key, loss, seconds
+            )
+
+
+class CpuLearner:
+    """The CPU's `fusedmlp._backend.Learner`."""
+
+    def __init__(self, model: CpuModel) -> None:
+        self._model = model
+        self._reset(0)
+
+    def _reset(self, moments: int) -> None:
+        self._moments = [self._model.new_vector() for _ in range(moments)]
+        self._beta_powers = np.ones((len(self._model.architecture.sizes) - 1, 2))
+
+    def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CpuRun:
+        model, optimizer = self._model, settings.optimizer
+        moments = 2 if isinstance(optimizer, Adam) else int(optimizer.momentum > 0)
+        if moments != len(self._moments):
+            # The parameters, their checkpoint and the gradient come on top.
+            model.require_memory((moments + 3) * model.layout.size, "Training a network")
+            self._reset(moments)
+
+        inputs = problem.inputs if order is None else _with_contiguous_rows(problem.inputs, model.architecture.dtype)
+        batch_rows = settings.batch_rows(problem.rows)
+        chunk_rows = model.chunk_rows(inputs, batch_rows)
+        work = 3 * chunk_rows * model.row_work(inputs) + _UPDATE_ROWS * model.layout.size
+        count = threads.choose(settings.n_threads, work / threads.WORK_PER_THREAD_IN_A_STEP)
+        job: engine.Training = model.workspace(model.engine.Training, inputs, problem.output, chunk_rows, count)
+        model.set_objective(job, problem, chunk_rows, order)
+
+        fused = batch_rows <= min(chunk_rows, model.engine.FUSED_BATCH_ROWS) and settings.clip_norm is None
+        rates = settings.layer_rates
+        lowest_trained = next((i for i, rate in enumerate(rates) if rate > 0), len(rates) - 1)
+        job.set_gradient(None if fused else model.new_vector(), lowest_trained + 1)
+        job.set_order(order)
+        job.set_dropout(settings.dropout)
+        job.set_limits(np.array(rates), settings.clip_norm or 0)
+        if isinstance(optimizer, Adam):
+            mean, mean_square = self._moments
+            job.set_adam(mean, mean_square, self._beta_powers, *optimizer.betas, optimizer.epsilon, optimizer.weight_decay)
+        else:
+            job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
+        return CpuRun(job, batch_rows, count)
+
+    def checkpoint(self) -> tuple[Array, list[Array], Array]:
+        self._model.require_memory((2 + 2 * len(self._moments)) * self._model.layout.size, "Training a network")
+        return self._model.checkpoint(), [moment.copy() for moment in self._moments], self._beta_powers.copy()
+
+    def restore(self, checkpoint: tuple[Array, list[Array], Array]) -> None:
+        parameters, moments, beta_powers = checkpoint
+        self._model.restore(parameters)
+        self._reset(len(moments))
+        for vector, saved in zip(self._moments, moments, strict=True):
+            vector[:] = saved
+        self._beta_powers[:] = beta_powers
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(vector).all() for vector in (self._model.parameters, *self._moments))
+
+    def get_state(self) -> OptimizerState:
+        return OptimizerState([self._model.unpack(moment) for moment in self._moments], self._beta_powers.copy())
+
+    def set_state(self, state: OptimizerState) -> None:
+        self._reset(len(state.moments))
+        for vector, layers in zip(self._moments, state.moments, strict=True):
+            for index, layer in enumerate(layers):
+                self._model.pack(vector, index, *layer)
+        self._beta_powers[:] = state.beta_powers
+
+
+def _with_contiguous_rows(inputs: Inputs, dtype: np.dtype[np.floating]) -> Inputs:
+    """Copy a column-ordered matrix, whose shuffled rows would cost a cache miss an element. Files stay put."""
+    if isinstance(inputs, Csr) or inputs.shape[1] == 1 or abs(inputs.strides[1]) <= 2 * inputs.itemsize:
+        return inputs
+    owner: object = inputs
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap):
+        return inputs
+    return _arrays.cast(inputs, inputs.dtype if inputs.itemsize < dtype.itemsize else dtype)

@@ -1,0 +1,59 @@
+"""How many threads a piece of work gets, and lending them out."""
+
+import os
+import weakref
+
+from fusedmlp import _machine
+from fusedmlp._native.runtime import MAX_THREADS, Pool
+
+# Multiply-adds that make a thread worth its while. Training keeps its threads spinning from step to step;
+# a single call may have to wake them.
+WORK_PER_THREAD_IN_A_STEP = 400_000
+WORK_PER_THREAD_IN_A_CALL = 2_000_000
+
+_ALONE = Pool()  # with one thread a pool has no state, so every caller can share this
+_idle: list[tuple[Pool, set[int]]] = []  # each with the affinity that its threads inherited
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def choose(n_threads: int | None, worthwhile: float) -> int:
+    """Return `n_threads` if it is given, or else as many of the `worthwhile` threads as are allowed."""
+    if n_threads is not None:
+        return n_threads
+    return 1 if worthwhile < 2 else min(int(worthwhile), _machine.allowed_threads(), MAX_THREADS)
+
+
+class Team:
+    """A context that lends `size` threads. Callers at the same time get different ones, and never wait."""
+
+    __slots__ = ("_loan", "_size")
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __enter__(self) -> object:
+        if self._size == 1:
+            return _ALONE.team
+        affinity = _machine.affinity()
+        try:
+            pool, inherited = _idle.pop()
+        except IndexError:
+            inherited = None
+        if inherited != affinity:
+            pool = Pool()
+            _pools.add(pool)
+        pool.resize(self._size)
+        self._loan = pool, affinity
+        return pool.team
+
+    def __exit__(self, *error: object) -> None:
+        if self._size > 1:
+            _idle.append(self._loan)
+
+
+def _forget_threads() -> None:
+    for pool in _pools:
+        pool.forget_threads()
+
+
+os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,71 @@
+"""How many cores and how much memory this process may use."""
+
+import math
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+_ROOT = Path("/")
+
+
+def affinity() -> set[int]:
+    """Return the CPUs that the calling thread may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def allowed_threads() -> int:
+    """Return the least of the affinity mask, the container's quota and ``OMP_NUM_THREADS``."""
+    # OpenMP takes a list, one number for each level of nesting, and ignores what it cannot read.
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limit = int(requested) if requested.isdecimal() else 0
+    return max(1, int(min(len(affinity()), cpu_quota(), limit or math.inf)))
+
+
+@cache
+def cpu_quota() -> float:
+    """Return the cores' worth of time that the control groups allow."""
+    quotas = [math.inf]
+    for group in _control_groups("cpu"):
+        words = _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")
+        if len(words) == 2 and words[0].isdecimal():  # "max" and -1 mean no limit
+            quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas)
+
+
+@cache
+def memory_limit() -> int:
+    """Return the bytes of physical memory, or the control groups' limit if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _control_groups("memory"):
+        words = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
+        limits += [int(word) for word in words if word.isdecimal()]
+    return min(limits)
+
+
+def require_memory(size: int, purpose: str, remedy: str) -> None:
+    """Refuse what cannot fit. The system would promise the memory, and kill the process for touching it."""
+    if size > 1 << 26 and size > memory_limit():
+        raise MemoryError(
+            f"{purpose} needs {size / 2**30:,.1f} GiB, but this process may use {memory_limit() / 2**30:,.1f} GiB "
+            f"of memory. {remedy}"
+        )
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's groups and of their ancestors, whose limits bind it too."""
+    for line in _read(_ROOT / "proc/self/cgroup", separator="\n"):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if path and (not controllers or controller in controllers.split(",")):  # version 2 names no controller
+            # In a container the path may be the host's, with the group mounted at the top instead.
+            mount, group = _ROOT / "sys/fs/cgroup" / (controllers and controller), Path(path.lstrip("/"))
+            yield from (mount / ancestor for ancestor in (group, *group.parents))
+
+
+def _read(path: Path, separator: str | None = None) -> list[str]:
+    try:
+        return path.read_text().split(separator)
+    except OSError:
+        return []

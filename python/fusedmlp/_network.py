@@ -1,0 +1,353 @@
+"""The network: its parameters, and what can be computed from them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fusedmlp import _arrays, _checks, _problem
+from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._backend import Model
+from fusedmlp._cpu.model import CpuModel
+from fusedmlp._errors import ArgumentError
+from fusedmlp._settings import thread_count
+from fusedmlp.losses import LossLike
+
+MatrixLike = Any  # an array-like or a SciPy sparse matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Pullback:
+    """The gradient of one number with respect to a network's parameters and inputs.
+
+    Attributes
+    ----------
+    weights, biases : tuple of ndarray
+        Shaped like the network's own.
+    inputs : ndarray of shape (rows, inputs), or None
+        None if it was not asked for.
+    """
+
+    weights: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    inputs: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Gradients(Pullback):
+    """A loss and its gradient.
+
+    Attributes
+    ----------
+    loss : float
+        The mean over the rows.
+    weights, biases, inputs
+        As in `Pullback`.
+    """
+
+    loss: float
+
+
+class Network:
+    """A multilayer perceptron.
+
+    Parameters
+    ----------
+    sizes : sequence of int
+        The width of each layer, from inputs to outputs, such as ``[784, 256, 128, 10]``.
+    activation : str or sequence of str, default "relu"
+        For all hidden layers, or one each: "identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu" or "silu".
+    output : {"softmax", "sigmoid", "identity", "exp", "step"}, default "softmax"
+        The function after the last layer.
+    dtype : {"float32", "float64"}, default "float32"
+        The type of the parameters and of all arithmetic.
+    seed : int, optional
+        Fixes the initial weights.
+
+    Examples
+    --------
+    >>> net = Network([4, 16, 3], seed=0)
+    >>> net.predict([[0.1, 0.2, 0.3, 0.4]]).shape
+    (1, 3)
+    """
+
+    __slots__ = ("__weakref__", "_architecture", "_model")
+    _architecture: Architecture
+    _model: Model
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        *,
+        activation: str | Sequence[str] = "relu",
+        output: str = "softmax",
+        dtype: DTypeLike = "float32",
+        seed: int | None = None,
+    ) -> None:
+        architecture = Architecture.from_arguments(sizes, activation, output, dtype)
+        self._build(architecture, architecture.initial_layers(_checks.seed(seed)))
+
+    @classmethod
+    def from_weights(
+        cls,
+        weights: Sequence[ArrayLike],
+        biases: Sequence[ArrayLike],
+        *,
+        activation: str | Sequence[str] = "relu",
+        output: str = "softmax",
+        dtype: DTypeLike = "float32",
+    ) -> Self:
+        """Make a network from copies of these parameters.
+
+        Parameters
+        ----------
+        weights : sequence of array-like
+            One matrix for each layer, of shape (fan_in, fan_out).
+        biases : sequence of array-like
+            One vector for each layer, of shape (fan_out,).
+        activation, output, dtype
+            As for `Network`.
+
+        Returns
+        -------
+        Network
+        """
+        if not _checks.is_sequence(weights) or len(weights) == 0:
+            _checks.refuse("weights", weights, "a list with one matrix for each layer")
+        matrices = [_arrays.numeric(f"weights[{i}]", matrix) for i, matrix in enumerate(weights)]
+        for i, matrix in enumerate(matrices):
+            if matrix.ndim != 2 or matrix.size == 0:
+                raise ArgumentError(
+                    f"weights[{i}] must be a matrix of shape (fan_in, fan_out), but has shape {matrix.shape}. "
+                    "Pass a list with one matrix for each layer."
+                )
+        sizes = [len(matrices[0]), *(matrix.shape[1] for matrix in matrices)]
+        architecture = Architecture.from_arguments(sizes, activation, output, dtype)
+        network = cls.__new__(cls)
+        network._build(architecture, _checked_layers(architecture, matrices, biases))
+        return network
+
+    def _build(self, architecture: Architecture, layers: Iterable[tuple[Array, Array]]) -> None:
+        self._architecture, self._model = architecture, CpuModel(architecture)
+        self._set_layers(layers)
+
+    def _set_layers(self, layers: Iterable[tuple[Array, Array]]) -> None:
+        for index, layer in enumerate(layers):
+            self._model.set_layer(index, *layer)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The width of each layer, from inputs to outputs."""
+        return self._architecture.sizes
+
+    @property
+    def activation(self) -> tuple[str, ...]:
+        """Each hidden layer's activation."""
+        return self._architecture.activations
+
+    @property
+    def output(self) -> str:
+        """The function after the last layer."""
+        return self._architecture.output
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the parameters and of all arithmetic."""
+        return self._architecture.dtype
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of weights and biases."""
+        return self._architecture.n_parameters
+
+    @property
+    def weights(self) -> tuple[Array, ...]:
+        """A read-only copy of each layer's weights, of shape (fan_in, fan_out). Assign to replace them."""
+        return tuple(_read_only(weights) for weights, _ in self._model.get_layers())
+
+    @weights.setter
+    def weights(self, weights: Sequence[ArrayLike]) -> None:
+        self._set_layers(_checked_layers(self._architecture, weights, self.biases))
+
+    @property
+    def biases(self) -> tuple[Array, ...]:
+        """A read-only copy of each layer's biases, of shape (fan_out,). Assign to replace them."""
+        return tuple(_read_only(biases) for _, biases in self._model.get_layers())
+
+    @biases.setter
+    def biases(self, biases: Sequence[ArrayLike]) -> None:
+        self._set_layers(_checked_layers(self._architecture, self.weights, biases))
+
+    def predict(self, X: MatrixLike, *, raw: bool = False, n_threads: int | None = None) -> Array:
+        """Compute the output layer's values.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, inputs)
+        raw : bool, default False
+            Leave out the output function, which gives logits in place of probabilities.
+        n_threads : int, optional
+            By default, chosen from the work and the cores allowed.
+
+        Returns
+        -------
+        ndarray of shape (rows, outputs)
+        """
+        return self._forward(X, self._output(raw), False, n_threads)[0]
+
+    def activations(self, X: MatrixLike, *, n_threads: int | None = None) -> tuple[Array, ...]:
+        """Compute every layer's values.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, inputs)
+        n_threads : int, optional
+            By default, chosen from the work and the cores allowed.
+
+        Returns
+        -------
+        tuple of ndarray
+            One of shape (rows, size) for each of ``sizes[1:]``. The last is what `predict` returns.
+        """
+        return tuple(self._forward(X, self.output, True, n_threads))
+
+    def gradients(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        loss: LossLike = None,
+        sample_weight: ArrayLike | None = None,
+        inputs: bool = True,
+        n_threads: int | None = None,
+    ) -> Gradients:
+        """Compute the mean loss over some rows, and its gradient.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, inputs)
+        y : array-like of shape (rows,) or (rows, outputs)
+            Class indices or target values.
+        loss : str, Loss or callable, optional
+            By default, the one that suits the output.
+        sample_weight : array-like of shape (rows,), optional
+            Makes the mean a weighted one.
+        inputs : bool, default True
+            Also find the gradient for `X`, which is dense even where `X` is sparse.
+        n_threads : int, optional
+            By default, chosen from the work and the cores allowed.
+
+        Returns
+        -------
+        Gradients
+        """
+        resolved = _problem.resolve_loss(loss, self._architecture)
+        problem = _problem.make_problem(self._architecture, resolved, X, y, sample_weight)
+        value, pullback = self._differentiate(problem, inputs, n_threads)
+        return Gradients(pullback.weights, pullback.biases, pullback.inputs, value)
+
+    def vjp(
+        self,
+        X: MatrixLike,
+        output_gradient: ArrayLike,
+        *,
+        raw: bool = False,
+        inputs: bool = True,
+        n_threads: int | None = None,
+    ) -> Pullback:
+        """Carry a gradient back from the outputs: differentiate ``(predict(X) * output_gradient).sum()``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, inputs)
+        output_gradient : array-like of shape (rows, outputs)
+        raw : bool, default False
+            Differentiate ``predict(X, raw=True)`` instead.
+        inputs : bool, default True
+            Also find the gradient for `X`, which is dense even where `X` is sparse.
+        n_threads : int, optional
+            By default, chosen from the work and the cores allowed.
+
+        Returns
+        -------
+        Pullback
+        """
+        output = self._output(raw)
+        if output == "step":
+            _checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
+        matrix = _problem.finite_inputs("X", X, self._architecture)
+        rows = matrix.shape[0]
+        gradient = _problem.one_per_row("output_gradient", output_gradient, rows, self.dtype)
+        gradient = _problem.one_per_output("output_gradient", gradient, self.sizes[-1])
+        # Dividing by a mean weight of 1 / rows turns the mean over the rows into their sum.
+        problem = _problem.Problem(matrix, gradient, _problem.Linear(), output, None, 1 / rows)
+        return self._differentiate(problem, inputs, n_threads)[1]
+
+    def _output(self, raw: bool) -> str:
+        return "identity" if _checks.flag("raw", raw) else self._architecture.output
+
+    def _forward(self, X: MatrixLike, output: str, every_layer: bool, n_threads: int | None) -> list[Array]:
+        inputs = _arrays.as_inputs("X", X, self.sizes[0], self.dtype)
+        results = self._model.forward(inputs, output, every_layer, thread_count(n_threads))
+        if results is None:  # The backend looks as it goes, which saves a pass over X when all is well.
+            _arrays.require_finite("X", inputs, self.dtype)
+            self._refuse_overflow("outputs")
+        return results
+
+    def _differentiate(self, problem: _problem.Problem, inputs: bool, n_threads: int | None) -> tuple[float, Pullback]:
+        with_inputs = _checks.flag("inputs", inputs)
+        loss, layers, input_gradient = self._model.gradients(problem, with_inputs, thread_count(n_threads))
+        weights, biases = zip(*layers, strict=True)
+        if not all(np.isfinite(part).all() for part in (loss, *weights, *biases, input_gradient) if part is not None):
+            self._refuse_overflow("loss or gradient")
+        return loss, Pullback(weights, biases, input_gradient)
+
+    def _refuse_overflow(self, what: str) -> NoReturn:
+        remedy = " or use dtype='float64'" if self.dtype == np.float32 else ""
+        raise ArgumentError(f"X gives this network {what} that are not finite in {self.dtype}. Rescale the data{remedy}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain arrays, so that the pickle opens under any instruction set.
+        return {
+            "weights": self.weights,
+            "biases": self.biases,
+            "activation": self.activation,
+            "output": self.output,
+            "dtype": self.dtype.name,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        sizes = [len(state["weights"][0]), *map(len, state["biases"])]
+        architecture = Architecture.from_arguments(sizes, state["activation"], state["output"], state["dtype"])
+        self._build(architecture, zip(state["weights"], state["biases"], strict=True))
+
+    def __repr__(self) -> str:
+        activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)
+        hidden = f" activation={activation!r}," if self.activation else ""
+        return f"Network({list(self.sizes)},{hidden} output={self.output!r}, dtype={self.dtype.name!r})"
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array.view()  # A view of a read-only array cannot be made writeable again.
+
+
+def _checked_layers(architecture: Architecture, weights: Any, biases: Any) -> LayerArrays:
+    shapes, dtype = architecture.shapes, architecture.dtype
+    matrices = _checked_arrays("weights", weights, shapes, dtype)
+    vectors = _checked_arrays("biases", biases, [shape[1:] for shape in shapes], dtype)
+    return list(zip(matrices, vectors, strict=True))
+
+
+def _checked_arrays(name: str, values: Any, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[Array]:
+    if not _checks.is_sequence(values) or len(values) != len(shapes):
+        _checks.refuse(name, values, f"a list with one array for each of the network's {len(shapes)} layers")
+    arrays = [_arrays.numeric(f"{name}[{i}]", value) for i, value in enumerate(values)]
+    for i, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
+        if array.shape != shape:
+            remedy = " Transpose it: the shape is (fan_in, fan_out)." if array.shape == shape[::-1] else ""
+            raise ArgumentError(f"{name}[{i}] must have shape {shape}, but has shape {array.shape}.{remedy}")
+        _arrays.require_finite(f"{name}[{i}]", array, dtype)
+    return arrays

@@ -1,0 +1,163 @@
+"""Inputs, targets, sample weights and a loss, checked against a network and against one another."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fusedmlp import _arrays, _checks, losses
+from fusedmlp._architecture import Architecture, Array
+from fusedmlp._arrays import Inputs, require
+from fusedmlp._errors import ArgumentError
+from fusedmlp.losses import Loss, LossFunction, LossLike
+
+_PROBABILITY_SLACK = 0.02  # lets through rows typed to two places, such as 0.33, 0.33, 0.33
+_LABEL_REMEDY = "Number the classes from 0, as numpy.unique(y, return_inverse=True)[1] does."
+
+
+@dataclass(frozen=True)
+class Linear(Loss):
+    """Target times prediction. Its gradient is the target, which makes it a vector-Jacobian product."""
+
+    name = "linear"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """What a backend needs in order to find a loss and its gradient."""
+
+    inputs: Inputs
+    targets: Array  # for a built-in loss, int64 class indices (rows,) or values (rows, outputs)
+    loss: Loss | LossFunction
+    output: str  # the function between the last layer and the loss
+    sample_weight: Array | None  # float64
+    mean_weight: float  # what the weights are divided by
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return self.inputs.shape[0]
+
+    def head(self, count: int) -> Self:
+        """Return a view of at most `count` rows."""
+        weights = None if self.sample_weight is None else self.sample_weight[:count]
+        inputs = _arrays.first_rows(self.inputs, count)
+        return replace(self, inputs=inputs, targets=self.targets[:count], sample_weight=weights)
+
+
+def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunction:
+    """Check a `loss` argument against the network's output."""
+    suitable = [name for name, kind in losses.BY_NAME.items() if architecture.output in kind.outputs]
+    if isinstance(loss, type) and issubclass(loss, Loss):
+        _checks.refuse("loss", loss.__name__, "an instance, not a class", f"Write {loss.__name__}().")
+    if callable(loss):
+        return loss
+    if type(loss) not in losses.BY_NAME.values():
+        loss = losses.BY_NAME[_checks.choice("loss", suitable[0] if loss is None else loss, losses.BY_NAME)]()
+    assert isinstance(loss, Loss)
+    if loss.name not in suitable:
+        _checks.refuse(
+            "loss",
+            loss.name,
+            f"{' or '.join(map(repr, suitable))} for a network with output={architecture.output!r}",
+            f"Change the loss, or build the network with output={loss.outputs[0]!r}.",
+        )
+    _checks.one_for_each(f"The {loss.name} setting", loss.setting, architecture.sizes[-1], "outputs", _checks.number)
+    return loss
+
+
+def make_problem(
+    architecture: Architecture,
+    loss: Loss | LossFunction,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    *,
+    prefix: str = "",
+    weightless_allowed: bool = False,
+) -> Problem:
+    """Check a data set. In messages, `prefix` goes before each argument's name."""
+    inputs = finite_inputs(prefix + "X", X, architecture)
+    targets = _targets(prefix + "y", y, inputs.shape[0], architecture, loss)
+    if sample_weight is None:
+        return Problem(inputs, targets, loss, architecture.output, None, 1.0)
+    weights = _sample_weights(prefix + "sample_weight", sample_weight, inputs.shape[0])
+    with np.errstate(over="ignore"):
+        mean = float(weights.mean())
+    if not (1e-300 < mean < np.inf or (mean == 0 and weightless_allowed)):
+        _checks.refuse(f"The mean of {prefix}sample_weight", mean, "finite and above 0", "Give some row a weight.")
+    return Problem(inputs, targets, loss, architecture.output, weights, mean)
+
+
+def finite_inputs(name: str, X: Any, architecture: Architecture) -> Inputs:
+    """Check an input matrix in full."""
+    inputs = _arrays.as_inputs(name, X, architecture.sizes[0], architecture.dtype)
+    _arrays.require_finite(name, inputs, architecture.dtype)
+    return inputs
+
+
+def one_per_row(name: str, value: Any, rows: int, dtype: np.dtype[Any], remedy: str = "Pass numbers.") -> Array:
+    """Check finite numbers of shape (rows,) or (rows, columns)."""
+    array = _arrays.numeric(name, value, remedy)
+    if array.ndim not in (1, 2) or len(array) != rows:
+        shown = "is None" if value is None else f"has shape {array.shape}"
+        raise ArgumentError(f"{name} must have one value or one row for each of the {rows} rows of X, but {shown}.")
+    _arrays.require_finite(name, array, dtype)
+    return array
+
+
+def one_per_output(name: str, array: Array, outputs: int) -> Array:
+    """Return shape (rows, outputs), and never by broadcasting."""
+    matrix = array.reshape(len(array), -1)
+    if matrix.shape[1] != outputs:
+        raise ArgumentError(
+            f"{name} must have shape ({len(array)}, {outputs}), a column for each of the network's outputs, "
+            f"but has shape {array.shape}."
+        )
+    return matrix
+
+
+def _sample_weights(name: str, value: Any, rows: int) -> Array:
+    weights = one_per_row(name, value, rows, np.dtype(np.float64))
+    if weights.size != rows:
+        raise ArgumentError(f"{name} must have shape ({rows},), but has shape {weights.shape}.")
+    require(name, weights, lambda w: w >= 0, "at least 0")
+    return np.ascontiguousarray(weights.reshape(rows), np.float64)
+
+
+def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss: Loss | LossFunction) -> Array:
+    outputs = architecture.sizes[-1]
+    classifies = isinstance(loss, losses.CrossEntropy | losses.Perceptron)
+    y = one_per_row(name, value, rows, architecture.dtype, _LABEL_REMEDY if classifies else "Pass numbers.")
+    one_column = y.size == rows
+    if not isinstance(loss, Loss):
+        return y.reshape((rows, 1) if outputs == 1 else rows) if one_column else y
+    if classifies and one_column and outputs > 1:
+        expected = f"a class index from 0 to {outputs - 1}"
+        require(name, y, lambda y: _is_index(y, outputs), expected, _LABEL_REMEDY)
+        return y.reshape(rows).astype(np.int64)  # a copy, so that the indices stay as they were checked
+    if isinstance(loss, losses.Quantile) and one_column and _checks.is_sequence(loss.quantile):
+        return np.broadcast_to(y.reshape(rows, 1), (rows, outputs))
+
+    matrix = one_per_output(name, y, outputs)
+    if isinstance(loss, losses.Poisson):
+        require(name, y, lambda y: y >= 0, "at least 0 for the Poisson loss", "Use another loss for signed targets.")
+    elif isinstance(loss, losses.Perceptron):
+        require(name, y, lambda y: _is_index(y, 2), "0 or 1 for the perceptron loss", _LABEL_REMEDY)
+    elif classifies:
+        require(name, y, lambda y: (y >= 0) & (y <= 1), "from 0 to 1 for cross-entropy", _LABEL_REMEDY)
+        if architecture.output == "softmax":
+            require(
+                f"The sum of {name}",
+                matrix.sum(axis=1, dtype=np.float64),
+                lambda total: abs(total - 1) <= _PROBABILITY_SLACK,
+                "1 after a softmax",
+                "For several labels a row, use output='sigmoid'.",
+            )
+    return matrix
+
+
+def _is_index(values: Array, count: int) -> Array:
+    exact = values.astype(np.float64)
+    result: Array = (exact >= 0) & (exact < count) & (exact == np.floor(exact))
+    return result

@@ -1,0 +1,59 @@
+"""How a trainer takes its steps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fusedmlp import _checks
+from fusedmlp._architecture import Architecture
+from fusedmlp._native.runtime import MAX_THREADS
+from fusedmlp._optimizers import Optimizer
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """The arguments of `Trainer` that may change between epochs. Making one checks them."""
+
+    architecture: Architecture
+    optimizer: Optimizer
+    batch_size: int | None
+    shuffle: bool
+    l2: float
+    dropout: Any  # becomes a tuple, with a rate for each hidden layer
+    clip_norm: float | None
+    layer_rates: Any  # becomes a tuple, with a factor for each layer
+    n_threads: int | None
+
+    def __post_init__(self) -> None:
+        layers = len(self.architecture.sizes) - 1
+        if not isinstance(self.optimizer, Optimizer):
+            _checks.refuse("optimizer", self.optimizer, "an optimizer object, such as fm.Adam() or fm.SGD(0.1)")
+        if layers == 1 and not _checks.is_sequence(self.dropout) and self.dropout != 0:
+            _checks.refuse("dropout", self.dropout, "0 for a network with no hidden layer to drop units from")
+        layer_rates = 1.0 if self.layer_rates is None else self.layer_rates
+        _checks.set_fields(
+            self,
+            batch_size=None if self.batch_size is None else _checks.integer("batch_size", self.batch_size),
+            shuffle=_checks.flag("shuffle", self.shuffle),
+            l2=_checks.number("l2", self.l2),
+            dropout=_checks.one_for_each("dropout", self.dropout, layers - 1, "hidden layers", _dropout_rate),
+            clip_norm=None if self.clip_norm is None else _checks.number("clip_norm", self.clip_norm, zero=False),
+            layer_rates=_checks.one_for_each("layer_rates", layer_rates, layers, "layers", _checks.number),
+            n_threads=thread_count(self.n_threads),
+        )
+
+    def batch_rows(self, rows: int) -> int:
+        """Return the size of a whole batch, from a training set of this size."""
+        return min(self.batch_size or rows, rows)
+
+
+def _dropout_rate(name: str, value: object) -> float:
+    return _checks.number(name, value, below=1)
+
+
+def thread_count(n_threads: object) -> int | None:
+    """Check an `n_threads` argument."""
+    if n_threads is None:
+        return None
+    if isinstance(n_threads, int) and n_threads < 1:
+        _checks.refuse("n_threads", n_threads, "at least 1", "Pass None to have it chosen from the cores allowed.")
+    return _checks.integer("n_threads", n_threads, 1, MAX_THREADS)

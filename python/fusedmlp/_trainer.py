@@ -1,0 +1,377 @@
+"""The trainer: epochs, stopping and callbacks, for any backend."""
+
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any, Generic, Self, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fusedmlp import _checks
+from fusedmlp._epochs import Epochs
+from fusedmlp._errors import DivergenceError
+from fusedmlp._history import History, Plateau, StopReason
+from fusedmlp._network import MatrixLike, Network
+from fusedmlp._optimizers import Adam, Optimizer
+from fusedmlp._problem import Problem, make_problem, resolve_loss
+from fusedmlp._progress import Progress, ProgressBar
+from fusedmlp._settings import Settings
+from fusedmlp.losses import Loss, LossFunction, LossLike
+
+T = TypeVar("T")
+Callback = Callable[["Trainer", History], object]
+
+_DEFAULT_OPTIMIZER = Adam()
+_PROBE_ROWS = 32
+
+_being_trained: dict[int, object] = {}  # by the network's id
+os.register_at_fork(after_in_child=_being_trained.clear)
+
+
+class _Setting(Generic[T]):
+    """An attribute of the trainer that is checked when assigned."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, trainer: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, trainer: "Trainer", owner: type) -> T: ...
+    def __get__(self, trainer: "Trainer | None", owner: type) -> Any:
+        return self if trainer is None else getattr(trainer._settings, self._name)
+
+    def __set__(self, trainer: "Trainer", value: Any) -> None:
+        trainer._settings = replace(trainer._settings, **{self._name: value})
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """The checked arguments of one fit."""
+
+    epochs: int = 1
+    validation: Problem | None = None
+    patience: int | None = None
+    tol: float = 0.0
+    restore_best: bool = False
+    start: float = 0.0
+    deadline: float = math.inf
+    callbacks: Sequence[Callback] = ()
+    progress: Progress = False
+
+
+class Trainer:
+    """Trains a network in place. Each call to `fit` carries on from the one before.
+
+    Parameters
+    ----------
+    net : Network
+    loss : str, Loss or callable, optional
+        By default "cross_entropy" for a softmax or sigmoid output, "squared_error" for identity, "poisson" for
+        exp and "perceptron" for step. See `fusedmlp.losses`.
+    optimizer : Adam or SGD, default Adam()
+    batch_size : int or None, default 128
+        Rows a step. None, or more than there are, means all of them.
+    shuffle : bool, default True
+        Meet the rows in a new order each epoch.
+    l2 : float, default 0.0
+        Add ``l2 / 2`` times the sum of the squared weights to the loss. Biases are exempt.
+    dropout : float or sequence of float, default 0.0
+        The chance that a hidden unit is dropped, for all hidden layers or one each.
+    clip_norm : float, optional
+        Scale each step's gradient, the penalty's included, down to at most this Euclidean norm.
+    layer_rates : sequence of float, optional
+        A factor on the learning rate for each layer. 0 freezes it.
+    seed : int, optional
+        Fixes the shuffles and the dropout.
+    n_threads : int, optional
+        By default, chosen from the work and the cores allowed. It never changes the result.
+    device : {"cpu"}, default "cpu"
+
+    Notes
+    -----
+    `optimizer`, `batch_size`, `shuffle`, `l2`, `dropout`, `clip_norm`, `layer_rates` and `n_threads` are also
+    attributes. Assigning to one, even from a callback, takes effect from the next epoch. A new optimizer
+    inherits the moments of the old if it keeps the same kind.
+    """
+
+    __slots__ = ("__weakref__", "_epochs", "_key", "_learner", "_loss", "_net", "_seed", "_settings", "_weight_seen")
+
+    optimizer = _Setting[Optimizer]()
+    batch_size = _Setting[int | None]()
+    shuffle = _Setting[bool]()
+    l2 = _Setting[float]()
+    dropout = _Setting[tuple[float, ...]]()
+    clip_norm = _Setting[float | None]()
+    layer_rates = _Setting[tuple[float, ...]]()
+    n_threads = _Setting[int | None]()
+
+    def __init__(
+        self,
+        net: Network,
+        *,
+        loss: LossLike = None,
+        optimizer: Optimizer = _DEFAULT_OPTIMIZER,
+        batch_size: int | None = 128,
+        shuffle: bool = True,
+        l2: float = 0.0,
+        dropout: float | Sequence[float] = 0.0,
+        clip_norm: float | None = None,
+        layer_rates: Sequence[float] | None = None,
+        seed: int | None = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        if not isinstance(net, Network):
+            _checks.refuse("net", net, "a fusedmlp.Network")
+        if device != "cpu":
+            _checks.refuse("device", device, "'cpu'", "This version of fusedmlp has no CUDA backend.")
+        self._net = net
+        self._loss = resolve_loss(loss, net._architecture)
+        self._settings = Settings(
+            net._architecture, optimizer, batch_size, shuffle, l2, dropout, clip_norm, layer_rates, n_threads
+        )
+        self._seed = _checks.seed(seed)
+        self._key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
+        self._learner = net._model.learner()
+        self._epochs = 0
+        self._weight_seen = (0, 0.0)  # the rows so far and their mean weight
+
+    @property
+    def net(self) -> Network:
+        """The network being trained."""
+        return self._net
+
+    @property
+    def loss(self) -> Loss | LossFunction:
+        """The loss being minimised."""
+        return self._loss
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given, or else drawn."""
+        return self._seed
+
+    @property
+    def device(self) -> str:
+        """Where training runs."""
+        return "cpu"
+
+    @property
+    def epochs(self) -> int:
+        """The epochs run over all calls. One that was cut short counts."""
+        return self._epochs
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        epochs: int,
+        sample_weight: ArrayLike | None = None,
+        validation: tuple[MatrixLike, ArrayLike] | tuple[MatrixLike, ArrayLike, ArrayLike] | None = None,
+        patience: int | None = None,
+        tol: float = 0.0,
+        restore_best: bool = True,
+        time_limit: float | None = None,
+        callbacks: Sequence[Callback] = (),
+        progress: Progress = "auto",
+    ) -> History:
+        """Train on a data set.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, inputs)
+        y : array-like of shape (rows,) or (rows, outputs)
+            Class indices or target values.
+        epochs : int
+            The most passes over the rows in this call.
+        sample_weight : array-like of shape (rows,), optional
+            Each row's loss is multiplied by its weight over the mean weight of the whole set.
+        validation : (X, y) or (X, y, sample_weight), optional
+            Rows whose loss is recorded after each epoch.
+        patience : int, optional
+            Stop after this many epochs in a row that do not beat the best loss by more than `tol`. It watches
+            the validation loss if there is one, else the training loss.
+        tol : float, default 0.0
+            See `patience`.
+        restore_best : bool, default True
+            With `patience`, end with the weights of the best epoch, whatever the reason for stopping.
+        time_limit : float, optional
+            Stop at the end of the step in which this many seconds have passed.
+        callbacks : sequence of callable, default ()
+            Each is called as ``callback(trainer, history)`` after every epoch, and may return True to stop.
+        progress : bool or "auto", default "auto"
+            Whether to draw a bar on standard error. "auto" does so after a second, in a terminal or a notebook.
+
+        Returns
+        -------
+        History
+            Of this call alone.
+
+        Raises
+        ------
+        DivergenceError
+            If the loss or the weights stop being finite. The whole call is undone.
+        """
+        start = time.monotonic()
+        if not _checks.is_sequence(callbacks) or not all(map(callable, callbacks)):
+            _checks.refuse("callbacks", callbacks, "a list of functions, each taking (trainer, history)")
+        if progress != "auto" and not isinstance(progress, bool | np.bool_):
+            _checks.refuse("progress", progress, "True, False or 'auto'")
+        plan = _Plan(
+            epochs=_checks.integer("epochs", epochs),
+            patience=None if patience is None else _checks.integer("patience", patience),
+            tol=_checks.number("tol", tol),
+            restore_best=_checks.flag("restore_best", restore_best) and patience is not None,
+            start=start,
+            deadline=math.inf if time_limit is None else start + _checks.number("time_limit", time_limit, zero=False),
+            callbacks=tuple(callbacks),
+            progress=progress,
+            validation=None if validation is None else self._validation_problem(validation),
+        )
+        problem = make_problem(self._net._architecture, self._loss, X, y, sample_weight)
+        if plan.tol > 0 and patience is None:
+            warnings.warn(f"tol={tol} has no effect without patience. Pass patience to stop early.", stacklevel=2)
+        return self._fit(problem, plan, (problem.rows, problem.mean_weight))
+
+    def partial_fit(self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+        """Train for one pass over the next piece of a data set.
+
+        This is one epoch of `fit`, except that the weights are divided by the mean of all the rows so far,
+        so that they count even in pieces of one row.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            The mean loss of these rows.
+        """
+        piece = make_problem(self._net._architecture, self._loss, X, y, sample_weight, weightless_allowed=True)
+        rows, mean = self._weight_seen
+        rows += piece.rows
+        mean += (piece.mean_weight - mean) * (piece.rows / rows)
+        return self._fit(replace(piece, mean_weight=mean or 1.0), _Plan(), (rows, mean)).loss[0]
+
+    def _validation_problem(self, validation: Any) -> Problem:
+        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+            _checks.refuse("validation", validation, "a tuple: (X, y) or (X, y, sample_weight)")
+        X, y, sample_weight, *_ = *validation, None
+        return make_problem(self._net._architecture, self._loss, X, y, sample_weight, prefix="validation ")
+
+    def _fit(self, problem: Problem, plan: _Plan, weight_seen: tuple[int, float]) -> History:
+        model, history, plateau = self._net._model, History(), Plateau(plan.tol)
+        runner = best = None
+        with self._exclusively(), ProgressBar(plan.progress, plan.epochs, history) as bar:
+            before = self._learner.checkpoint(), self._epochs, self._weight_seen
+            self._weight_seen = weight_seen
+            while history.stop_reason is None:
+                try:
+                    if runner is None or runner.settings is not self._settings:
+                        runner = Epochs(self._learner, problem, self._settings)
+                    whole = self._run_epoch(runner, plan, history, bar)
+                except Exception:
+                    self._roll_back(*before)
+                    raise
+                if plateau.is_new_best((history.validation_loss or history.loss)[-1]):
+                    history.best_epoch = len(history.loss) - 1
+                    best = model.checkpoint() if plan.restore_best else None
+                bar.show()
+                # Every callback runs. Only True stops: a count returned by a write, say, does not.
+                answers = [callback(self, history) for callback in plan.callbacks]
+                asked = any(answer is True or answer is np.True_ for answer in answers)
+                history.stop_reason = _stop_reason(plan, history, plateau, asked, whole)
+            if best is not None:
+                model.restore(best)
+            if not self._is_sound(problem):
+                self._roll_back(*before)
+                raise _diverged("the weights or the optimizer's state overflowed", len(history.loss))
+        return history
+
+    def _run_epoch(self, runner: Epochs, plan: _Plan, history: History, bar: ProgressBar) -> bool:
+        """Add an epoch to the history, and return whether it met every row."""
+        self._epochs += 1  # first, so that training after an interrupt does not repeat this shuffle
+        loss, whole = runner.run(self._epochs - 1, self._key, plan.deadline, bar.show)
+        history.loss.append(loss)
+        if not math.isfinite(loss):
+            raise _diverged(f"the loss became {loss}", len(history.loss))
+        if plan.validation is not None:
+            loss = self._net._model.mean_loss(plan.validation, self.n_threads)
+            history.validation_loss.append(loss)
+            if not math.isfinite(loss):
+                raise _diverged(f"the validation loss became {loss}", len(history.loss))
+        history.seconds.append(time.monotonic() - plan.start)
+        return whole
+
+    def _is_sound(self, problem: Problem) -> bool:
+        """Check the outcome of the last step, which no loss has seen yet."""
+        model, probe = self._net._model, problem.head(_PROBE_ROWS)
+        if not self._learner.is_finite():
+            return False
+        if isinstance(probe.loss, Loss):
+            return math.isfinite(model.mean_loss(probe, self.n_threads))
+        return model.forward(probe.inputs, "identity", False, self.n_threads) is not None
+
+    def _roll_back(self, checkpoint: object, epochs: int, weight_seen: tuple[int, float]) -> None:
+        self._learner.restore(checkpoint)
+        self._epochs, self._weight_seen = epochs, weight_seen
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        claim, name = object(), id(self._net)
+        try:
+            if _being_trained.setdefault(name, claim) is not claim:
+                raise RuntimeError("This network is already being trained. Wait for that fit, or train a copy.")
+            yield
+        finally:
+            if _being_trained.get(name) is claim:
+                del _being_trained[name]
+
+    def _arguments(self) -> dict[str, Any]:
+        settings = {f.name: getattr(self._settings, f.name) for f in fields(Settings) if f.name != "architecture"}
+        return {"loss": self._loss, **settings, "seed": self._seed}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "net": self._net,
+            "arguments": self._arguments(),
+            "optimizer_state": self._learner.get_state(),
+            "epochs": self._epochs,
+            "weight_seen": self._weight_seen,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Trainer.__init__(self, state["net"], **state["arguments"])
+        self._learner.set_state(state["optimizer_state"])
+        self._epochs, self._weight_seen = state["epochs"], state["weight_seen"]
+
+    def __repr__(self) -> str:
+        return f"Trainer({self._net!r}, {', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"
+
+
+def _stop_reason(plan: _Plan, history: History, plateau: Plateau, asked: bool, whole: bool) -> StopReason | None:
+    if not whole:
+        return "time_limit"
+    if asked:
+        return "callback"
+    if plan.patience is not None and plateau.epochs >= plan.patience:
+        return "converged" if plan.validation is None else "patience"
+    if len(history.loss) == plan.epochs:
+        return "epochs"
+    return "time_limit" if time.monotonic() >= plan.deadline else None
+
+
+def _diverged(symptom: str, epoch: int) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverged: {symptom} in epoch {epoch} of this call. Try a lower learning_rate, standardised "
+        "X and y, or clip_norm. The network and the trainer are as they were before the call."
+    )

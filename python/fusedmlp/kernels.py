@@ -1,0 +1,116 @@
+"""The engine's matrix product and activations, on their own.
+
+Results are float32 where NumPy would promote the arguments and float32 to float32, and float64 otherwise.
+NaN, infinity and subnormal numbers behave as they do in NumPy.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fusedmlp import _arrays, _checks
+from fusedmlp._architecture import Architecture
+from fusedmlp._cpu import isa, threads
+from fusedmlp._cpu.model import CpuModel
+from fusedmlp._errors import ArgumentError
+from fusedmlp._settings import thread_count
+
+__all__ = ["exp", "gelu", "identity", "leaky_relu", "matmul", "relu", "sigmoid", "silu", "softmax", "step", "tanh"]
+
+_ELEMENT_WORK = 16  # an activation costs about as much as this many multiply-adds
+
+
+def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None) -> NDArray[Any]:
+    """Multiply two matrices.
+
+    Parameters
+    ----------
+    a : array-like of shape (m, k)
+    b : array-like of shape (k, n)
+    n_threads : int, optional
+        By default, chosen from the work and the cores allowed. It never changes the result.
+
+    Returns
+    -------
+    ndarray of shape (m, n)
+    """
+    left, right, n_threads = _arrays.numeric("a", a), _arrays.numeric("b", b), thread_count(n_threads)
+    if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
+        raise ArgumentError(f"a and b must have shapes (m, k) and (k, n), but have {left.shape} and {right.shape}.")
+    dtype = np.result_type(left.dtype, right.dtype, np.float32)
+    if left.size == 0 or right.size == 0:
+        return np.zeros((len(left), right.shape[1]), dtype)
+    # The product is the forward pass of one layer whose weights are b.
+    layer = CpuModel(Architecture(right.shape, (), "identity", dtype))
+    layer.set_layer(0, right, np.zeros(right.shape[1], dtype))
+    results = layer.forward(left, "identity", False, n_threads, ieee=True)
+    assert results is not None
+    return results[0]
+
+
+def softmax(x: ArrayLike) -> NDArray[Any]:
+    """Compute ``exp(x) / exp(x).sum()`` along the last axis, without overflow.
+
+    Parameters
+    ----------
+    x : array-like with at least one dimension
+
+    Returns
+    -------
+    ndarray
+        Shaped like `x`.
+    """
+    source = _floats(x)
+    if source.ndim == 0:
+        _checks.refuse("x", x, "an array with at least one dimension")
+    result = np.empty_like(source)
+    if source.size:
+        isa.engine(isa.selected, source.dtype).apply_softmax(source.reshape(-1, source.shape[-1]), result)
+    return result
+
+
+def _floats(x: ArrayLike) -> NDArray[Any]:
+    array = _arrays.numeric("x", x)
+    return _arrays.cast(array, np.result_type(array.dtype, np.float32))
+
+
+def _elementwise(name: str, formula: str) -> Callable[..., NDArray[Any]]:
+    def function(x: ArrayLike, *, derivative: bool = False, n_threads: int | None = None) -> NDArray[Any]:
+        source, derivative = _floats(x), _checks.flag("derivative", derivative)
+        result = np.empty_like(source)
+        count = threads.choose(thread_count(n_threads), source.size * _ELEMENT_WORK / threads.WORK_PER_THREAD_IN_A_CALL)
+        engine = isa.engine(isa.selected, source.dtype)
+        with threads.Team(count) as team:
+            engine.apply_activation(team, name, source.reshape(-1), result, derivative)
+        return result
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"""Compute {formula}, element by element.
+
+    Parameters
+    ----------
+    x : array-like
+    derivative : bool, default False
+        Return the slope that backpropagation uses instead.
+    n_threads : int, optional
+        By default, chosen from the work and the cores allowed.
+
+    Returns
+    -------
+    ndarray
+        Shaped like `x`.
+    """
+    return function
+
+
+identity = _elementwise("identity", "``x``")
+sigmoid = _elementwise("sigmoid", "``1 / (1 + exp(-x))``")
+tanh = _elementwise("tanh", "the hyperbolic tangent")
+relu = _elementwise("relu", "``max(x, 0)``")
+leaky_relu = _elementwise("leaky_relu", "``max(x, 0.01 * x)``")
+gelu = _elementwise("gelu", "``x`` times the normal distribution function of ``x``")
+silu = _elementwise("silu", "``x * sigmoid(x)``")
+exp = _elementwise("exp", "the exponential")
+step = _elementwise("step", "1 above 0 and otherwise 0")
