@@ -20,7 +20,8 @@ lint: .venv/.built .venv/.group-lint
 
 bench: .venv/.built .venv/.group-bench
 	mkdir -p build
-	$(BIN)/python -m pytest bench --benchmark-json=build/bench.json
+	$(BIN)/python -m pytest bench --benchmark-json=build/bench.json --benchmark-columns=min,median,iqr,rounds
+	$(BIN)/python bench/report.py build/bench.json
 
 wheel: .venv/.pip
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .

@@ -13,7 +13,8 @@ cdef void forward(const Job* job, Slots slots) noexcept nogil:
         product = through_weights(job, i, slots, &job.stages[i], job.stages[i].values, above, above.values)
         product.bias = job.parameters + job.layers[i].biases
         if i == 0 and job.inputs.data == NULL:
-            product.sparse_a = sparse_rows(job)
+            product.sparse_a = job.inputs.sparse
+            product.sparse_a.order, product.sparse_a.shift = job.order, slots.to_position
 
         if above.slopes == NULL and job.layers[i].activation == IDENTITY:
             store = Store(above.values)
@@ -23,7 +24,7 @@ cdef void forward(const Job* job, Slots slots) noexcept nogil:
             multiply(&product, &rectify)
         else:
             activation = Activate(job.layers[i].activation, above.values, above.slopes, above.dropout)
-            activation.dropout.first_row = job.first_position
+            activation.dropout.first_row = slots.to_position
             multiply(&product, &activation)
 
 
@@ -51,31 +52,36 @@ cdef void backward(const Job* job, Slots slots) noexcept nogil:
             multiply(&product, &slope)
 
 
-cdef void parameter_gradient(const Job* job, const Block* block,
+cdef void parameter_gradient(const Job* job, const Block* block, Py_ssize_t first, Py_ssize_t end, real* earlier,
                              const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
-    """values[i]^T deltas[i + 1] for the weights, and the column sums of deltas[i + 1] for the biases."""
+    """values[i]^T deltas[i + 1] for the weights, and the column sums of deltas[i + 1] for the biases.
+
+    The sums run over one part's slots, `first` to `end`. The vector `earlier`, unless NULL, is added to them.
+    """
     cdef const Layer* layer = &job.layers[block.layer]
     cdef const Stage* below = &job.stages[block.layer]
     cdef const Stage* above = below + 1
     cdef Product product
     memset(&product, 0, sizeof(Product))
-    product.a, product.b, product.b_layout = Dense(below.values, 1, below.layout.stride), above.deltas, above.layout
-    if block.layer == 0:
+    if below.values != NULL:
+        product.a = Dense(below.values + first * below.layout.stride, 1, below.layout.stride)
+    else:
         product.sparse_a = job.transposed_inputs
-    product.depth, product.c_layout = job.rows, layer.layout
+    product.b, product.b_layout = above.deltas + first * above.layout.stride, above.layout
+    product.depth, product.c_layout = end - first, layer.layout
     product.first_row, product.end_row = block.first_row, block.end_row
     product.first_column, product.end_column = block.first_column, block.end_column
-    product.partial = job.gradient + layer.weights if job.gradient != NULL else NULL
-    product.resume = job.continues_batch
+    if earlier != NULL:
+        product.partial, product.resume = earlier + layer.weights, True
     multiply(&product, on_weights)
 
     cdef vec total
     cdef Py_ssize_t column
     if block.first_row == 0:
         for column from block.first_column <= column < block.end_column by LANES:
-            total = column_sums(above.deltas + column, above.layout.stride, job.rows)
-            if job.continues_batch:
-                total = total + vload(job.gradient + layer.biases + column)
+            total = column_sums(product.b + column, above.layout.stride, end - first)
+            if earlier != NULL:
+                total = total + vload(earlier + layer.biases + column)
             finish(on_biases, total, column, 0, column)
 
 

@@ -10,15 +10,21 @@ cdef class Forward:
     cdef Matrix inputs
     cdef int threads
 
-    def __init__(self, Model model not None, parameters, Matrix inputs not None, output,
-                 Py_ssize_t chunk_rows, int threads):
-        if inputs.source.columns != model.layers[0].fan_in or chunk_rows < 1:
+    def __init__(self, Model model not None, parameters, Matrix inputs not None, output, plan):
+        if inputs.source.columns != model.layers[0].fan_in:
             raise ValueError("the inputs do not fit the model")
         cdef Job* job = &self.job
-        self.memory, self.model, self.inputs, self.threads = Memory(), model, inputs, threads
+        self.memory, self.model, self.inputs, self.threads = Memory(), model, inputs, plan.threads
         job.depth, job.layers, job.lowest_delta = model.depth, model.layers, model.depth
         job.parameters = self.memory.writable_reals(parameters, model.size)
-        job.inputs, job.chunk_rows = inputs.source, chunk_rows
+        job.inputs, job.vector_size = inputs.source, model.size
+        job.chunk_rows, job.part_rows = plan.chunk_rows, plan.part_rows
+        if plan.gradient_by_part:
+            job.part_gradients = <real*>self.memory.allocate(
+                divide_up(job.chunk_rows, job.part_rows) * model.size, sizeof(real)
+            )
+        if plan.private_rows:
+            job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
         job.objective.output = ACTIVATIONS[output]
         job.stages = <Stage*>self.memory.zeros(job.depth + 1, sizeof(Stage))
         cdef int i
@@ -28,10 +34,11 @@ cdef class Forward:
                 job.stages[i].values = self.chunk_of(i)
         # Room for a transposed panel, or for a vector of rows of the outputs and of the targets.
         job.scratch_size = max(<Py_ssize_t>DEPTH_BLOCK * PANEL, 2 * LANES * job.stages[job.depth].layout.stride)
-        job.scratch = <real*>self.memory.allocate(threads * job.scratch_size, sizeof(real))
+        job.scratch = <real*>self.memory.allocate(self.threads * job.scratch_size, sizeof(real))
 
     cdef real* chunk_of(self, int stage) except NULL:
-        return <real*>self.memory.allocate(self.job.chunk_rows * self.job.stages[stage].layout.stride, sizeof(real))
+        cdef Py_ssize_t slots = self.threads * self.job.private_rows or self.job.chunk_rows
+        return <real*>self.memory.allocate(slots * self.job.stages[stage].layout.stride, sizeof(real))
 
     cdef Caller begin(self, team, bint flush_subnormals) except *:
         if (<Team*>PyCapsule_GetPointer(team, "fusedmlp.Team")).size > self.threads:
@@ -105,9 +112,12 @@ cdef class Backward(Forward):
             job.stages[0].exported = self.memory.writable_reals(input_gradient, job.inputs.rows * job.inputs.columns)
         job.block_count = cut_blocks(job.layers, job.depth, NULL)
         job.blocks = <Block*>self.memory.allocate(job.block_count, sizeof(Block))
+        job.squares = <Squares*>self.memory.zeros(job.block_count, sizeof(Squares))
         cut_blocks(job.layers, job.depth, job.blocks)
         if job.inputs.data == NULL:
             self.make_room_to_transpose()
+        elif job.part_rows > DEPTH_BLOCK:
+            raise ValueError("a part of dense rows must fit in one depth block")
 
     cdef make_room_to_transpose(self):
         cdef const int64_t* starts = self.job.inputs.sparse.starts
@@ -117,7 +127,7 @@ cdef class Backward(Forward):
         cdef Py_ssize_t entries = min(fullest * self.job.chunk_rows, starts[self.job.inputs.rows])
         self.job.transposed_inputs = Sparse(
             <real*>self.memory.allocate(entries, sizeof(real)), <int32_t*>self.memory.allocate(entries, 4),
-            <int64_t*>self.memory.allocate(self.job.inputs.columns + 1, 8), NULL,
+            <int64_t*>self.memory.allocate(self.job.inputs.columns + 1, 8), NULL, 0,
         )
 
     def sum_losses(self, team):
@@ -179,7 +189,7 @@ cdef class Training(Backward):
         cdef const double* step_l2 = memory.doubles(l2, steps)
         if first < 0 or batch_size < 1 or first + (steps - 1) * batch_size >= job.inputs.rows:
             raise ValueError("the steps run past the last row")
-        if job.gradient == NULL and (batch_size > min(job.chunk_rows, DEPTH_BLOCK) or job.optimizer.clip_norm > 0):
+        if job.gradient == NULL and (batch_size > job.part_rows or job.optimizer.clip_norm > 0):
             raise ValueError("these steps need a gradient vector")
         cdef int i
         for i in range(1, job.depth):
@@ -199,7 +209,3 @@ cdef class Training(Backward):
         finally:
             leave(&caller)
         return step, loss
-
-
-# A batch of up to this many rows, in one chunk and unclipped, needs no gradient vector.
-FUSED_BATCH_ROWS = DEPTH_BLOCK

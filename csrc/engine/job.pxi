@@ -1,7 +1,8 @@
 # Everything that the threads share while they work through rows.
 #
-# Rows pass through in chunks. A row's `slot` is its place in the chunk, and so in the workspace; its
-# `position` is its place in the epoch; `order` turns a position into a row of the user's data.
+# A batch passes through in chunks, and a chunk's gradient is the sum of its parts' gradients, in order. The shape
+# alone fixes both, so no result depends on the threads. A row's `slot` is its place in the workspace, its
+# `position` is its place in the epoch, and `order` turns a position into a row of the user's data.
 
 cdef struct Stage:  # Stage i is the input of layer i. The last holds the raw outputs.
     Layout layout
@@ -22,12 +23,14 @@ cdef struct Objective:
     # A loss in Python: called with the raw outputs in `exchange`, it leaves their gradient there.
     void* callback
     real* exchange
-    double* row_losses  # by slot, unweighted
+    double* row_losses  # of the chunk's rows, unweighted
 
 cdef struct Block:  # a rectangle of one layer's weights; those with row 0 take their columns' biases along
     int layer
     Py_ssize_t first_row, end_row, first_column, end_column
-    double weight_squares, gradient_squares
+
+cdef struct Squares:  # summed over a block
+    double weights, gradient
 
 cdef struct Optimizer:
     bint adam, nesterov
@@ -46,6 +49,8 @@ cdef struct Job:
     real* parameters
     Stage* stages
     Py_ssize_t chunk_rows
+    # Where no later loop needs a row's values, each thread reuses this many slots, which stay in its cache.
+    Py_ssize_t private_rows  # 0 if the workspace holds the whole chunk
     Source inputs
     Objective objective
     real* scratch  # `scratch_size` elements for each thread
@@ -54,7 +59,11 @@ cdef struct Job:
     # For the backward pass.
     int lowest_delta  # the lowest stage whose deltas anything needs
     real* gradient
+    Py_ssize_t part_rows
+    real* part_gradients  # a vector for each part, if the row tasks find them; else NULL
+    Py_ssize_t vector_size
     Block* blocks
+    Squares* squares  # apart from the blocks, which every thread reads
     Py_ssize_t block_count
     Sparse transposed_inputs  # of the chunk
     Optimizer optimizer
@@ -64,29 +73,31 @@ cdef struct Job:
 
     # The current chunk.
     const int64_t* order  # or NULL
-    Py_ssize_t first_position, rows, row_tasks
+    Py_ssize_t first_position, rows, row_tasks, parts
     Py_ssize_t batch_rows
     bint continues_batch, ends_batch
 
-cdef struct Slots:  # one task's part of the chunk
+cdef struct Slots:  # one task's rows
     Py_ssize_t first, end
+    Py_ssize_t to_position  # what to add to a slot
     real* scratch
 
 
 cdef inline Slots slots_of(const Job* job, Py_ssize_t task, int thread) noexcept nogil:
-    return Slots(job.rows * task // job.row_tasks, job.rows * (task + 1) // job.row_tasks,
-                 job.scratch + thread * job.scratch_size)
+    cdef Py_ssize_t first = job.rows * task // job.row_tasks, end = job.rows * (task + 1) // job.row_tasks
+    cdef Py_ssize_t slot = thread * job.private_rows if job.private_rows else first
+    return Slots(slot, slot + end - first, job.first_position + first - slot, job.scratch + thread * job.scratch_size)
 
 
-cdef inline Py_ssize_t data_row(const Job* job, Py_ssize_t slot) noexcept nogil:
-    return job.order[job.first_position + slot] if job.order != NULL else job.first_position + slot
+cdef inline Py_ssize_t data_row(const Job* job, Py_ssize_t position) noexcept nogil:
+    return job.order[position] if job.order != NULL else position
 
 
-cdef inline double row_weight(const Job* job, Py_ssize_t slot) noexcept nogil:
+cdef inline double row_weight(const Job* job, Py_ssize_t position) noexcept nogil:
     cdef const Objective* objective = &job.objective
     if objective.sample_weights == NULL:
         return objective.weight_scale
-    return objective.sample_weights[data_row(job, slot)] * objective.weight_scale
+    return objective.sample_weights[data_row(job, position)] * objective.weight_scale
 
 
 cdef inline bint is_frozen(const Job* job, int layer) noexcept nogil:

@@ -7,15 +7,16 @@ cdef enum:
 cdef void gather(const Job* job, Slots slots) noexcept nogil:
     """Copy the rows into stage 0, as `real`. Sparse rows stay where they are."""
     cdef const Stage* stage = &job.stages[0]
-    cdef Py_ssize_t slot
+    cdef Py_ssize_t slot, position
     if job.inputs.data == NULL:
         return
     for slot in range(slots.first, slots.end):
+        position = slot + slots.to_position
         if job.order != NULL:
             if slot + ROWS_AHEAD < slots.end:
-                prefetch_row(&job.inputs, data_row(job, slot + ROWS_AHEAD))
-            prefetch_target(&job.objective, data_row(job, slot))
-        read_row(&job.inputs, data_row(job, slot), stage.values + slot * stage.layout.stride)
+                prefetch_row(&job.inputs, job.order[position + ROWS_AHEAD])
+            prefetch_target(&job.objective, job.order[position])
+        read_row(&job.inputs, data_row(job, position), stage.values + slot * stage.layout.stride)
 
 
 cdef inline void prefetch_target(const Objective* objective, Py_ssize_t row) noexcept nogil:
@@ -27,16 +28,6 @@ cdef inline void prefetch_target(const Objective* objective, Py_ssize_t row) noe
         prefetch(objective.sample_weights + row)
 
 
-cdef Sparse sparse_rows(const Job* job) noexcept nogil:
-    """The chunk's sparse rows, numbered by slot."""
-    cdef Sparse rows = job.inputs.sparse
-    if job.order != NULL:
-        rows.order = job.order + job.first_position
-    else:
-        rows.starts += job.first_position
-    return rows
-
-
 cdef void transpose_sparse_rows(Job* job) noexcept nogil:
     """Sort the chunk's entries by column, counting first, which is how the weight gradient reads them."""
     cdef const Sparse* rows = &job.inputs.sparse
@@ -44,14 +35,14 @@ cdef void transpose_sparse_rows(Job* job) noexcept nogil:
     cdef Py_ssize_t slot, row, entry, column
     memset(starts, 0, (job.inputs.columns + 1) * sizeof(int64_t))
     for slot in range(job.rows):
-        row = data_row(job, slot)
+        row = data_row(job, job.first_position + slot)
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             starts[rows.indices[entry]] += 1
     for column in range(job.inputs.columns):
         starts[column + 1] += starts[column]
     # Each start now stands at its column's end, and filling backwards brings it to the beginning.
     for slot in reversed(range(job.rows)):
-        row = data_row(job, slot)
+        row = data_row(job, job.first_position + slot)
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             column = rows.indices[entry]
             starts[column] -= 1
@@ -63,28 +54,28 @@ cdef void score(const Job* job, Slots slots) noexcept nogil:
     """From the raw outputs, each row's loss and, if there is a backward pass, the last stage's deltas."""
     cdef const Objective* objective = &job.objective
     cdef const Stage* stage = &job.stages[job.depth]
-    cdef Py_ssize_t first, count, lane, outputs = stage.layout.width, stride = stage.layout.stride
+    cdef Py_ssize_t first, position, count, lane, outputs = stage.layout.width, stride = stage.layout.stride
     cdef real* z = slots.scratch
     cdef real* y = z + stride * LANES
     cdef real scales[LANES]
     cdef real losses[LANES]
     cdef double per_row = 1.0 / job.batch_rows
     for first from slots.first <= first < slots.end by LANES:
-        count = min(<Py_ssize_t>LANES, slots.end - first)
-        load_targets(job, first, count, y, z)
+        position, count = first + slots.to_position, min(<Py_ssize_t>LANES, slots.end - first)
+        load_targets(job, position, count, y, z)
         for lane in range(LANES):
-            scales[lane] = row_weight(job, first + lane) * per_row if lane < count else 0
+            scales[lane] = row_weight(job, position + lane) * per_row if lane < count else 0
         transpose(stage.values + first * stride, stride, count, outputs, z, LANES)
         vstore(losses, row_losses(objective.loss, objective.output, objective.settings, z, y, outputs, vload(scales)))
         if stage.deltas != NULL:
             transpose(z, LANES, outputs, count, stage.deltas + first * stride, stride)
         if objective.callback == NULL:
             for lane in range(count):
-                objective.row_losses[first + lane] = losses[lane]
+                objective.row_losses[position - job.first_position + lane] = losses[lane]
 
 
 cdef inline void load_targets(const Job* job, Py_ssize_t first, Py_ssize_t count, real* y, real* spare) noexcept nogil:
-    """Set y[output][lane] for `count` rows."""
+    """Set y[output][lane] for `count` rows from position `first`."""
     cdef const Objective* objective = &job.objective
     cdef Py_ssize_t lane, j, outputs = job.stages[job.depth].layout.width, stride = round_up(outputs, LANES)
     if objective.labels != NULL:
@@ -95,7 +86,8 @@ cdef inline void load_targets(const Job* job, Py_ssize_t first, Py_ssize_t count
         return
     for lane in range(count):
         if objective.callback != NULL:
-            memcpy(spare + lane * stride, objective.exchange + (first + lane) * outputs, outputs * sizeof(real))
+            memcpy(spare + lane * stride, objective.exchange + (first - job.first_position + lane) * outputs,
+                   outputs * sizeof(real))
         else:
             read_row(&objective.targets, data_row(job, first + lane), spare + lane * stride)
     transpose(spare, stride, count, outputs, y, LANES)
@@ -127,12 +119,12 @@ cdef bint rows_are_finite(const Stage* stage, Slots slots) noexcept nogil:
 
 
 cdef void copy_rows(const real* source, const Layout* layout, Slots slots, real* target) noexcept nogil:
-    """From the workspace to an unpadded array whose row 0 is slot 0."""
+    """From the workspace to consecutive rows of an unpadded array."""
     cdef Py_ssize_t slot
     for slot in range(slots.first, slots.end):
-        memcpy(target + slot * layout.width, source + slot * layout.stride, layout.width * sizeof(real))
+        memcpy(target + (slot - slots.first) * layout.width, source + slot * layout.stride, layout.width * sizeof(real))
 
 
-cdef inline void export(const Job* job, const Stage* stage, const real* source, Slots slots) noexcept nogil:
+cdef inline void export(const Stage* stage, const real* source, Slots slots) noexcept nogil:
     if stage.exported != NULL:
-        copy_rows(source, &stage.layout, slots, stage.exported + job.first_position * stage.layout.width)
+        copy_rows(source, &stage.layout, slots, stage.exported + (slots.first + slots.to_position) * stage.layout.width)

@@ -35,7 +35,9 @@ cdef void propagate_task(void* context, Py_ssize_t index, int thread) noexcept n
 cdef inline void score_and_go_back(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
     score(job, slots)
     backward(job, slots)
-    export(job, &job.stages[0], job.stages[0].deltas, slots)
+    export(&job.stages[0], job.stages[0].deltas, slots)
+    if job.part_gradients != NULL:
+        part_gradient(job, index, slots)
     if index == 0 and job.transposed_inputs.values != NULL and not is_frozen(job, 0):
         transpose_sparse_rows(job)
 
@@ -43,17 +45,17 @@ cdef inline void score_and_go_back(Job* job, Py_ssize_t index, Slots slots) noex
 cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
     """Take the chunk forward and back, and return the weighted sum of its losses."""
     cdef double total = 0, weight
-    cdef Py_ssize_t slot
+    cdef Py_ssize_t i
     if job.objective.callback == NULL:
         run(caller, propagate_task, job, job.row_tasks)
     else:
         run(caller, before_callback_task, job, job.row_tasks)
         call_back(caller, job.objective.callback, job.first_position, job.rows)
         run(caller, after_callback_task, job, job.row_tasks)
-    for slot in range(job.rows):
-        weight = row_weight(job, slot)
+    for i in range(job.rows):
+        weight = row_weight(job, job.first_position + i)
         if weight > 0:
-            total += weight * job.objective.row_losses[slot]
+            total += weight * job.objective.row_losses[i]
     return total
 
 
@@ -62,7 +64,8 @@ cdef void before_callback_task(void* context, Py_ssize_t index, int thread) noex
     cdef Slots slots = slots_of(job, index, thread)
     gather(job, slots)
     forward(job, slots)
-    copy_rows(job.stages[job.depth].values, &job.stages[job.depth].layout, slots, job.objective.exchange)
+    cdef const Stage* raw = &job.stages[job.depth]
+    copy_rows(raw.values, &raw.layout, slots, job.objective.exchange + slots.first * raw.layout.width)
 
 
 cdef void after_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
@@ -73,7 +76,7 @@ cdef double clip_scale(const Job* job) noexcept nogil:
     cdef double squares = 0
     cdef Py_ssize_t i
     for i in range(job.block_count):
-        squares += job.blocks[i].gradient_squares
+        squares += job.squares[i].gradient
     if not isfinite(squares):
         return NAN  # A scale of 0 would hide the divergence.
     return job.optimizer.clip_norm / max(sqrt(squares), job.optimizer.clip_norm)
@@ -84,7 +87,7 @@ cdef double penalty(const Job* job) noexcept nogil:
     cdef Py_ssize_t i
     if job.optimizer.l2 > 0:
         for i in range(job.block_count):
-            squares += job.blocks[i].weight_squares
+            squares += job.squares[i].weights
     return job.optimizer.l2 / 2 * squares
 
 
@@ -128,7 +131,7 @@ cdef void predict_task(void* context, Py_ssize_t index, int thread) noexcept nog
             job.overflowed[thread] = True
     apply_output(job, slots)
     for i in range(1, job.depth + 1):
-        export(job, &job.stages[i], job.stages[i].values, slots)
+        export(&job.stages[i], job.stages[i].values, slots)
 
 
 cdef int begin_chunk(Job* job, Caller* caller, Py_ssize_t position,
@@ -136,7 +139,10 @@ cdef int begin_chunk(Job* job, Caller* caller, Py_ssize_t position,
     job.first_position, job.rows = position, min(job.chunk_rows, batch_first + batch_rows - position)
     job.batch_rows = batch_rows
     job.continues_batch, job.ends_batch = position > batch_first, position + job.rows == batch_first + batch_rows
-    # Rows do not affect one another, so this split may follow the thread count.
-    job.row_tasks = min(round_up(divide_up(job.rows, TASK_ROWS), caller.team.size), divide_up(job.rows, TILE_ROWS))
+    job.parts = divide_up(job.rows, job.part_rows)
+    if job.part_gradients != NULL:
+        job.row_tasks = job.parts
+    else:  # Rows do not affect one another, so this split may follow the thread count.
+        job.row_tasks = min(round_up(divide_up(job.rows, TASK_ROWS), caller.team.size), divide_up(job.rows, TILE_ROWS))
     # Nothing is updated before a batch's last chunk, so an interrupt here leaves a whole model.
     return keep_in_touch(caller, job.rows * <double>job.layers[job.depth - 1].biases)

@@ -24,19 +24,19 @@ cdef Py_ssize_t cut_blocks(const Layer* layers, int depth, Block* blocks) noexce
             for column from 0 <= column < layers[i].fan_out by BLOCK_COLUMNS:
                 if blocks != NULL:
                     blocks[count] = Block(i, row, min(row + height, layers[i].fan_in),
-                                          column, min(column + BLOCK_COLUMNS, layers[i].fan_out), 0, 0)
+                                          column, min(column + BLOCK_COLUMNS, layers[i].fan_out))
                 count += 1
     return count
 
 
 cdef void update_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:
-    """Update a block. Unless it has been clipped, the gradient comes straight from the product's registers."""
+    """Update a block. Unless it has been clipped, the gradient goes from the registers straight to the optimizer."""
     cdef Job* job = <Job*>context
-    cdef Block* block = &job.blocks[index]
+    cdef const Block* block = &job.blocks[index]
     cdef Adam adam[2]
     cdef Sgd sgd[2]
     if job.optimizer.l2 > 0:
-        block.weight_squares = block_squares(job, block, job.parameters, False)
+        job.squares[index].weights = block_squares(job, block, job.parameters, False)
     if is_frozen(job, block.layer):
         return
     if job.optimizer.adam:
@@ -50,30 +50,75 @@ cdef void update_task(void* context, Py_ssize_t index, int _thread) noexcept nog
 cdef inline void update_block(const Job* job, const Block* block,
                               const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
     if job.optimizer.clip_norm == 0:
-        parameter_gradient(job, block, on_weights, on_biases)
+        chunk_gradient(job, block, on_weights, on_biases)
+    else:
+        sum_vectors(job, block, NULL, job.gradient, 1, job.optimizer.clip_scale, on_weights, on_biases)
+
+
+cdef void chunk_gradient(const Job* job, const Block* block,
+                         const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
+    """Add the parts' gradients in order to that of the earlier chunks, and hand the total to the epilogues."""
+    cdef real* earlier = job.gradient if job.continues_batch else NULL
+    if job.part_gradients != NULL:
+        sum_vectors(job, block, earlier, job.part_gradients, job.parts, 1, on_weights, on_biases)
         return
+    cdef Py_ssize_t part, first = 0, end
+    for part in range(1, job.parts):
+        end = job.rows * part // job.parts
+        store_gradient(job, block, first, end, earlier, job.gradient)
+        first, earlier = end, job.gradient
+    parameter_gradient(job, block, first, job.rows, earlier, on_weights, on_biases)
+
+
+cdef void part_gradient(const Job* job, Py_ssize_t part, Slots slots) noexcept nogil:
+    """Find a part's whole gradient at once, while its rows are in this thread's cache."""
+    cdef Py_ssize_t i
+    for i in range(job.block_count):
+        if not is_frozen(job, job.blocks[i].layer):
+            store_gradient(job, &job.blocks[i], slots.first, slots.end, NULL, job.part_gradients + part * job.vector_size)
+
+
+cdef void store_gradient(const Job* job, const Block* block, Py_ssize_t first, Py_ssize_t end,
+                         real* earlier, real* vector) noexcept nogil:
     cdef const Layer* layer = &job.layers[block.layer]
-    cdef vec scale = vset(job.optimizer.clip_scale)
+    cdef Store weights = Store(vector + layer.weights), biases = Store(vector + layer.biases)
+    parameter_gradient(job, block, first, end, earlier, &weights, &biases)
+
+
+cdef inline void sum_vectors(const Job* job, const Block* block, const real* earlier, const real* vectors,
+                             Py_ssize_t count, real scale,
+                             const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
+    """Hand the epilogues `scale` times the block's sum over `earlier`, unless NULL, and `count` vectors."""
+    cdef const Layer* layer = &job.layers[block.layer]
     cdef Span span
     cdef Py_ssize_t column, at
     for column from block.first_column <= column < block.end_column by PANEL:
         span = span_of(layer, block, column)
         for at from span.first <= at < span.end by LANES:
-            finish(on_weights, scale * vload(job.gradient + layer.weights + at), at, 0, 0)
+            finish(on_weights, vset(scale) * sum_at(job, layer.weights + at, earlier, vectors, count), at, 0, 0)
     if block.first_row == 0:
         for at from block.first_column <= at < block.end_column by LANES:
-            finish(on_biases, scale * vload(job.gradient + layer.biases + at), at, 0, 0)
+            finish(on_biases, vset(scale) * sum_at(job, layer.biases + at, earlier, vectors, count), at, 0, 0)
+
+
+cdef inline vec sum_at(const Job* job, Py_ssize_t at, const real* earlier, const real* vectors,
+                       Py_ssize_t count) noexcept nogil:
+    cdef vec total = vload(earlier + at) if earlier != NULL else vset(0)
+    cdef Py_ssize_t i
+    for i in range(count):
+        total = total + vload(vectors + i * job.vector_size + at)
+    return total
 
 
 cdef void gradient_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:
     """Add the chunk to a block's gradient in memory. For clipping, complete it and measure it."""
     cdef Job* job = <Job*>context
-    cdef Block* block = &job.blocks[index]
+    cdef const Block* block = &job.blocks[index]
     cdef const Layer* layer = &job.layers[block.layer]
     if is_frozen(job, block.layer):
         return
     cdef Store weights = Store(job.gradient + layer.weights), biases = Store(job.gradient + layer.biases)
-    parameter_gradient(job, block, &weights, &biases)
+    chunk_gradient(job, block, &weights, &biases)
     if not (job.ends_batch and job.optimizer.clip_norm > 0):
         return
 
@@ -85,7 +130,7 @@ cdef void gradient_task(void* context, Py_ssize_t index, int _thread) noexcept n
             for at from layer.weights + span.first <= at < layer.weights + span.end by LANES:
                 vstore(job.gradient + at,
                        vfma(vset(job.optimizer.l2), vload(job.parameters + at), vload(job.gradient + at)))
-    block.gradient_squares = block_squares(job, block, job.gradient, True)
+    job.squares[index].gradient = block_squares(job, block, job.gradient, True)
 
 
 cdef double block_squares(const Job* job, const Block* block, const real* vector, bint with_biases) noexcept nogil:

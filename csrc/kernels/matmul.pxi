@@ -12,7 +12,9 @@ cdef struct Sparse:  # compressed rows
     const real* values  # NULL where A is dense
     const int32_t* indices
     const int64_t* starts
-    const int64_t* order  # which stored row each row of A is; NULL for the same
+    # Row i of A is stored row order[shift + i], or shift + i if `order` is NULL.
+    const int64_t* order
+    Py_ssize_t shift
 
 cdef struct Product:
     Dense a
@@ -152,7 +154,7 @@ cdef void multiply_sparse_strip(const Sparse* a, const Strip* s, const Epilogue*
     cdef Py_ssize_t row, stored, entry
     cdef int j
     for row in range(s.first_row, s.end_row):
-        stored = a.order[row] if a.order != NULL else row
+        stored = a.order[a.shift + row] if a.order != NULL else a.shift + row
         for j in range(TILE_VECTORS):
             sums[j] = vset(0)
         for entry in range(a.starts[stored], a.starts[stored + 1]):

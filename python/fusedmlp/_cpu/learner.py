@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from fusedmlp._cpu.model import CpuModel
     from fusedmlp._native import engine
 
-_UPDATE_ROWS = 8  # updating a weight costs about as much as this many multiply-adds
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,15 +57,13 @@ class CpuLearner:
             model.require_memory((moments + 3) * model.layout.size, "Training a network")
             self._reset(moments)
 
-        inputs = problem.inputs if order is None else _with_contiguous_rows(problem.inputs, model.architecture.dtype)
+        if order is not None:
+            problem = replace(problem, inputs=_with_contiguous_rows(problem.inputs, model.architecture.dtype))
         batch_rows = settings.batch_rows(problem.rows)
-        chunk_rows = model.chunk_rows(inputs, batch_rows)
-        work = 3 * chunk_rows * model.row_work(inputs) + _UPDATE_ROWS * model.layout.size
-        count = threads.choose(settings.n_threads, work / threads.WORK_PER_THREAD_IN_A_STEP)
-        job: engine.Training = model.workspace(model.engine.Training, inputs, problem.output, chunk_rows, count)
-        model.set_objective(job, problem, chunk_rows, order)
+        plan = model.planner.gradient(problem, batch_rows, settings.n_threads, threads.WORK_PER_THREAD_IN_A_STEP)
+        job = model.scoring_workspace(model.engine.Training, problem, plan, order)
 
-        fused = batch_rows <= min(chunk_rows, model.engine.FUSED_BATCH_ROWS) and settings.clip_norm is None
+        fused = batch_rows <= plan.part_rows and settings.clip_norm is None
         rates = settings.layer_rates
         lowest_trained = next((i for i, rate in enumerate(rates) if rate > 0), len(rates) - 1)
         job.set_gradient(None if fused else model.new_vector(), lowest_trained + 1)
@@ -78,7 +75,7 @@ class CpuLearner:
             job.set_adam(mean, mean_square, self._beta_powers, *optimizer.betas, optimizer.epsilon, optimizer.weight_decay)
         else:
             job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
-        return CpuRun(job, batch_rows, count)
+        return CpuRun(job, batch_rows, plan.threads)
 
     def checkpoint(self) -> tuple[Array, list[Array], Array]:
         self._model.require_memory((2 + 2 * len(self._moments)) * self._model.layout.size, "Training a network")

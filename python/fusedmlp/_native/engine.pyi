@@ -4,11 +4,12 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from fusedmlp._cpu.plan import Plan
+
 _Array: TypeAlias = NDArray[Any]
 
 ACTIVATIONS: dict[str, int]
 LOSSES: dict[str, int]
-FUSED_BATCH_ROWS: int
 
 class Matrix:
     def __init__(
@@ -23,9 +24,7 @@ class Model:
     def unpack(self, vector: _Array, index: int, weights: _Array, biases: _Array) -> None: ...
 
 class Forward:
-    def __init__(
-        self, model: Model, parameters: _Array, inputs: Matrix, output: str, chunk_rows: int, threads: int
-    ) -> None: ...
+    def __init__(self, model: Model, parameters: _Array, inputs: Matrix, output: str, plan: Plan) -> None: ...
     def predict(self, team: object, results: Sequence[_Array | None], ieee: bool = False) -> bool: ...
 
 class Backward(Forward):

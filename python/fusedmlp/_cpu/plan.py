@@ -1,0 +1,91 @@
+"""How rows are cut up and shared among threads.
+
+Sums follow the chunks and their parts, so only the shapes may decide those. The rest of a plan changes no result.
+"""
+
+from typing import NamedTuple
+
+from fusedmlp._architecture import Architecture
+from fusedmlp._arrays import Csr, Inputs
+from fusedmlp._cpu import threads
+from fusedmlp._problem import Problem
+from fusedmlp.losses import Loss
+
+_CHUNK_BYTES = 4 << 20  # of workspace, which should stay in the last-level cache
+_MOST_CHUNK_BYTES = 256 << 20
+_MOST_CHUNK_WORK = 1 << 30  # multiply-adds in a forward pass; Ctrl-C is seen only between chunks
+_MOST_CHUNK_ROWS = 4096
+_MOST_PART_ROWS = 256  # the engine's DEPTH_BLOCK
+_LEAST_PART_ROWS = 32  # with fewer, storing and adding the parts' gradients shows in the time
+_MOST_PARTS = 32
+_UPDATE_ROWS = 8  # updating a weight costs about as much as this many multiply-adds
+
+
+class Plan(NamedTuple):
+    """The engine's `Job` explains the terms."""
+
+    threads: int
+    chunk_rows: int
+    part_rows: int
+    gradient_by_part: bool  # each row task finds its part's gradient, and the weight tasks only add them up
+    private_rows: bool  # each thread reuses its own slots
+
+
+class Planner:
+    """Makes plans for one architecture."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        sizes, weights = architecture.sizes, [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
+        self._weights, self._first_width = sum(weights), sizes[1]
+        self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
+        self._dense_chunk = _chunk_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))
+        self._sparse_chunk = _chunk_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
+
+    def forward(self, inputs: Inputs, n_threads: int | None) -> Plan:
+        """Plan a forward pass."""
+        rows = inputs.shape[0]
+        count = threads.choose(n_threads, rows * self._row_work(inputs) / threads.WORK_PER_THREAD_IN_A_CALL)
+        chunk = self._chunk(inputs, rows)
+        return Plan(count, chunk, chunk, gradient_by_part=False, private_rows=chunk > count * _MOST_PART_ROWS)
+
+    def loss(self, problem: Problem, n_threads: int | None) -> Plan:
+        """Plan a forward pass with a loss."""
+        plan = self.forward(problem.inputs, n_threads)
+        return plan if isinstance(problem.loss, Loss) else plan._replace(private_rows=False)
+
+    def gradient(self, problem: Problem, batch_rows: int, n_threads: int | None, work_per_thread: float) -> Plan:
+        """Plan the gradient of batches of this size."""
+        chunk = self._chunk(problem.inputs, batch_rows)
+        work = 3 * chunk * self._row_work(problem.inputs) + _UPDATE_ROWS * self._weights
+        count = threads.choose(n_threads, work / work_per_thread)
+        if isinstance(problem.inputs, Csr):
+            return Plan(count, chunk, chunk, gradient_by_part=False, private_rows=False)
+
+        # Threads must pass one another either their rows' values or their parts' gradients. From this many
+        # rows a part, the gradients are the smaller.
+        least_rows = max(self._weights / self._row_values, _LEAST_PART_ROWS)
+        parts = 1
+        while parts < _MOST_PARTS and chunk >= 2 * parts * least_rows:
+            parts *= 2
+        part_rows = min(-(-chunk // parts), _MOST_PART_ROWS)
+        keeps_threads_busy = parts % count == 0 or parts >= 4 * count
+        by_part = parts > 1 and part_rows >= least_rows and keeps_threads_busy
+        # A loss in Python comes between the forward and backward passes of the whole chunk.
+        return Plan(count, chunk, part_rows, by_part, private_rows=by_part and isinstance(problem.loss, Loss))
+
+    def _chunk(self, inputs: Inputs, rows: int) -> int:
+        return min(self._sparse_chunk if isinstance(inputs, Csr) else self._dense_chunk, rows)
+
+    def _row_work(self, inputs: Inputs) -> float:
+        """Return the multiply-adds of one row's forward pass."""
+        if not isinstance(inputs, Csr):
+            return self._weights
+        absent = inputs.shape[1] - int(inputs.starts[-1]) / inputs.shape[0]
+        return self._weights - absent * self._first_width
+
+
+def _chunk_rows(value_bytes: int, weights: int) -> int:
+    row_bytes = 2 * value_bytes  # with the deltas
+    efficient = min(max(_CHUNK_BYTES // row_bytes // _MOST_PART_ROWS, 1) * _MOST_PART_ROWS, _MOST_CHUNK_ROWS)
+    interruptible = max(_MOST_CHUNK_WORK // max(weights, 1), _LEAST_PART_ROWS)
+    return max(min(efficient, interruptible, _MOST_CHUNK_BYTES // row_bytes), 1)
