@@ -55,18 +55,6 @@ cdef inline void finish(const Epilogue* e, vec total, Py_ssize_t at, Py_ssize_t 
         adam_update(e, total, at)
 
 
-cdef inline void anticipate(const Epilogue* e, Py_ssize_t at) noexcept nogil:
-    """Start fetching what `finish` will read, so that it arrives while the sums are formed."""
-    if Epilogue is Sgd:
-        prefetch(e.parameters + at)
-        if e.velocity != NULL:
-            prefetch(e.velocity + at)
-    elif Epilogue is Adam:
-        prefetch(e.parameters + at)
-        prefetch(e.mean + at)
-        prefetch(e.mean_square + at)
-
-
 # Not inlined: a copy of every activation for each vector of each tile would swamp the instruction cache.
 cdef void finish_activation(const Activate* e, vec z, Py_ssize_t at, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     cdef vec slope, mask

@@ -96,8 +96,6 @@ cdef inline void multiply_tile(const Strip* s, const Epilogue* epilogue, Py_ssiz
     for i in range(rows):
         for j in range(vectors):
             sums[i][j] = vset(0)
-            if j * sizeof(vec) % CACHE_LINE == 0:
-                anticipate(epilogue, at + i * s.c_step + j * LANES)
 
     for _ in range(s.depth):
         for j in range(vectors):
