@@ -1,55 +1,43 @@
 # Backpropagation: three matrix products a layer, each with its elementwise stage as the epilogue.
 
-cdef void forward(const Job* job, Slots slots) noexcept nogil:
-    """values[i + 1] = activation(values[i] weights[i] + biases[i]), from the first layer to the last."""
-    cdef const Stage* above
-    cdef Product product
-    cdef Store store
-    cdef Relu rectify
-    cdef Activate activation
-    cdef int i
-    for i in range(job.depth):
-        above = &job.stages[i + 1]
-        product = through_weights(job, i, slots, &job.stages[i], job.stages[i].values, above, above.values)
-        product.bias = job.parameters + job.layers[i].biases
-        if i == 0 and job.inputs.data == NULL:
-            product.sparse_a = job.inputs.sparse
-            product.sparse_a.order, product.sparse_a.shift = job.order, slots.to_position
+cdef void forward(const Job* job, Slots slots, int i, Py_ssize_t first_unit, Py_ssize_t end_unit) noexcept nogil:
+    """values[i + 1] = activation(values[i] weights[i] + biases[i]), for some of the units, from a panel's start."""
+    cdef const Stage* above = &job.stages[i + 1]
+    cdef Product product = through_weights(job, i, slots, &job.stages[i], job.stages[i].values, above, above.values)
+    product.first_column, product.end_column = first_unit, end_unit
+    product.bias = job.parameters + job.layers[i].biases
+    if i == 0 and job.inputs.data == NULL:
+        product.sparse_a = job.inputs.sparse
+        product.sparse_a.order, product.sparse_a.shift = job.order, slots.to_position
 
-        if above.slopes == NULL and job.layers[i].activation == IDENTITY:
-            store = Store(above.values)
-            multiply(&product, &store)
-        elif above.slopes == NULL and job.layers[i].activation == RELU:
-            rectify = Relu(above.values)
-            multiply(&product, &rectify)
-        else:
-            activation = Activate(job.layers[i].activation, above.values, above.slopes, above.dropout)
-            activation.dropout.first_row = slots.to_position
-            multiply(&product, &activation)
+    cdef Store store = Store(above.values)
+    cdef Relu rectify = Relu(above.values)
+    cdef Activate activation = Activate(job.layers[i].activation, above.values, above.slopes, above.dropout)
+    activation.dropout.first_row = slots.to_position
+    if above.slopes == NULL and activation.kind == IDENTITY:
+        multiply(&product, &store)
+    elif above.slopes == NULL and activation.kind == RELU:
+        multiply(&product, &rectify)
+    else:
+        multiply(&product, &activation)
 
 
-cdef void backward(const Job* job, Slots slots) noexcept nogil:
-    """deltas[i] = (deltas[i + 1] weights[i]^T) * slopes[i], from the last layer down."""
-    cdef const Stage* below
-    cdef Product product
-    cdef Store store
-    cdef ReluSlope rectify
-    cdef Slope slope
-    cdef int i
-    for i in reversed(range(job.lowest_delta, job.depth)):
-        below = &job.stages[i]
-        product = through_weights(job, i, slots, &job.stages[i + 1], job.stages[i + 1].deltas, below, below.deltas)
-        product.transposed_panel = slots.scratch
+cdef void backward(const Job* job, Slots slots, int i) noexcept nogil:
+    """deltas[i] = (deltas[i + 1] weights[i]^T) * slopes[i]."""
+    cdef const Stage* below = &job.stages[i]
+    cdef Product product = through_weights(job, i, slots, below + 1, below[1].deltas, below, below.deltas)
+    product.transposed_panel = slots.scratch
 
-        if i == 0:
-            store = Store(below.deltas)
-            multiply(&product, &store)
-        elif below.slopes == NULL and job.layers[i - 1].activation == RELU:
-            rectify = ReluSlope(below.values, below.deltas)
-            multiply(&product, &rectify)
-        else:
-            slope = Slope(job.layers[i - 1].activation, below.values, below.slopes, below.deltas)
-            multiply(&product, &slope)
+    cdef Activation kind = job.layers[i - 1].activation if i > 0 else IDENTITY
+    cdef ReluSlope rectify = ReluSlope(below.values, below.deltas)
+    cdef Slope slope = Slope(kind, below.values, below.slopes, below.deltas)
+    cdef Store store = Store(below.deltas)
+    if below.slopes == NULL and kind == IDENTITY:
+        multiply(&product, &store)
+    elif below.slopes == NULL and kind == RELU:
+        multiply(&product, &rectify)
+    else:
+        multiply(&product, &slope)
 
 
 cdef void parameter_gradient(const Job* job, const Block* block, Py_ssize_t first, Py_ssize_t end, real* earlier,

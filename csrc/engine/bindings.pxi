@@ -23,6 +23,7 @@ cdef class Forward:
             job.part_gradients = <real*>self.memory.allocate(
                 divide_up(job.chunk_rows, job.part_rows) * model.size, sizeof(real)
             )
+        job.first_layer_by_units = plan.first_layer_by_units
         if plan.private_rows:
             job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
         job.objective.output = ACTIVATIONS[output]
@@ -46,7 +47,7 @@ cdef class Forward:
         return enter(team, flush_subnormals)
 
     def predict(self, team, results, bint ieee=False):
-        """Fill `results`, an array or None for each layer. Return whether inputs and raw outputs were finite.
+        """Fill `results`, an array or None for each layer. Return whether inputs and outputs were finite.
 
         With `ieee`, subnormal numbers are kept and nothing is checked.
         """
@@ -103,6 +104,8 @@ cdef class Backward(Forward):
         """Go back as far as a stage, with a vector for the gradient wherever it must be kept."""
         cdef Job* job = &self.job
         cdef int i
+        if job.part_rows > DEPTH_BLOCK:
+            raise ValueError("a part must fit in one depth block")
         job.gradient, job.lowest_delta = self.memory.writable_reals(gradient, self.model.size), lowest_delta
         for i in range(lowest_delta, job.depth + 1):
             job.stages[i].deltas = self.chunk_of(i)
@@ -116,8 +119,6 @@ cdef class Backward(Forward):
         cut_blocks(job.layers, job.depth, job.blocks)
         if job.inputs.data == NULL:
             self.make_room_to_transpose()
-        elif job.part_rows > DEPTH_BLOCK:
-            raise ValueError("a part of dense rows must fit in one depth block")
 
     cdef make_room_to_transpose(self):
         cdef const int64_t* starts = self.job.inputs.sparse.starts

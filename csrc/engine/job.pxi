@@ -51,6 +51,8 @@ cdef struct Job:
     Py_ssize_t chunk_rows
     # Where no later loop needs a row's values, each thread reuses this many slots, which stay in its cache.
     Py_ssize_t private_rows  # 0 if the workspace holds the whole chunk
+    # Where the first layer's weights outweigh the rows, threads share it out by units, in a loop of its own.
+    bint first_layer_by_units
     Source inputs
     Objective objective
     real* scratch  # `scratch_size` elements for each thread

@@ -1,4 +1,4 @@
-# The user's matrices, read where they lie: any strides and any number type, converted a row at a time.
+# The user's matrices, read where they lie: any strides, number type and byte order, converted a row at a time.
 
 cdef enum Element:
     FLOAT16, FLOAT32, FLOAT64
@@ -8,8 +8,9 @@ cdef enum Element:
 cdef struct Source:
     Py_ssize_t rows, columns
     const char* data  # NULL if sparse
-    Py_ssize_t row_bytes, column_bytes
+    Py_ssize_t row_bytes, column_bytes, itemsize
     Element element
+    bint aligned, swapped  # swapped: in the other byte order
     Sparse sparse
 
 ctypedef fused Number:
@@ -45,26 +46,43 @@ cdef inline real from_float16(uint16_t bits) noexcept nogil:
 
 cdef void read_row(const Source* source, Py_ssize_t row, real* target) noexcept nogil:
     cdef const char* data = source.data + row * source.row_bytes
-    cdef Py_ssize_t i, step = source.column_bytes, count = source.columns
-    if source.element == FLOAT32:
+    if source.aligned and not source.swapped:
+        read_elements(source.element, data, source.column_bytes, source.columns, target)
+        return
+    cdef uint64_t staging[64]
+    cdef char* staged = <char*>&staging[0]
+    cdef Py_ssize_t first, count, i, byte, size = source.itemsize
+    for first in range(0, source.columns, 64):
+        count = min(64, source.columns - first)
+        for i in range(count):
+            for byte in range(size):
+                staged[i * size + (size - 1 - byte if source.swapped else byte)] = data[byte]
+            data += source.column_bytes
+        read_elements(source.element, staged, size, count, target + first)
+
+
+cdef void read_elements(Element element, const char* data, Py_ssize_t step, Py_ssize_t count,
+                        real* target) noexcept nogil:
+    cdef Py_ssize_t i
+    if element == FLOAT32:
         convert(<const float*>data, step, count, target)
-    elif source.element == FLOAT64:
+    elif element == FLOAT64:
         convert(<const double*>data, step, count, target)
-    elif source.element == INT8:
+    elif element == INT8:
         convert(<const int8_t*>data, step, count, target)
-    elif source.element == INT16:
+    elif element == INT16:
         convert(<const int16_t*>data, step, count, target)
-    elif source.element == INT32:
+    elif element == INT32:
         convert(<const int32_t*>data, step, count, target)
-    elif source.element == INT64:
+    elif element == INT64:
         convert(<const int64_t*>data, step, count, target)
-    elif source.element == UINT8:
+    elif element == UINT8:
         convert(<const uint8_t*>data, step, count, target)
-    elif source.element == UINT16:
+    elif element == UINT16:
         convert(<const uint16_t*>data, step, count, target)
-    elif source.element == UINT32:
+    elif element == UINT32:
         convert(<const uint32_t*>data, step, count, target)
-    elif source.element == UINT64:
+    elif element == UINT64:
         convert(<const uint64_t*>data, step, count, target)
     else:
         for i in range(count):
@@ -106,6 +124,10 @@ cdef class Matrix:
             self.source.rows, self.source.columns = buffer.view.shape[0], buffer.view.shape[1]
             self.source.row_bytes, self.source.column_bytes = buffer.view.strides[0], buffer.view.strides[1]
             self.source.data, self.source.element = <const char*>buffer.view.buf, element_of(buffer)
+            self.source.itemsize, self.source.swapped = buffer.view.itemsize, buffer.is_swapped()
+            self.source.aligned = (
+                <Py_ssize_t>buffer.view.buf | self.source.row_bytes | self.source.column_bytes
+            ) % buffer.view.itemsize == 0
         else:
             self.owner = memory = Memory()
             self.source.rows, self.source.columns = len(starts) - 1, columns

@@ -1,5 +1,9 @@
 # Keeping memory alive for code that runs without the GIL.
 
+cdef extern from "Python.h":
+    const bint PY_LITTLE_ENDIAN
+
+
 @cython.final
 @cython.internal
 cdef class Buffer:
@@ -13,7 +17,10 @@ cdef class Buffer:
 
     cdef char code(self) noexcept:
         """The element type, as the struct module spells it."""
-        return self.view.format[1] if strchr(b"@=<", self.view.format[0]) else self.view.format[0]
+        return self.view.format[1] if strchr(b"@=<>^", self.view.format[0]) else self.view.format[0]
+
+    cdef bint is_swapped(self) noexcept:
+        return self.view.format[0] == (c">" if PY_LITTLE_ENDIAN else c"<")
 
 
 @cython.final
@@ -50,7 +57,7 @@ cdef class Memory:
         if array is None:
             return NULL
         cdef Buffer buffer = Buffer(array, PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE if writable else 0))
-        if <size_t>buffer.view.itemsize != itemsize or not strchr(codes, buffer.code()):
+        if <size_t>buffer.view.itemsize != itemsize or not strchr(codes, buffer.code()) or buffer.is_swapped():
             raise TypeError(f"expected elements of {itemsize} bytes and kind {codes!r}, not {buffer.view.format!r}")
         if <size_t>buffer.view.len < count * itemsize:
             raise ValueError(f"expected at least {count} elements, not {buffer.view.len // itemsize}")

@@ -1,6 +1,8 @@
 # A network's shape, and where its parameters lie in one flat vector.
 # Gradients and optimizer moments are vectors of the same layout.
 
+PANEL_WIDTH = PANEL
+
 cdef struct Layer:
     Py_ssize_t fan_in, fan_out
     Layout layout

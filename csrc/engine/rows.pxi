@@ -110,12 +110,13 @@ cdef void apply_output(const Job* job, Slots slots) noexcept nogil:
                 vstore(stage.values + at, activate(job.objective.output, vload(stage.values + at), &slope))
 
 
-cdef bint rows_are_finite(const Stage* stage, Slots slots) noexcept nogil:
+cdef void watch_for_overflow(const Job* job, int i, Slots slots, int thread) noexcept nogil:
+    cdef const Stage* stage = &job.stages[i]
     cdef Py_ssize_t slot
-    for slot in range(slots.first, slots.end):
-        if not all_finite(stage.values + slot * stage.layout.stride, stage.layout.width):
-            return False
-    return True
+    if job.overflowed != NULL and stage.values != NULL:
+        for slot in range(slots.first, slots.end):
+            if not all_finite(stage.values + slot * stage.layout.stride, stage.layout.width):
+                job.overflowed[thread] = True
 
 
 cdef void copy_rows(const real* source, const Layout* layout, Slots slots, real* target) noexcept nogil:

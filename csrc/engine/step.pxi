@@ -1,6 +1,6 @@
 # The training step, and the other walks through rows: gradients, the loss alone, prediction.
 #
-# A step is two parallel loops. First each task takes some rows forward and back through all the layers;
+# At heart a step is two parallel loops. First each task takes some rows forward and back through all the layers;
 # then each takes a block of weights through its gradient and update.
 
 cdef enum:
@@ -24,28 +24,13 @@ cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t ro
     return loss + rows * penalty(job)
 
 
-cdef void propagate_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef Job* job = <Job*>context
-    cdef Slots slots = slots_of(job, index, thread)
-    gather(job, slots)
-    forward(job, slots)
-    score_and_go_back(job, index, slots)
-
-
-cdef inline void score_and_go_back(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
-    score(job, slots)
-    backward(job, slots)
-    export(&job.stages[0], job.stages[0].deltas, slots)
-    if job.part_gradients != NULL:
-        part_gradient(job, index, slots)
-    if index == 0 and job.transposed_inputs.values != NULL and not is_frozen(job, 0):
-        transpose_sparse_rows(job)
-
-
 cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
     """Take the chunk forward and back, and return the weighted sum of its losses."""
     cdef double total = 0, weight
     cdef Py_ssize_t i
+    if job.first_layer_by_units:
+        run(caller, gather_task, job, job.row_tasks)
+        run(caller, first_layer_task, job, divide_up(job.layers[0].fan_out, PANEL))
     if job.objective.callback == NULL:
         run(caller, propagate_task, job, job.row_tasks)
     else:
@@ -57,46 +42,6 @@ cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
         if weight > 0:
             total += weight * job.objective.row_losses[i]
     return total
-
-
-cdef void before_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef Job* job = <Job*>context
-    cdef Slots slots = slots_of(job, index, thread)
-    gather(job, slots)
-    forward(job, slots)
-    cdef const Stage* raw = &job.stages[job.depth]
-    copy_rows(raw.values, &raw.layout, slots, job.objective.exchange + slots.first * raw.layout.width)
-
-
-cdef void after_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    score_and_go_back(<Job*>context, index, slots_of(<Job*>context, index, thread))
-
-
-cdef double clip_scale(const Job* job) noexcept nogil:
-    cdef double squares = 0
-    cdef Py_ssize_t i
-    for i in range(job.block_count):
-        squares += job.squares[i].gradient
-    if not isfinite(squares):
-        return NAN  # A scale of 0 would hide the divergence.
-    return job.optimizer.clip_norm / max(sqrt(squares), job.optimizer.clip_norm)
-
-
-cdef double penalty(const Job* job) noexcept nogil:
-    cdef double squares = 0
-    cdef Py_ssize_t i
-    if job.optimizer.l2 > 0:
-        for i in range(job.block_count):
-            squares += job.squares[i].weights
-    return job.optimizer.l2 / 2 * squares
-
-
-cdef void advance_beta_powers(Job* job) noexcept nogil:
-    cdef int i
-    for i in range(job.depth):
-        if job.optimizer.adam and not is_frozen(job, i):
-            job.optimizer.beta_powers[2 * i] *= job.optimizer.beta1
-            job.optimizer.beta_powers[2 * i + 1] *= job.optimizer.beta2
 
 
 cdef double sum_losses(Job* job, Caller* caller) except? -1 nogil:
@@ -116,22 +61,6 @@ cdef int predict(Job* job, Caller* caller) except -1 nogil:
         begin_chunk(job, caller, position, 0, job.inputs.rows)
         run(caller, predict_task, job, job.row_tasks)
     return 0
-
-
-cdef void predict_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef Job* job = <Job*>context
-    cdef Slots slots = slots_of(job, index, thread)
-    cdef int i
-    gather(job, slots)
-    forward(job, slots)
-    if job.overflowed != NULL:
-        if not rows_are_finite(&job.stages[job.depth], slots) or (
-            job.inputs.data != NULL and not rows_are_finite(&job.stages[0], slots)
-        ):
-            job.overflowed[thread] = True
-    apply_output(job, slots)
-    for i in range(1, job.depth + 1):
-        export(&job.stages[i], job.stages[i].values, slots)
 
 
 cdef int begin_chunk(Job* job, Caller* caller, Py_ssize_t position,

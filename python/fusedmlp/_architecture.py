@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -55,7 +56,7 @@ class Architecture:
             _checks.refuse("sizes", sizes, "a list of layer sizes from inputs to outputs, such as [784, 128, 10]")
         widths = tuple(_checks.integer(f"sizes[{i}]", size, 1, MAX_WIDTH) for i, size in enumerate(sizes))
         activations = _checks.one_for_each(
-            "activation", activation, len(widths) - 2, "hidden layers", lambda *a: _checks.choice(*a, ACTIVATIONS)
+            "activation", activation, len(widths) - 2, "hidden layers", partial(_checks.choice, options=ACTIVATIONS)
         )
         output = _checks.choice("output", output, OUTPUTS)
         if output == "softmax" and widths[-1] == 1:
@@ -97,4 +98,4 @@ def float_type(dtype: Any) -> np.dtype[Any]:
         name = None
     if name not in ("float32", "float64"):
         _checks.refuse("dtype", dtype, "'float32' or 'float64'")
-    return np.dtype(name)
+    return np.dtype(np.float32 if name == "float32" else np.float64)

@@ -27,7 +27,7 @@ Inputs = Array | Csr
 
 
 def numeric(name: str, value: Any, remedy: str = "Encode it as numbers first.") -> Array:
-    """Return an aligned array of booleans, integers or floats, in the machine's byte order."""
+    """Return an array of booleans, integers or floats of up to 64 bits."""
     if type(value) is not np.ndarray:
         if is_sparse(value):
             raise ArgumentError(f"{name} must be dense, but is a sparse matrix. Pass {name}.toarray().")
@@ -43,11 +43,7 @@ def numeric(name: str, value: Any, remedy: str = "Encode it as numbers first.") 
     if array.dtype.kind not in "biuf":
         first = f", such as {array.flat[0].item()!r}" if array.size else ""
         raise ArgumentError(f"{name} must hold real numbers, but holds {array.dtype}{first}. {remedy}")
-    if array.dtype.char == "g":
-        return cast(array, np.dtype(np.float64))
-    if not (array.dtype.isnative and array.flags.aligned):
-        return array.astype(array.dtype.newbyteorder("="))
-    return array
+    return cast(array, np.dtype(np.float64)) if array.dtype.char == "g" else array
 
 
 def _from_objects(name: str, array: Array, remedy: str) -> Array:
@@ -63,9 +59,9 @@ def _from_objects(name: str, array: Array, remedy: str) -> Array:
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
-    """Return a C-ordered array of this type. What does not fit becomes infinite."""
+    """Return an aligned, C-ordered array of this type. What does not fit becomes infinite."""
     with np.errstate(over="ignore", under="ignore"):
-        return np.asarray(array, dtype, order="C")
+        return array.astype(dtype, order="C", copy=not array.flags.aligned)
 
 
 def is_sparse(value: object) -> bool:

@@ -79,7 +79,7 @@ class Model(Protocol):
         """Go back to a checkpoint."""
 
     def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
-        """Return the last layer's values or every layer's; None if an input or raw output is not finite."""
+        """Return the last layer's values or every layer's; None if an input or output is not finite."""
 
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
         """Return the loss over all the rows."""

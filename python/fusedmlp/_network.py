@@ -306,7 +306,9 @@ class Network:
 
     def _refuse_overflow(self, what: str) -> NoReturn:
         remedy = " or use dtype='float64'" if self.dtype == np.float32 else ""
-        raise ArgumentError(f"X gives this network {what} that are not finite in {self.dtype}. Rescale the data{remedy}.")
+        raise ArgumentError(
+            f"X gives this network {what} that are not finite in {self.dtype}. Rescale the data{remedy}."
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain arrays, so that the pickle opens under any instruction set.

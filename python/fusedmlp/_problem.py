@@ -36,7 +36,7 @@ class Problem:
     @property
     def rows(self) -> int:
         """The number of rows."""
-        return self.inputs.shape[0]
+        return len(self.targets)
 
     def head(self, count: int) -> Self:
         """Return a view of at most `count` rows."""
@@ -48,7 +48,7 @@ class Problem:
 def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunction:
     """Check a `loss` argument against the network's output."""
     suitable = [name for name, kind in losses.BY_NAME.items() if architecture.output in kind.outputs]
-    if isinstance(loss, type) and issubclass(loss, Loss):
+    if isinstance(loss, type):
         _checks.refuse("loss", loss.__name__, "an instance, not a class", f"Write {loss.__name__}().")
     if callable(loss):
         return loss
@@ -122,7 +122,7 @@ def _sample_weights(name: str, value: Any, rows: int) -> Array:
     if weights.size != rows:
         raise ArgumentError(f"{name} must have shape ({rows},), but has shape {weights.shape}.")
     require(name, weights, lambda w: w >= 0, "at least 0")
-    return np.ascontiguousarray(weights.reshape(rows), np.float64)
+    return _arrays.cast(weights.reshape(rows), np.dtype(np.float64))
 
 
 def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss: Loss | LossFunction) -> Array:

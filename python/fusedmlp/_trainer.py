@@ -3,10 +3,9 @@
 import math
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
@@ -15,7 +14,8 @@ from numpy.typing import ArrayLike
 from fusedmlp import _checks
 from fusedmlp._epochs import Epochs
 from fusedmlp._errors import DivergenceError
-from fusedmlp._history import History, Plateau, StopReason
+from fusedmlp._fit_options import FitOptions
+from fusedmlp._history import History, Plateau
 from fusedmlp._network import MatrixLike, Network
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._problem import Problem, make_problem, resolve_loss
@@ -48,21 +48,6 @@ class _Setting(Generic[T]):
 
     def __set__(self, trainer: "Trainer", value: Any) -> None:
         trainer._settings = replace(trainer._settings, **{self._name: value})
-
-
-@dataclass(frozen=True, slots=True)
-class _Plan:
-    """The checked arguments of one fit."""
-
-    epochs: int = 1
-    validation: Problem | None = None
-    patience: int | None = None
-    tol: float = 0.0
-    restore_best: bool = False
-    start: float = 0.0
-    deadline: float = math.inf
-    callbacks: Sequence[Callback] = ()
-    progress: Progress = False
 
 
 class Trainer:
@@ -219,26 +204,10 @@ class Trainer:
         DivergenceError
             If the loss or the weights stop being finite. The whole call is undone.
         """
-        start = time.monotonic()
-        if not _checks.is_sequence(callbacks) or not all(map(callable, callbacks)):
-            _checks.refuse("callbacks", callbacks, "a list of functions, each taking (trainer, history)")
-        if progress != "auto" and not isinstance(progress, bool | np.bool_):
-            _checks.refuse("progress", progress, "True, False or 'auto'")
-        plan = _Plan(
-            epochs=_checks.integer("epochs", epochs),
-            patience=None if patience is None else _checks.integer("patience", patience),
-            tol=_checks.number("tol", tol),
-            restore_best=_checks.flag("restore_best", restore_best) and patience is not None,
-            start=start,
-            deadline=math.inf if time_limit is None else start + _checks.number("time_limit", time_limit, zero=False),
-            callbacks=tuple(callbacks),
-            progress=progress,
-            validation=None if validation is None else self._validation_problem(validation),
-        )
+        options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
         problem = make_problem(self._net._architecture, self._loss, X, y, sample_weight)
-        if plan.tol > 0 and patience is None:
-            warnings.warn(f"tol={tol} has no effect without patience. Pass patience to stop early.", stacklevel=2)
-        return self._fit(problem, plan, (problem.rows, problem.mean_weight))
+        held_out = None if validation is None else self._validation_problem(validation)
+        return self._fit(problem, held_out, options, (problem.rows, problem.mean_weight))
 
     def partial_fit(self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """Train for one pass over the next piece of a data set.
@@ -260,36 +229,38 @@ class Trainer:
         rows, mean = self._weight_seen
         rows += piece.rows
         mean += (piece.mean_weight - mean) * (piece.rows / rows)
-        return self._fit(replace(piece, mean_weight=mean or 1.0), _Plan(), (rows, mean)).loss[0]
+        return self._fit(replace(piece, mean_weight=mean or 1.0), None, FitOptions(), (rows, mean)).loss[0]
 
     def _validation_problem(self, validation: Any) -> Problem:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             _checks.refuse("validation", validation, "a tuple: (X, y) or (X, y, sample_weight)")
-        X, y, sample_weight, *_ = *validation, None
+        X, y, sample_weight = validation if len(validation) == 3 else (validation[0], validation[1], None)
         return make_problem(self._net._architecture, self._loss, X, y, sample_weight, prefix="validation ")
 
-    def _fit(self, problem: Problem, plan: _Plan, weight_seen: tuple[int, float]) -> History:
-        model, history, plateau = self._net._model, History(), Plateau(plan.tol)
+    def _fit(
+        self, problem: Problem, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]
+    ) -> History:
+        model, history, plateau = self._net._model, History(), Plateau(options.tol)
         runner = best = None
-        with self._exclusively(), ProgressBar(plan.progress, plan.epochs, history) as bar:
+        with self._exclusively(), ProgressBar(options.progress, options.epochs, history) as bar:
             before = self._learner.checkpoint(), self._epochs, self._weight_seen
             self._weight_seen = weight_seen
             while history.stop_reason is None:
                 try:
                     if runner is None or runner.settings is not self._settings:
                         runner = Epochs(self._learner, problem, self._settings)
-                    whole = self._run_epoch(runner, plan, history, bar)
+                    whole = self._run_epoch(runner, validation, options, history, bar)
                 except Exception:
                     self._roll_back(*before)
                     raise
                 if plateau.is_new_best((history.validation_loss or history.loss)[-1]):
                     history.best_epoch = len(history.loss) - 1
-                    best = model.checkpoint() if plan.restore_best else None
+                    best = model.checkpoint() if options.restore_best and options.patience else None
                 bar.show()
                 # Every callback runs. Only True stops: a count returned by a write, say, does not.
-                answers = [callback(self, history) for callback in plan.callbacks]
+                answers = [callback(self, history) for callback in options.callbacks]
                 asked = any(answer is True or answer is np.True_ for answer in answers)
-                history.stop_reason = _stop_reason(plan, history, plateau, asked, whole)
+                history.stop_reason = options.stop_reason(history, plateau, asked, whole)
             if best is not None:
                 model.restore(best)
             if not self._is_sound(problem):
@@ -297,19 +268,21 @@ class Trainer:
                 raise _diverged("the weights or the optimizer's state overflowed", len(history.loss))
         return history
 
-    def _run_epoch(self, runner: Epochs, plan: _Plan, history: History, bar: ProgressBar) -> bool:
+    def _run_epoch(
+        self, runner: Epochs, validation: Problem | None, options: FitOptions, history: History, bar: ProgressBar
+    ) -> bool:
         """Add an epoch to the history, and return whether it met every row."""
         self._epochs += 1  # first, so that training after an interrupt does not repeat this shuffle
-        loss, whole = runner.run(self._epochs - 1, self._key, plan.deadline, bar.show)
+        loss, whole = runner.run(self._epochs - 1, self._key, options.deadline, bar.show)
         history.loss.append(loss)
         if not math.isfinite(loss):
             raise _diverged(f"the loss became {loss}", len(history.loss))
-        if plan.validation is not None:
-            loss = self._net._model.mean_loss(plan.validation, self.n_threads)
+        if validation is not None:
+            loss = self._net._model.mean_loss(validation, self.n_threads)
             history.validation_loss.append(loss)
             if not math.isfinite(loss):
                 raise _diverged(f"the validation loss became {loss}", len(history.loss))
-        history.seconds.append(time.monotonic() - plan.start)
+        history.seconds.append(time.monotonic() - options.start)
         return whole
 
     def _is_sound(self, problem: Problem) -> bool:
@@ -356,18 +329,6 @@ class Trainer:
 
     def __repr__(self) -> str:
         return f"Trainer({self._net!r}, {', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"
-
-
-def _stop_reason(plan: _Plan, history: History, plateau: Plateau, asked: bool, whole: bool) -> StopReason | None:
-    if not whole:
-        return "time_limit"
-    if asked:
-        return "callback"
-    if plan.patience is not None and plateau.epochs >= plan.patience:
-        return "converged" if plan.validation is None else "patience"
-    if len(history.loss) == plan.epochs:
-        return "epochs"
-    return "time_limit" if time.monotonic() >= plan.deadline else None
 
 
 def _diverged(symptom: str, epoch: int) -> DivergenceError:

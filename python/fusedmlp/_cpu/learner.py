@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from fusedmlp._native import engine
 
 
-
 @dataclass(frozen=True, slots=True)
 class CpuRun:
     """The CPU's `fusedmlp._backend.Run`."""
@@ -72,7 +71,9 @@ class CpuLearner:
         job.set_limits(np.array(rates), settings.clip_norm or 0)
         if isinstance(optimizer, Adam):
             mean, mean_square = self._moments
-            job.set_adam(mean, mean_square, self._beta_powers, *optimizer.betas, optimizer.epsilon, optimizer.weight_decay)
+            job.set_adam(
+                mean, mean_square, self._beta_powers, *optimizer.betas, optimizer.epsilon, optimizer.weight_decay
+            )
         else:
             job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
         return CpuRun(job, batch_rows, plan.threads)

@@ -31,14 +31,13 @@ class CpuModel:
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
         self.engine = isa.engine(isa.selected, architecture.dtype)
-        sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
         weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
         # First in Python's integers, which cannot overflow. One layer at a time also exists in the plain layout.
         self.require_memory(sum(weights) + max(weights), "A network")
-        self.layout: engine.Model = self.engine.Model(sizes, architecture.activations)
+        self.layout: engine.Model = self.engine.Model(architecture.sizes, architecture.activations)
         self.require_memory(self.layout.size + max(weights), "A network")
         self.parameters = self.new_vector()
-        self.planner = Planner(architecture)
+        self.planner = Planner(architecture, self.engine.PANEL_WIDTH)
 
     def require_memory(self, elements: int, purpose: str) -> None:
         """Refuse to hold more numbers than fit."""
@@ -58,7 +57,9 @@ class CpuModel:
 
     def unpack(self, vector: Array) -> LayerArrays:
         """Copy every layer out of a vector."""
-        layers = [(np.empty(shape, vector.dtype), np.empty(shape[1], vector.dtype)) for shape in self.architecture.shapes]
+        layers = [
+            (np.empty(shape, vector.dtype), np.empty(shape[1], vector.dtype)) for shape in self.architecture.shapes
+        ]
         for index, layer in enumerate(layers):
             self.layout.unpack(vector, index, *layer)
         return layers
@@ -91,7 +92,7 @@ class CpuModel:
 
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
         plan = self.planner.loss(problem, n_threads)
-        job = self.scoring_workspace(self.engine.Backward, problem, plan)
+        job: engine.Backward = self.scoring_workspace(self.engine.Backward, problem, plan)
         with threads.Team(plan.threads) as team:
             return job.sum_losses(team) / problem.rows
 
@@ -121,7 +122,9 @@ class CpuModel:
             matrix = self.engine.Matrix(inputs)
         return kind(self.layout, self.parameters, matrix, output, plan)
 
-    def scoring_workspace(self, kind: type[Scoring], problem: Problem, plan: Plan, order: Array | None = None) -> Scoring:
+    def scoring_workspace(
+        self, kind: type[Scoring], problem: Problem, plan: Plan, order: Array | None = None
+    ) -> Scoring:
         """Set up a workspace with a loss, targets and sample weights."""
         job = self.workspace(kind, problem.inputs, problem.output, plan)
         outputs, row_losses = self.architecture.sizes[-1], np.empty(plan.chunk_rows)
@@ -133,6 +136,8 @@ class CpuModel:
                 job.set_loss(problem.loss.name, settings, None, self.engine.Matrix(problem.targets), row_losses)
         else:
             exchange = np.empty((plan.chunk_rows, outputs), self.architecture.dtype)
-            job.set_callback(PythonLoss(problem.loss, problem.targets, order, exchange, row_losses), exchange, row_losses)
+            job.set_callback(
+                PythonLoss(problem.loss, problem.targets, order, exchange, row_losses), exchange, row_losses
+            )
         job.set_weights(problem.sample_weight, 1 / problem.mean_weight)
         return job

@@ -18,6 +18,7 @@ _MOST_CHUNK_ROWS = 4096
 _MOST_PART_ROWS = 256  # the engine's DEPTH_BLOCK
 _LEAST_PART_ROWS = 32  # with fewer, storing and adding the parts' gradients shows in the time
 _MOST_PARTS = 32
+_LEAST_SPLIT_WEIGHTS = 16_384  # for each thread, to pay for two more loops a step
 _UPDATE_ROWS = 8  # updating a weight costs about as much as this many multiply-adds
 
 
@@ -27,16 +28,18 @@ class Plan(NamedTuple):
     threads: int
     chunk_rows: int
     part_rows: int
-    gradient_by_part: bool  # each row task finds its part's gradient, and the weight tasks only add them up
-    private_rows: bool  # each thread reuses its own slots
+    gradient_by_part: bool = False  # each row task finds its part's gradient, and the weight tasks only add them up
+    private_rows: bool = False  # each thread reuses its own slots
+    first_layer_by_units: bool = False
 
 
 class Planner:
     """Makes plans for one architecture."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, panel_width: int) -> None:
         sizes, weights = architecture.sizes, [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
-        self._weights, self._first_width = sum(weights), sizes[1]
+        self._weights, self._first_weights, self._first_width = sum(weights), weights[0], sizes[1]
+        self._panel_width = panel_width
         self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
         self._dense_chunk = _chunk_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))
         self._sparse_chunk = _chunk_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
@@ -46,7 +49,7 @@ class Planner:
         rows = inputs.shape[0]
         count = threads.choose(n_threads, rows * self._row_work(inputs) / threads.WORK_PER_THREAD_IN_A_CALL)
         chunk = self._chunk(inputs, rows)
-        return Plan(count, chunk, chunk, gradient_by_part=False, private_rows=chunk > count * _MOST_PART_ROWS)
+        return Plan(count, chunk, chunk, private_rows=chunk > count * _MOST_PART_ROWS)
 
     def loss(self, problem: Problem, n_threads: int | None) -> Plan:
         """Plan a forward pass with a loss."""
@@ -59,7 +62,7 @@ class Planner:
         work = 3 * chunk * self._row_work(problem.inputs) + _UPDATE_ROWS * self._weights
         count = threads.choose(n_threads, work / work_per_thread)
         if isinstance(problem.inputs, Csr):
-            return Plan(count, chunk, chunk, gradient_by_part=False, private_rows=False)
+            return Plan(count, chunk, min(chunk, _MOST_PART_ROWS))
 
         # Threads must pass one another either their rows' values or their parts' gradients. From this many
         # rows a part, the gradients are the smaller.
@@ -69,9 +72,20 @@ class Planner:
             parts *= 2
         part_rows = min(-(-chunk // parts), _MOST_PART_ROWS)
         keeps_threads_busy = parts % count == 0 or parts >= 4 * count
-        by_part = parts > 1 and part_rows >= least_rows and keeps_threads_busy
-        # A loss in Python comes between the forward and backward passes of the whole chunk.
-        return Plan(count, chunk, part_rows, by_part, private_rows=by_part and isinstance(problem.loss, Loss))
+        if parts > 1 and part_rows >= least_rows and keeps_threads_busy:
+            # A loss in Python comes between the forward and backward passes of the whole chunk.
+            return Plan(count, chunk, part_rows, gradient_by_part=True, private_rows=isinstance(problem.loss, Loss))
+        return Plan(count, chunk, part_rows, first_layer_by_units=self._splits_by_units(chunk, count))
+
+    def _splits_by_units(self, chunk: int, count: int) -> bool:
+        """Tell whether it pays to pass the rows between threads, and leave the first layer's weights where they are."""
+        busiest = -(-self._first_width // (count * self._panel_width)) * self._panel_width
+        return (
+            count > 1
+            and self._first_weights >= count * _LEAST_SPLIT_WEIGHTS
+            and chunk <= min(self._first_width, _MOST_PART_ROWS)
+            and busiest <= 1.15 * self._first_width / count
+        )
 
     def _chunk(self, inputs: Inputs, rows: int) -> int:
         return min(self._sparse_chunk if isinstance(inputs, Csr) else self._dense_chunk, rows)

@@ -27,7 +27,9 @@ class PythonLoss:
         result = self.function(self.exchange[:rows].copy(), y)
         if not isinstance(result, tuple | list) or len(result) != 2:
             _checks.refuse("The loss function's result", result, "a pair: (row losses, gradient)")
-        for what, value, target in zip(("row losses", "gradient"), result, (self.row_losses, self.exchange), strict=True):
+        for what, value, target in zip(
+            ("row losses", "gradient"), result, (self.row_losses, self.exchange), strict=True
+        ):
             array, expected = _arrays.numeric(f"The loss function's {what}", value), target[:rows]
             if array.shape[:1] != (rows,) or array.ndim > 2 or array.size != expected.size:
                 raise ArgumentError(

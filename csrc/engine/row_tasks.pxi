@@ -1,0 +1,64 @@
+# The tasks that each take some of the chunk's rows.
+
+cdef void propagate_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Slots slots = slots_of(job, index, thread)
+    go_forward(job, slots)
+    go_back(job, index, slots)
+
+
+cdef void go_forward(const Job* job, Slots slots) noexcept nogil:
+    cdef int i
+    if not job.first_layer_by_units:
+        gather(job, slots)
+        forward(job, slots, 0, 0, job.layers[0].fan_out)
+    for i in range(1, job.depth):
+        forward(job, slots, i, 0, job.layers[i].fan_out)
+
+
+cdef void go_back(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
+    cdef int i
+    score(job, slots)
+    for i in reversed(range(job.lowest_delta, job.depth)):
+        backward(job, slots, i)
+    export(&job.stages[0], job.stages[0].deltas, slots)
+    if job.part_gradients != NULL:
+        part_gradient(job, index, slots)
+    if index == 0 and job.transposed_inputs.values != NULL and not is_frozen(job, 0):
+        transpose_sparse_rows(job)
+
+
+cdef void gather_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    gather(<Job*>context, slots_of(<Job*>context, index, thread))
+
+
+cdef void first_layer_task(void* context, Py_ssize_t panel, int _thread) noexcept nogil:
+    """The exception: all the rows, through one panel of units."""
+    cdef Job* job = <Job*>context
+    forward(job, Slots(0, job.rows, job.first_position, NULL), 0, panel * PANEL, (panel + 1) * PANEL)
+
+
+cdef void before_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Slots slots = slots_of(job, index, thread)
+    go_forward(job, slots)
+    cdef const Stage* raw = &job.stages[job.depth]
+    copy_rows(raw.values, &raw.layout, slots, job.objective.exchange + slots.first * raw.layout.width)
+
+
+cdef void after_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    go_back(<Job*>context, index, slots_of(<Job*>context, index, thread))
+
+
+cdef void predict_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Slots slots = slots_of(job, index, thread)
+    cdef int i
+    go_forward(job, slots)
+    watch_for_overflow(job, 0, slots, thread)
+    watch_for_overflow(job, job.depth, slots, thread)
+    apply_output(job, slots)
+    if job.objective.output == EXP:
+        watch_for_overflow(job, job.depth, slots, thread)
+    for i in range(1, job.depth + 1):
+        export(&job.stages[i], job.stages[i].values, slots)

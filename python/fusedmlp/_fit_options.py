@@ -1,0 +1,71 @@
+"""The arguments that steer one fit, and when they say to stop."""
+
+import inspect
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fusedmlp import _checks
+from fusedmlp._history import History, Plateau, StopReason
+from fusedmlp._progress import Progress
+
+
+@dataclass(frozen=True, slots=True)
+class FitOptions:
+    """See `Trainer.fit`. Making one checks them and starts the clock."""
+
+    epochs: int = 1
+    patience: int | None = None
+    tol: float = 0.0
+    restore_best: bool = False
+    time_limit: float | None = None
+    callbacks: Sequence[Callable[[Any, History], object]] = ()
+    progress: Progress = False
+    start: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        _checks.integer("epochs", self.epochs)
+        _checks.set_fields(self, tol=_checks.number("tol", self.tol))
+        _checks.flag("restore_best", self.restore_best)
+        if self.patience is not None:
+            _checks.integer("patience", self.patience)
+        if self.time_limit is not None:
+            _checks.number("time_limit", self.time_limit, zero=False)
+        if not _checks.is_sequence(self.callbacks) or not all(map(_is_callback, self.callbacks)):
+            _checks.refuse("callbacks", self.callbacks, "a list of functions, each taking (trainer, history)")
+        if self.progress != "auto" and not isinstance(self.progress, bool | np.bool_):
+            _checks.refuse("progress", self.progress, "True, False or 'auto'")
+        if self.tol > 0 and self.patience is None:
+            warnings.warn(f"tol={self.tol:g} has no effect without patience. Pass both to stop early.", stacklevel=4)
+
+    @property
+    def deadline(self) -> float:
+        """When time is up, on the monotonic clock."""
+        return self.start + float(self.time_limit or math.inf)
+
+    def stop_reason(self, history: History, plateau: Plateau, asked: bool, whole: bool) -> StopReason | None:
+        """Say why to stop after an epoch, given whether a callback asked to and whether the epoch was whole."""
+        if not whole:
+            return "time_limit"
+        if asked:
+            return "callback"
+        if self.patience is not None and plateau.epochs >= self.patience:
+            return "patience" if history.validation_loss else "converged"
+        if len(history.loss) == self.epochs:
+            return "epochs"
+        return "time_limit" if time.monotonic() >= self.deadline else None
+
+
+def _is_callback(candidate: Any) -> bool:
+    try:
+        inspect.signature(candidate).bind("trainer", "history")
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not say what it takes
+        pass
+    return True
