@@ -15,7 +15,7 @@ test: .venv/.built .venv/.group-test
 lint: .venv/.built .venv/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $(shell find csrc -name '*.pyx' -o -name '*.px[di]')
+	PATH="$(BIN):$$PATH" cython-lint $(shell find csrc -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
 
 bench: .venv/.built .venv/.group-bench

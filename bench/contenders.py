@@ -34,7 +34,7 @@ class Case:
 
 
 def fusedmlp(case: Case) -> Epoch:
-    """A whole call to `Trainer.fit` with its defaults, input checks included."""
+    """Make a whole call to `Trainer.fit` with its defaults, input checks included."""
     import fusedmlp as fm
 
     X, y = case.data()
@@ -43,7 +43,7 @@ def fusedmlp(case: Case) -> Epoch:
 
 
 def scikit_learn(case: Case) -> Epoch:
-    """`partial_fit`, which is one shuffled epoch, with no penalty and no check for NaN."""
+    """Call `partial_fit`, which is one shuffled epoch, with no penalty and no check for NaN."""
     import sklearn
     from sklearn.neural_network import MLPClassifier
 
@@ -54,7 +54,7 @@ def scikit_learn(case: Case) -> Epoch:
 
 
 def pytorch(case: Case) -> Epoch:
-    """Eager mode with fused Adam, tensors in memory and no data loader, and subnormal numbers flushed."""
+    """Use eager mode with fused Adam, tensors in memory and no data loader, and subnormal numbers flushed."""
     import torch
 
     torch.manual_seed(0)
@@ -78,7 +78,7 @@ def pytorch(case: Case) -> Epoch:
 
 
 def jax(case: Case) -> Epoch:
-    """One jitted `lax.scan` over the epoch, with Optax's Adam, donated state, and the shuffle drawn by NumPy."""
+    """Run one jitted `lax.scan` over the epoch, with Optax's Adam, donated state, and the shuffle drawn by NumPy."""
     import jax
     import optax
 

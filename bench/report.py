@@ -14,10 +14,14 @@ def main(path: str) -> None:
     print("| Network | Library | Its step, µs | Ours beside it, µs | Speed-up (quartiles) |\n|---|---|--:|--:|---|")
     for result in results["benchmarks"]:
         info = result["extra_info"]
-        theirs, ours = (1e6 * s / info["steps"] for s in (result["stats"]["median"], statistics.median(info["our_seconds"])))
+        theirs, ours = (
+            1e6 * s / info["steps"] for s in (result["stats"]["median"], statistics.median(info["our_seconds"]))
+        )
         low, median, high = info["speed_up_quartiles"]
         library = info["library"] + (" (control)" if info["library"] == "fusedmlp" else "")
-        print(f"| {result['group']} | {library} | {theirs:,.0f} | {ours:,.0f} | {median:.2f} ({low:.2f} to {high:.2f}) |")
+        print(
+            f"| {result['group']} | {library} | {theirs:,.0f} | {ours:,.0f} | {median:.2f} ({low:.2f} to {high:.2f}) |"
+        )
 
 
 if __name__ == "__main__":

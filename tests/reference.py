@@ -1,0 +1,184 @@
+"""The textbook multilayer perceptron in float64 NumPy, against which the engine is checked.
+
+It shares no code with the library. test_reference.py checks it against finite differences.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, log_softmax, ndtr, softmax, xlogy
+
+# name: (f(z), f'(z))
+FUNCTIONS = {
+    "identity": (lambda z: z, np.ones_like),
+    "sigmoid": (expit, lambda z: expit(z) * expit(-z)),
+    "tanh": (np.tanh, lambda z: 1 - np.tanh(z) ** 2),
+    "relu": (lambda z: np.maximum(z, 0), lambda z: 1.0 * (z > 0)),
+    "leaky_relu": (lambda z: np.where(z > 0, z, 0.01 * z), lambda z: np.where(z > 0, 1, 0.01)),
+    "gelu": (lambda z: z * ndtr(z), lambda z: ndtr(z) + z * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)),
+    "silu": (lambda z: z * expit(z), lambda z: expit(z) * (1 + z * expit(-z))),
+    "exp": (np.exp, np.exp),
+    "step": (lambda z: 1.0 * (z > 0), np.zeros_like),
+}
+
+
+def output_values(output, z):
+    return softmax(z, axis=1) if output == "softmax" else FUNCTIONS[output][0](z)
+
+
+def through_output(output, z, gradient):
+    """From a gradient for the predictions to one for the raw outputs."""
+    if output == "softmax":
+        p = softmax(z, axis=1)
+        return p * (gradient - (gradient * p).sum(axis=1, keepdims=True))
+    return gradient * FUNCTIONS[output][1](z)
+
+
+def loss_terms(loss, output, z, y):
+    """Each output's loss and its derivative in z, both (rows, outputs)."""
+    if y.ndim == 1:
+        y = np.eye(z.shape[1])[y] if z.shape[1] > 1 else y[:, None]
+    p = output_values(output, z)
+    error = p - y
+    match loss.name:
+        case "cross_entropy" if output == "softmax":
+            return -y * log_softmax(z, axis=1), p * y.sum(axis=1, keepdims=True) - y
+        case "cross_entropy":
+            return y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z), error
+        case "poisson":
+            return xlogy(y, y / p) - y + p, error
+        case "perceptron":
+            return np.maximum(0, (1 - 2 * y) * z), error
+        case "squared_error":
+            value, slope = error**2 / 2, error
+        case "absolute_error":
+            value, slope = abs(error), np.sign(error)
+        case "huber":
+            delta = np.asarray(loss.delta)
+            value = np.where(abs(error) <= delta, error**2 / 2, delta * (abs(error) - delta / 2))
+            slope = np.clip(error, -delta, delta)
+        case "quantile":
+            q = np.asarray(loss.quantile)
+            value, slope = np.maximum(-q * error, (1 - q) * error), (error > 0) * (1 - q) - (error < 0) * q
+    return value, through_output(output, z, slope)
+
+
+@dataclass
+class Network:
+    weights: list
+    biases: list
+    activations: tuple
+    output: str
+
+    @classmethod
+    def like(cls, net):
+        return cls(
+            [w.astype(float) for w in net.weights], [b.astype(float) for b in net.biases], net.activation, net.output
+        )
+
+    def forward(self, X, masks=None):
+        """Each layer's input, and each layer's sums before its activation."""
+        inputs, sums = [np.asarray(X, float)], []
+        for i, (W, b) in enumerate(zip(self.weights, self.biases, strict=True)):
+            sums.append(inputs[i] @ W + b)
+            if i < len(self.activations):
+                inputs.append(FUNCTIONS[self.activations[i]][0](sums[i]) * (masks[i] if masks else 1))
+        return inputs, sums
+
+    def layers(self, X):
+        inputs, sums = self.forward(X)
+        return [*inputs[1:], output_values(self.output, sums[-1])]
+
+    def backward(self, inputs, sums, delta, masks=None):
+        """From the gradient for the raw outputs to those for the weights, the biases and X."""
+        weights, biases = [], []
+        for i in reversed(range(len(self.weights))):
+            weights.insert(0, inputs[i].T @ delta)
+            biases.insert(0, delta.sum(axis=0))
+            delta = delta @ self.weights[i].T
+            if i > 0:
+                delta = delta * FUNCTIONS[self.activations[i - 1]][1](sums[i - 1]) * (masks[i - 1] if masks else 1)
+        return weights, biases, delta
+
+    def gradients(self, X, y, loss, row_weights=None, masks=None):
+        """The mean of row_weights times the rows' losses, and its gradients."""
+        scale = (np.ones(len(X)) if row_weights is None else row_weights)[:, None] / len(X)
+        inputs, sums = self.forward(X, masks)
+        values, delta = loss_terms(loss, self.output, sums[-1], np.asarray(y))
+        return (scale * values).sum(), *self.backward(inputs, sums, scale * delta, masks)
+
+    def vjp(self, X, gradient):
+        inputs, sums = self.forward(X)
+        return self.backward(inputs, sums, through_output(self.output, sums[-1], gradient))
+
+
+def split_mix(key, counter):
+    x = (key + (counter + 1) * 0x9E3779B97F4A7C15) % 2**64
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return x ^ x >> 31
+
+
+def shuffled(rows, key):
+    order = list(range(rows))
+    for i in range(rows):
+        other = i + (split_mix(key, i) * (rows - i) >> 64)
+        order[i], order[other] = order[other], order[i]
+    return np.array(order)
+
+
+def dropout_mask(key, positions, units, rate):
+    bits = np.array([split_mix(key, int(position)) for position in positions], np.uint64)[:, None]
+    x = bits.astype(np.uint32) + np.arange(units, dtype=np.uint32)
+    x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
+    x = (x ^ x >> 13 ^ (bits >> np.uint64(32)).astype(np.uint32)) * np.uint32(0xC2B2AE35)
+    return (x >> 8 >= rate * 2**24) / (1 - rate)
+
+
+def train(net, trainer, X, y, epochs, sample_weight=None):
+    """Train `net` with the settings of a new `trainer`, and return each epoch's loss."""
+    optimizer, layers, rows = trainer.optimizer, len(net.weights), len(X)
+    parameters = net.weights + net.biases
+    first, second = [np.zeros_like(p) for p in parameters], [np.zeros_like(p) for p in parameters]
+    trained = [i for i in range(2 * layers) if trainer.layer_rates[i % layers] > 0]
+    row_weights = np.ones(rows) if sample_weight is None else sample_weight / np.mean(sample_weight)
+    key = int(np.random.SeedSequence(trainer.seed).generate_state(1, np.uint64)[0])
+    batches = np.split(np.arange(rows), range(trainer.batch_size or rows, rows, trainer.batch_size or rows))
+    history, t = [], 0
+
+    for epoch in range(epochs):
+        order = shuffled(rows, split_mix(key, 2 * epoch)) if trainer.shuffle and len(batches) > 1 else np.arange(rows)
+        history.append(0.0)
+        for step, positions in enumerate(batches):
+            batch, t = order[positions], t + 1
+            masks = [
+                dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, len(net.biases[i]), rate)
+                for i, rate in enumerate(trainer.dropout)
+            ]
+            loss, for_weights, for_biases, _ = net.gradients(
+                X[batch], y[batch], trainer.loss, row_weights[batch], masks
+            )
+            loss += trainer.l2 / 2 * sum((W**2).sum() for W in net.weights)
+            history[-1] += loss * len(batch) / rows
+
+            gradients = [g + trainer.l2 * W for g, W in zip(for_weights, net.weights, strict=True)] + for_biases
+            if trainer.clip_norm is not None:
+                norm = np.sqrt(sum((gradients[i] ** 2).sum() for i in trained))
+                gradients = [g * trainer.clip_norm / max(norm, trainer.clip_norm) for g in gradients]
+
+            schedule = optimizer.learning_rate
+            base_rate = schedule(epoch + step / len(batches)) if callable(schedule) else schedule
+            for i in trained:
+                g, rate = gradients[i], base_rate * trainer.layer_rates[i % layers]
+                if hasattr(optimizer, "betas"):
+                    beta1, beta2 = optimizer.betas
+                    first[i] = beta1 * first[i] + (1 - beta1) * g
+                    second[i] = beta2 * second[i] + (1 - beta2) * g**2
+                    if i < layers:
+                        parameters[i] *= 1 - rate * optimizer.weight_decay
+                    mean, mean_square = first[i] / (1 - beta1**t), second[i] / (1 - beta2**t)
+                    parameters[i] -= rate * mean / (np.sqrt(mean_square) + optimizer.epsilon)
+                else:
+                    first[i] = optimizer.momentum * first[i] - rate * g
+                    parameters[i] += optimizer.momentum * first[i] - rate * g if optimizer.nesterov else first[i]
+    return history
