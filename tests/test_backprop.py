@@ -98,11 +98,14 @@ def test_a_confident_sigmoid_keeps_its_tiny_loss(dtype):
     assert net.gradients([[40]], [1]).loss == pytest.approx(np.exp(-40), rel=1e-6, abs=0)
 
 
-def test_a_million_rows_add_up_without_drift():
-    net = fm.Network.from_weights([[[0.1]]], [[0]], output="identity")
+@pytest.mark.parametrize("error", [0.1, 0.7, 1.3])
+def test_a_million_rows_add_up_without_drift(error):
+    # Equal terms are the worst case: every addition rounds the same way.
+    net = fm.Network.from_weights([[[error]]], [[0]], output="identity")
     found = net.gradients(np.ones((10**6, 1), np.uint8), np.zeros(10**6, np.uint8), inputs=False)
     assert found.inputs is None
-    assert [found.loss, found.weights[0].item(), found.biases[0].item()] == pytest.approx([0.005, 0.1, 0.1], rel=1e-5)
+    expected = [error**2 / 2, error, error]
+    assert [found.loss, found.weights[0].item(), found.biases[0].item()] == pytest.approx(expected, rel=4e-6)
 
 
 def test_forty_layers(dtype):

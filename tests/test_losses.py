@@ -51,6 +51,21 @@ def test_one_output_gets_a_column_of_targets():
     assert_same_bits(*nets)
 
 
+def test_a_callable_subclass_of_a_built_in_loss_is_called():
+    class Doubled(fm.losses.SquaredError):
+        def __call__(self, raw, y):
+            return [2 * part for part in squared(raw, y)]
+
+    net = random_network([5, 2], output="identity")
+    X, y = random_data(net, 20)
+    assert net.gradients(X, y, loss=Doubled()).loss == pytest.approx(2 * net.gradients(X, y).loss)
+
+
+def test_nan_from_a_function_is_blamed_on_it():
+    with pytest.raises(fm.ArgumentError, match="Check the loss function"):
+        fm.Network([1, 2]).gradients([[1]], [0], loss=lambda raw, y: ([np.nan], raw))
+
+
 def test_a_function_may_spoil_its_arguments():
     def careless(raw, y):
         result = squared(raw, y)
@@ -65,7 +80,6 @@ def test_a_function_may_spoil_its_arguments():
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
-        (lambda raw, y: 1 / 0, ZeroDivisionError, "division"),
         (lambda raw, y: raw, fm.ArgumentError, "must be a pair"),
         (lambda raw, y: (raw.mean(), raw), fm.ArgumentError, r"row losses must have shape \(4,\), but has shape \(\)"),
         (lambda raw, y: (raw[:, 0], raw.T), fm.ArgumentError, r"gradient must have shape \(4, 2\)"),

@@ -87,6 +87,17 @@ def test_copies_are_equal_and_independent(clone, dtype):
     np.testing.assert_array_equal(parameters(net), before)
 
 
+def test_subclasses_keep_their_attributes():
+    class Named(fm.Network): ...
+
+    class Logged(fm.Trainer): ...
+
+    trainer = Logged(Named([2, 2]))
+    trainer.log, trainer.net.name = [1], "first"
+    twin = copy.deepcopy(trainer)
+    assert (twin.log, twin.net.name) == ([1], "first")
+
+
 def test_a_row_does_not_depend_on_its_neighbours(build, dtype):
     net = random_network([300, 70, 5], activation="gelu", dtype=dtype)
     X = random_data(net, 50)[0]
@@ -101,7 +112,7 @@ def test_a_step_is_zero_at_zero():
 @pytest.mark.parametrize(("output", "x"), [("softmax", 1e38), ("step", 1e38), ("identity", 1e38), ("exp", 100)])
 def test_overflow_is_an_error_and_not_a_number(output, x):
     net = fm.Network.from_weights([[[10, 10]]], [[0, 0]], output=output)
-    with pytest.raises(fm.ArgumentError, match=r"outputs that are not finite in float32.*float64"):
+    with pytest.raises(fm.ArgumentError, match=r"outputs for this X are not finite in float32.*float64"):
         net.predict([[1], [x]])
     with pytest.raises(fm.ArgumentError, match="not finite in float32"):
         net.gradients([[1], [x]], [[0, 1], [0, 1]])

@@ -97,7 +97,7 @@ print(fit(3) == expected)
 
 @pytest.mark.parametrize("call", ["fit(128)", "fit(None)", "net.predict(X)", "net.gradients(X, y, inputs=False)"])
 def test_ctrl_c_ends_a_long_call_and_leaves_a_usable_model(call):
-    # Left alone, each call would run for many minutes, far past run_python's limit.
+    # Left alone, each call would run for many minutes, far past run_python's limit. bench/ times the delay.
     code = f"""
 net = fm.Network([1, 2048, 2048, 2], seed=0)
 trainer = fm.Trainer(net, seed=0, n_threads=2)
@@ -105,7 +105,12 @@ X, y = np.ones((20_000_000, 1), np.uint8), np.zeros(20_000_000, np.uint8)
 def fit(batch_size):
     trainer.batch_size = batch_size
     trainer.fit(X, y, epochs=1)
-threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+def interrupt_native_code():
+    while sys._current_frames()[threading.main_thread().ident].f_code.co_filename.split(os.sep)[-2:-1] != ["_cpu"]:
+        time.sleep(0.01)
+    time.sleep(0.3)
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=interrupt_native_code, daemon=True).start()
 try:
     {call}
 except KeyboardInterrupt:

@@ -4,7 +4,7 @@ import sys
 import fusedmlp as fm
 import pytest
 from fusedmlp import _progress
-from support import random_data
+from support import random_data, run_python
 
 
 class Terminal(io.StringIO):
@@ -37,6 +37,11 @@ def test_a_long_fit_shows_a_bar(stream, progress, monkeypatch, capsys):
 )
 def test_logs_and_short_fits_stay_silent(stream, delay, progress, monkeypatch):
     assert drawn(stream(), monkeypatch, delay, progress=progress) == ""
+
+
+def test_tqdms_own_switch_turns_the_bar_off():
+    code = "fm.Trainer(fm.Network([1, 2])).fit([[1]], [0], epochs=3, progress=True)"
+    assert run_python(code, TQDM_DISABLE="1").stderr == ""
 
 
 def test_a_fit_that_stops_early_leaves_the_bar_where_it_stopped(monkeypatch):

@@ -8,6 +8,7 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 from fusedmlp import _epochs
+from fusedmlp._best_epoch import BestEpoch
 from support import assert_same_bits, parameters, random_data, random_network
 
 X, Y = random_data(fm.Network([5, 3]), 60)
@@ -138,6 +139,59 @@ def test_otherwise_the_last_weights_stay(options):
     assert history.best_epoch < 39
 
 
+def one_weight_trainer(rate, output="identity"):
+    net = fm.Network.from_weights([[[0]]], [[0]], output=output)
+    return fm.Trainer(net, optimizer=fm.SGD(rate), batch_size=None)
+
+
+def test_a_full_batch_ends_with_the_weights_that_earned_the_best_loss():
+    trainer = one_weight_trainer(lambda epoch: 0.5 if epoch < 2 else 5)
+    history = trainer.fit([[0]], [8], epochs=9, patience=2)
+    assert (history.loss, history.best_epoch) == ([32, 8, 2, 32, 512], 2)
+    assert trainer.net.gradients([[0]], [8]).loss == 2
+
+
+def test_a_full_batch_keeps_a_last_step_that_nothing_spoke_against():
+    trainer = one_weight_trainer(0.5)
+    trainer.fit([[0]], [8], epochs=1, patience=2)
+    assert trainer.net.predict([[0]]) == 4
+
+
+def test_a_validation_row_that_overflows_only_spoils_its_epochs():
+    history = one_weight_trainer(0.01, "exp").fit([[1]], [3], epochs=60, validation=([[300]], [1]))
+    assert (history.best_epoch, history.validation_loss[-1]) == (0, np.inf)
+    with pytest.raises(fm.DivergenceError, match=r"validation loss became inf.*outlying rows"):
+        one_weight_trainer(0.01, "exp").fit([[1]], [3], epochs=60, validation=([[1e6]], [1]))
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+def test_an_interruption_keeps_the_best_weights_so_far(error):
+    def rate(epoch):
+        if epoch >= 30:
+            raise error
+        return 0.01
+
+    trainer, expected = make_trainer(optimizer=fm.Adam(rate)), make_trainer(optimizer=fm.Adam(0.01))
+    with pytest.raises(error):
+        trainer.fit(X, Y, epochs=99, validation=NOISE, patience=99)
+    assert expected.fit(X, Y, epochs=30, validation=NOISE, patience=99).best_epoch < 29
+    assert_same_bits(trainer.net, expected.net)
+
+
+def test_an_interruption_never_keeps_overflowed_weights():
+    trainer = one_weight_trainer(1e30)
+    with pytest.raises(ZeroDivisionError):
+        trainer.fit([[1]], [1e15], epochs=2, callbacks=[lambda *_: 1 / 0])
+    assert trainer.net.predict([[1]]) == 0
+
+
+def test_divergence_also_undoes_a_callbacks_settings():
+    trainer = one_weight_trainer(0.1)
+    with pytest.raises(fm.DivergenceError):
+        trainer.fit([[1]], [1], epochs=9, callbacks=[lambda t, _: setattr(t, "optimizer", fm.SGD(1e30))])
+    assert trainer.optimizer == fm.SGD(0.1)
+
+
 def test_convergence_and_a_fresh_start_on_new_targets():
     trainer = make_trainer(optimizer=fm.Adam(0.03), batch_size=None)
     history = trainer.fit(X, Y, epochs=5000, patience=3, tol=1e-3)
@@ -155,6 +209,22 @@ def test_time_limit_between_and_within_epochs(rows):
     assert history.stop_reason == "time_limit"
     assert history.seconds[-1] > 0.19
     assert np.isfinite(history.loss).all()
+
+
+def test_time_that_is_already_up_allows_exactly_one_step():
+    limited, one_step = (fm.Trainer(random_network([5, 2000, 3]), batch_size=20, shuffle=False) for _ in range(2))
+    limited.fit(X, Y, epochs=5, time_limit=1e-9)
+    one_step.fit(X[:20], Y[:20], epochs=1)
+    assert_same_bits(limited.net, one_step.net)
+
+
+def test_an_epoch_cut_short_is_not_the_best_on_its_few_rows():
+    history = fm.History(loss=[2.0])
+    best = BestEpoch(history, 0, None)
+    best.end_epoch(whole=True)
+    history.loss.append(0.1)
+    best.end_epoch(whole=False)
+    assert history.best_epoch == 0
 
 
 def test_an_epoch_cut_short_reports_the_rows_that_it_met():

@@ -24,6 +24,8 @@ cdef class Forward:
                 divide_up(job.chunk_rows, job.part_rows) * model.size, sizeof(real)
             )
         job.first_layer_by_units = plan.first_layer_by_units
+        if plan.wide_total:
+            job.wide_total = <double*>self.memory.zeros(model.size, sizeof(double))
         if plan.private_rows:
             job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
         job.objective.output = ACTIVATIONS[output]
@@ -190,14 +192,14 @@ cdef class Training(Backward):
         cdef const double* step_l2 = memory.doubles(l2, steps)
         if first < 0 or batch_size < 1 or first + (steps - 1) * batch_size >= job.inputs.rows:
             raise ValueError("the steps run past the last row")
-        if job.gradient == NULL and (batch_size > job.part_rows or job.optimizer.clip_norm > 0):
+        if job.gradient == NULL and (batch_size > job.part_rows or is_stored_first(job)):
             raise ValueError("these steps need a gradient vector")
         cdef int i
         for i in range(1, job.depth):
             job.stages[i].dropout.key = random_bits(dropout_key, i - 1)
 
         cdef Caller caller = self.begin(team, True)
-        cdef double deadline = caller.now + seconds
+        cdef double deadline = monotonic_seconds() + seconds
         try:
             with nogil:
                 while step < steps:
@@ -205,7 +207,7 @@ cdef class Training(Backward):
                     loss += train_step(job, &caller, first, min(batch_size, job.inputs.rows - first))
                     first += batch_size
                     step += 1
-                    if not isfinite(loss) or caller.now > deadline:
+                    if not isfinite(loss) or out_of_time(&caller, deadline):
                         break
         finally:
             leave(&caller)

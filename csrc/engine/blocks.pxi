@@ -33,7 +33,7 @@ cdef Py_ssize_t cut_blocks(const Layer* layers, int depth, Block* blocks) noexce
 cdef void chunk_gradient(const Job* job, const Block* block,
                          const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
     """Add the parts' gradients in order to that of the earlier chunks, and hand the total to the epilogues."""
-    cdef real* earlier = job.gradient if job.continues_batch else NULL
+    cdef real* earlier = job.gradient if job.continues_batch and job.wide_total == NULL else NULL
     if job.part_gradients != NULL:
         sum_vectors(job, block, earlier, job.part_gradients, job.parts, 1, on_weights, on_biases)
         return
@@ -85,6 +85,27 @@ cdef inline vec sum_at(const Job* job, Py_ssize_t at, const real* earlier, const
     for i in range(count):
         total = total + vload(vectors + i * job.vector_size + at)
     return total
+
+
+cdef void widen_block(const Job* job, const Block* block) noexcept nogil:
+    """Add the chunk's gradient to the wide total. At the batch's end, move that total into the gradient."""
+    cdef const Layer* layer = &job.layers[block.layer]
+    cdef Span span
+    cdef Py_ssize_t column
+    for column from block.first_column <= column < block.end_column by PANEL:
+        span = span_of(layer, block, column)
+        widen(job, layer.weights + span.first, layer.weights + span.end)
+    if block.first_row == 0:
+        widen(job, layer.biases + block.first_column, layer.biases + block.end_column)
+
+
+cdef inline void widen(const Job* job, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(first, end):
+        job.wide_total[at] += job.gradient[at]
+    if job.ends_batch:
+        for at in range(first, end):
+            job.gradient[at], job.wide_total[at] = <real>job.wide_total[at], 0
 
 
 cdef double block_squares(const Job* job, const Block* block, const real* vector, bint with_biases) noexcept nogil:

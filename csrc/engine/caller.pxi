@@ -6,7 +6,8 @@ cdef double SIGNAL_SECONDS = 0.04  # between looks for Ctrl-C, which may have to
 cdef struct Caller:
     Team* team
     uint64_t own_mode, engine_mode
-    double work, now, next_signal_check
+    double work, next_signal_check
+    bint worth_timing  # whether enough has been done since `out_of_time` last looked
 
 
 cdef Caller enter(team, bint flush_subnormals) except *:
@@ -16,8 +17,8 @@ cdef Caller enter(team, bint flush_subnormals) except *:
     caller.own_mode = get_float_mode()
     # The moments of a dead unit decay into subnormal numbers and stay there, where arithmetic is very slow.
     caller.engine_mode = FLUSHING_FLOAT_MODE if flush_subnormals else caller.own_mode
-    caller.work, caller.now = 0, monotonic_seconds()
-    caller.next_signal_check = caller.now + SIGNAL_SECONDS
+    caller.work, caller.worth_timing = 0, False
+    caller.next_signal_check = monotonic_seconds() + SIGNAL_SECONDS
     set_float_mode(caller.engine_mode)
     return caller
 
@@ -31,18 +32,25 @@ cdef inline void run(Caller* caller, Task task, void* context, Py_ssize_t count)
 
 
 cdef int keep_in_touch(Caller* caller, double work) except -1 nogil:
-    """Before `work` more multiply-adds: now and then update `now`, and let signal handlers run."""
+    """Before `work` more multiply-adds: now and then, let signal handlers run."""
     caller.work += work
     if caller.work < CLOCK_WORK:
         return 0
-    caller.work, caller.now = 0, monotonic_seconds()
-    if caller.now > caller.next_signal_check:
-        caller.next_signal_check = caller.now + SIGNAL_SECONDS
+    caller.work, caller.worth_timing = 0, True
+    if monotonic_seconds() > caller.next_signal_check:
         leave(caller)
         with gil:
             PyErr_CheckSignals()
         set_float_mode(caller.engine_mode)
+        caller.next_signal_check = monotonic_seconds() + SIGNAL_SECONDS
     return 0
+
+
+cdef inline bint out_of_time(Caller* caller, double deadline) noexcept nogil:
+    if not caller.worth_timing:
+        return False
+    caller.worth_timing = False
+    return monotonic_seconds() > deadline
 
 
 cdef int call_back(Caller* caller, void* callback, Py_ssize_t first, Py_ssize_t count) except -1 nogil:
@@ -50,5 +58,5 @@ cdef int call_back(Caller* caller, void* callback, Py_ssize_t first, Py_ssize_t 
     with gil:
         (<object>callback)(first, count)
     set_float_mode(caller.engine_mode)
-    caller.now = monotonic_seconds()
+    caller.worth_timing = True
     return 0

@@ -61,6 +61,7 @@ cdef struct Job:
     # For the backward pass.
     int lowest_delta  # the lowest stage whose deltas anything needs
     real* gradient
+    double* wide_total  # gathers the chunks of a batch so long that a running sum in `real` would drift; or NULL
     Py_ssize_t part_rows
     real* part_gradients  # a vector for each part, if the row tasks find them; else NULL
     Py_ssize_t vector_size
@@ -100,6 +101,11 @@ cdef inline double row_weight(const Job* job, Py_ssize_t position) noexcept nogi
     if objective.sample_weights == NULL:
         return objective.weight_scale
     return objective.sample_weights[data_row(job, position)] * objective.weight_scale
+
+
+cdef inline bint is_stored_first(const Job* job) noexcept nogil:
+    """Whether the batch's gradient must be complete, in memory, before any of it is applied."""
+    return job.optimizer.clip_norm > 0 or job.wide_total != NULL
 
 
 cdef inline bint is_frozen(const Job* job, int layer) noexcept nogil:

@@ -10,15 +10,13 @@ cdef enum:
 cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t rows) except? -1 nogil:
     """Take one step on the batch at these positions. Return its rows' summed loss, penalty included."""
     cdef double loss = 0
-    cdef bint clipping = job.optimizer.clip_norm > 0
     cdef Py_ssize_t position
     for position from first <= position < first + rows by job.chunk_rows:
         begin_chunk(job, caller, position, first, rows)
         loss += propagate(job, caller)
-        if clipping or not job.ends_batch:
+        if is_stored_first(job) or not job.ends_batch:
             run(caller, gradient_task, job, job.block_count)
-    if clipping:
-        job.optimizer.clip_scale = clip_scale(job)
+    job.optimizer.clip_scale = clip_scale(job)
     advance_beta_powers(job)
     run(caller, update_task, job, job.block_count)
     return loss + rows * penalty(job)

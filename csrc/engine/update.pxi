@@ -1,7 +1,7 @@
 # The tasks that each take one block of weights: its gradient, its update, or both at once.
 
 cdef void update_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:
-    """Update a block. Unless it has been clipped, the gradient goes from the registers straight to the optimizer."""
+    """Update a block. Unless it was stored first, the gradient goes from the registers straight to the optimizer."""
     cdef Job* job = <Job*>context
     cdef const Block* block = &job.blocks[index]
     cdef Adam adam[2]
@@ -20,10 +20,10 @@ cdef void update_task(void* context, Py_ssize_t index, int _thread) noexcept nog
 
 cdef inline void update_block(const Job* job, const Block* block,
                               const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
-    if job.optimizer.clip_norm == 0:
-        chunk_gradient(job, block, on_weights, on_biases)
-    else:
+    if is_stored_first(job):
         sum_vectors(job, block, NULL, job.gradient, 1, job.optimizer.clip_scale, on_weights, on_biases)
+    else:
+        chunk_gradient(job, block, on_weights, on_biases)
 
 
 cdef void gradient_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:
@@ -35,6 +35,8 @@ cdef void gradient_task(void* context, Py_ssize_t index, int _thread) noexcept n
         return
     cdef Store weights = Store(job.gradient + layer.weights), biases = Store(job.gradient + layer.biases)
     chunk_gradient(job, block, &weights, &biases)
+    if job.wide_total != NULL:
+        widen_block(job, block)
     if not (job.ends_batch and job.optimizer.clip_norm > 0):
         return
 
@@ -81,6 +83,8 @@ cdef inline Adam adam_for(const Job* job, int layer, bint weights) noexcept nogi
 cdef double clip_scale(const Job* job) noexcept nogil:
     cdef double squares = 0
     cdef Py_ssize_t i
+    if job.optimizer.clip_norm == 0:
+        return 1
     for i in range(job.block_count):
         squares += job.squares[i].gradient
     if not isfinite(squares):

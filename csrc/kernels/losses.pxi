@@ -34,7 +34,7 @@ cdef vec row_losses(Loss loss, Activation output, const double* settings, real* 
 
 
 cdef inline vec weigh(vec x, vec scale) noexcept nogil:
-    """x times a scale that is not negative. A row of weight 0 counts for nothing, even if it overflowed."""
+    """x times a scale that is not negative. A row of weight 0 gives 0, even where its output overflowed."""
     return vwhere(vless(vset(0), scale), x * scale, vset(0))
 
 

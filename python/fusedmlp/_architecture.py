@@ -26,7 +26,7 @@ class Initialisation(NamedTuple):
 _HE = Initialisation(math.sqrt(2), averages_fans=False)  # a rectifier passes half of the variance
 _GLOROT = Initialisation(1, averages_fans=True)
 
-# The tests and benchmarks run over this table.
+# The tests run over this table.
 ACTIVATIONS = {
     "identity": _GLOROT,
     "sigmoid": Initialisation(4, averages_fans=True),  # its slope at 0 is 1/4

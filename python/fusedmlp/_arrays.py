@@ -1,5 +1,7 @@
 """Users' matrices, checked and brought into a form that a backend reads. Large ones are not copied."""
 
+import decimal
+import numbers
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +12,9 @@ import numpy as np
 from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 
+_FINITE_REMEDY = "Fill in or drop missing values, and rescale huge ones."
+_ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."
+_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 _SCAN_ELEMENTS = 1 << 17  # at a time, so that a scan's temporaries stay in the cache
 
 
@@ -26,7 +31,7 @@ class Csr:
 Inputs = Array | Csr
 
 
-def numeric(name: str, value: Any, remedy: str = "Encode it as numbers first.") -> Array:
+def numeric(name: str, value: Any, remedy: str = "Fill in missing values, and convert or encode the rest.") -> Array:
     """Return an array of booleans, integers or floats of up to 64 bits."""
     if type(value) is not np.ndarray:
         if is_sparse(value):
@@ -47,15 +52,15 @@ def numeric(name: str, value: Any, remedy: str = "Encode it as numbers first.") 
 
 
 def _from_objects(name: str, array: Array, remedy: str) -> Array:
+    # NumPy alone would parse text, count the days of dates and drop imaginary parts.
+    kinds = {kind for kind in set(map(type, array.flat)) if not issubclass(kind, _NUMBERS) or kind is np.timedelta64}
+    if kinds:
+        index, item = next((index, item) for index, item in np.ndenumerate(array) if type(item) in kinds)
+        raise ArgumentError(f"{place(name, index)} must be a number, but is {item!r:.60}. {remedy}")
     try:
         return array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
-        for index, item in np.ndenumerate(array):
-            try:
-                float(item)
-            except (TypeError, ValueError, OverflowError):
-                raise ArgumentError(f"{place(name, index)} must be a number, but is {item!r:.60}. {remedy}") from None
-        raise
+    except OverflowError:
+        raise ArgumentError(f"{name} holds an integer too large for any float. Rescale it.") from None
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -95,9 +100,6 @@ def require_finite(name: str, array: Inputs, dtype: np.dtype[Any]) -> None:
     require(name, array, holds, f"finite in {dtype}", _FINITE_REMEDY)
 
 
-_FINITE_REMEDY = "Fill in or drop missing values, and rescale huge ones."
-
-
 def as_inputs(name: str, value: Any, columns: int, dtype: np.dtype[Any]) -> Inputs:
     """Check the shape and type of an input matrix. Dense values are left to `require_finite`."""
     sparse = type(value) is not np.ndarray and is_sparse(value)
@@ -112,9 +114,6 @@ def as_inputs(name: str, value: Any, columns: int, dtype: np.dtype[Any]) -> Inpu
             f"{name} must have {columns} columns, one for each of the network's inputs, but has shape {matrix.shape}."
         )
     return _as_csr(name, matrix, dtype) if sparse else matrix
-
-
-_ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."
 
 
 def _as_csr(name: str, matrix: Any, dtype: np.dtype[Any]) -> Csr:

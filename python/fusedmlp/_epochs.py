@@ -38,6 +38,11 @@ class Epochs:
         self._l2 = np.full(self._stretch, settings.l2)
         self._run = learner.prepare(problem, settings, self._order)
 
+    @property
+    def is_one_step(self) -> bool:
+        """Whether a batch is the whole training set."""
+        return self._steps == 1
+
     def run(self, epoch: int, key: int, deadline: float, report: Callable[[float], None]) -> tuple[float, bool]:
         """Run epoch number `epoch`, stopping at the deadline or at a loss that is not finite.
 

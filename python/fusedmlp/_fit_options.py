@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fusedmlp import _checks
-from fusedmlp._history import History, Plateau, StopReason
+from fusedmlp._history import History, StopReason
 from fusedmlp._progress import Progress
 
 
@@ -48,13 +48,18 @@ class FitOptions:
         """When time is up, on the monotonic clock."""
         return self.start + float(self.time_limit or math.inf)
 
-    def stop_reason(self, history: History, plateau: Plateau, asked: bool, whole: bool) -> StopReason | None:
+    def call_back(self, trainer: object, history: History) -> bool:
+        """Run every callback, and return whether any asked to stop. A count returned by a write, say, does not."""
+        answers = [callback(trainer, history) for callback in self.callbacks]
+        return any(answer is True or answer is np.True_ for answer in answers)
+
+    def stop_reason(self, history: History, epochs_without_gain: int, asked: bool, whole: bool) -> StopReason | None:
         """Say why to stop after an epoch, given whether a callback asked to and whether the epoch was whole."""
         if not whole:
             return "time_limit"
         if asked:
             return "callback"
-        if self.patience is not None and plateau.epochs >= self.patience:
+        if self.patience is not None and epochs_without_gain >= self.patience:
             return "patience" if history.validation_loss else "converged"
         if len(history.loss) == self.epochs:
             return "epochs"

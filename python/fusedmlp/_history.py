@@ -1,6 +1,5 @@
-"""The record of a fit, and the patience rule that reads it."""
+"""The record of a fit."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,7 +15,8 @@ class History:
     loss : list of float
         For each epoch, the mean loss of its rows as they were met, with dropout and the L2 penalty.
     validation_loss : list of float
-        After each epoch, without dropout or penalty. Empty if there was no validation set.
+        After each epoch, without dropout or penalty. Infinite where it overflowed, and empty
+        if there was no validation set.
     seconds : list of float
         When each epoch ended, counted from the start of the call.
     best_epoch : int
@@ -31,18 +31,3 @@ class History:
     seconds: list[float] = field(default_factory=list)
     best_epoch: int = 0
     stop_reason: StopReason | None = None
-
-
-@dataclass(slots=True)
-class Plateau:
-    """Counts the epochs in a row that did not beat the best loss by more than `tol`."""
-
-    tol: float
-    best: float = math.inf
-    epochs: int = 0
-
-    def is_new_best(self, loss: float) -> bool:
-        """Take note of an epoch's loss."""
-        self.epochs = 0 if loss < self.best - self.tol else self.epochs + 1
-        improved, self.best = loss < self.best, min(loss, self.best)
-        return improved

@@ -301,14 +301,12 @@ class Network:
         loss, layers, input_gradient = self._model.gradients(problem, with_inputs, thread_count(n_threads))
         weights, biases = zip(*layers, strict=True)
         if not all(np.isfinite(part).all() for part in (loss, *weights, *biases, input_gradient) if part is not None):
-            self._refuse_overflow("loss or gradient")
+            self._refuse_overflow("loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
         return loss, Pullback(weights, biases, input_gradient)
 
-    def _refuse_overflow(self, what: str) -> NoReturn:
-        remedy = " or use dtype='float64'" if self.dtype == np.float32 else ""
-        raise ArgumentError(
-            f"X gives this network {what} that are not finite in {self.dtype}. Rescale the data{remedy}."
-        )
+    def _refuse_overflow(self, what: str, suspect: str = "") -> NoReturn:
+        wider = ", or use dtype='float64'" if self.dtype == np.float32 else ""
+        raise ArgumentError(f"The {what} for this X are not finite in {self.dtype}. {suspect}Rescale the data{wider}.")
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain arrays, so that the pickle opens under any instruction set.
@@ -318,12 +316,14 @@ class Network:
             "activation": self.activation,
             "output": self.output,
             "dtype": self.dtype.name,
+            "subclass": getattr(self, "__dict__", {}),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         sizes = [len(state["weights"][0]), *map(len, state["biases"])]
         architecture = Architecture.from_arguments(sizes, state["activation"], state["output"], state["dtype"])
         self._build(architecture, zip(state["weights"], state["biases"], strict=True))
+        getattr(self, "__dict__", {}).update(state["subclass"])
 
     def __repr__(self) -> str:
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)

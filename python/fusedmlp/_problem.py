@@ -51,7 +51,8 @@ def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunct
     if isinstance(loss, type):
         _checks.refuse("loss", loss.__name__, "an instance, not a class", f"Write {loss.__name__}().")
     if callable(loss):
-        return loss
+        # Whatever is a Loss goes to a built-in kernel, so a callable subclass is passed on as its method.
+        return loss.__call__ if isinstance(loss, Loss) else loss
     if type(loss) not in losses.BY_NAME.values():
         loss = losses.BY_NAME[_checks.choice("loss", suitable[0] if loss is None else loss, losses.BY_NAME)]()
     assert isinstance(loss, Loss)
@@ -98,9 +99,9 @@ def finite_inputs(name: str, X: Any, architecture: Architecture) -> Inputs:
 
 def one_per_row(name: str, value: Any, rows: int, dtype: np.dtype[Any], remedy: str = "Pass numbers.") -> Array:
     """Check finite numbers of shape (rows,) or (rows, columns)."""
-    array = _arrays.numeric(name, value, remedy)
-    if array.ndim not in (1, 2) or len(array) != rows:
-        shown = "is None" if value is None else f"has shape {array.shape}"
+    array = None if value is None else _arrays.numeric(name, value, remedy)
+    if array is None or array.ndim not in (1, 2) or len(array) != rows:
+        shown = "is None" if array is None else f"has shape {array.shape}"
         raise ArgumentError(f"{name} must have one value or one row for each of the {rows} rows of X, but {shown}.")
     _arrays.require_finite(name, array, dtype)
     return array

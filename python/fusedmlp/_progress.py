@@ -49,7 +49,8 @@ class ProgressBar:
             from tqdm import tqdm
 
             self._bar = tqdm(total=self._epochs, bar_format=_FORMAT, dynamic_ncols=True, file=sys.stderr)
-            self._bar.start_t -= time.monotonic() - self._start
+            if not self._bar.disable:  # as TQDM_DISABLE makes it
+                self._bar.start_t -= time.monotonic() - self._start
         latest = {"loss": self._history.loss, "validation": self._history.validation_loss}
         self._bar.n = epochs_done
         self._bar.set_postfix_str(", ".join(f"{name} {values[-1]:.4g}" for name, values in latest.items() if values))

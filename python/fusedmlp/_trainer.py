@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fusedmlp import _checks
+from fusedmlp._best_epoch import BestEpoch
 from fusedmlp._epochs import Epochs
-from fusedmlp._errors import DivergenceError
+from fusedmlp._errors import ArgumentError, DivergenceError
 from fusedmlp._fit_options import FitOptions
-from fusedmlp._history import History, Plateau
+from fusedmlp._history import History
 from fusedmlp._network import MatrixLike, Network
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._problem import Problem, make_problem, resolve_loss
@@ -240,32 +241,33 @@ class Trainer:
     def _fit(
         self, problem: Problem, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]
     ) -> History:
-        model, history, plateau = self._net._model, History(), Plateau(options.tol)
-        runner = best = None
+        history, runner, undo = History(), None, False
+        best = BestEpoch(history, options.tol, self._net._model if options.restore_best and options.patience else None)
         with self._exclusively(), ProgressBar(options.progress, options.epochs, history) as bar:
-            before = self._learner.checkpoint(), self._epochs, self._weight_seen
+            before = self._learner.checkpoint(), self._settings, self._epochs, self._weight_seen
             self._weight_seen = weight_seen
-            while history.stop_reason is None:
-                try:
-                    if runner is None or runner.settings is not self._settings:
-                        runner = Epochs(self._learner, problem, self._settings)
-                    whole = self._run_epoch(runner, validation, options, history, bar)
-                except Exception:
-                    self._roll_back(*before)
-                    raise
-                if plateau.is_new_best((history.validation_loss or history.loss)[-1]):
-                    history.best_epoch = len(history.loss) - 1
-                    best = model.checkpoint() if options.restore_best and options.patience else None
-                bar.show()
-                # Every callback runs. Only True stops: a count returned by a write, say, does not.
-                answers = [callback(self, history) for callback in options.callbacks]
-                asked = any(answer is True or answer is np.True_ for answer in answers)
-                history.stop_reason = options.stop_reason(history, plateau, asked, whole)
-            if best is not None:
-                model.restore(best)
-            if not self._is_sound(problem):
-                self._roll_back(*before)
-                raise _diverged("the weights or the optimizer's state overflowed", len(history.loss))
+            try:
+                while history.stop_reason is None:
+                    try:
+                        if runner is None or runner.settings is not self._settings:
+                            runner = Epochs(self._learner, problem, self._settings)
+                        best.begin_epoch(runner.is_one_step and validation is None)
+                        whole = self._run_epoch(runner, validation, options, history, bar)
+                    except (ArgumentError, DivergenceError):
+                        undo = True
+                        raise
+                    best.end_epoch(whole)
+                    bar.show()
+                    asked = options.call_back(self, history)
+                    history.stop_reason = options.stop_reason(history, best.epochs_without_gain, asked, whole)
+            finally:  # Ctrl-C and the errors of other people's code keep the training, as long as it is sound.
+                best.restore()
+                undo = undo or not self._is_sound(problem)
+                if undo:
+                    checkpoint, self._settings, self._epochs, self._weight_seen = before
+                    self._learner.restore(checkpoint)
+        if undo:
+            raise _diverged("the weights or the optimizer's state overflowed", len(history.loss))
         return history
 
     def _run_epoch(
@@ -279,9 +281,10 @@ class Trainer:
             raise _diverged(f"the loss became {loss}", len(history.loss))
         if validation is not None:
             loss = self._net._model.mean_loss(validation, self.n_threads)
-            history.validation_loss.append(loss)
-            if not math.isfinite(loss):
-                raise _diverged(f"the validation loss became {loss}", len(history.loss))
+            # Later on, an outlying row that overflows only makes its epoch a bad one. Now, nothing would be the best.
+            if not math.isfinite(loss) and not history.validation_loss:
+                raise _diverged(f"the validation loss became {loss} (does it have outlying rows?)", 1)
+            history.validation_loss.append(loss if math.isfinite(loss) else math.inf)
         history.seconds.append(time.monotonic() - options.start)
         return whole
 
@@ -293,10 +296,6 @@ class Trainer:
         if isinstance(probe.loss, Loss):
             return math.isfinite(model.mean_loss(probe, self.n_threads))
         return model.forward(probe.inputs, "identity", False, self.n_threads) is not None
-
-    def _roll_back(self, checkpoint: object, epochs: int, weight_seen: tuple[int, float]) -> None:
-        self._learner.restore(checkpoint)
-        self._epochs, self._weight_seen = epochs, weight_seen
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
@@ -320,12 +319,14 @@ class Trainer:
             "optimizer_state": self._learner.get_state(),
             "epochs": self._epochs,
             "weight_seen": self._weight_seen,
+            "subclass": getattr(self, "__dict__", {}),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Trainer.__init__(self, state["net"], **state["arguments"])
         self._learner.set_state(state["optimizer_state"])
         self._epochs, self._weight_seen = state["epochs"], state["weight_seen"]
+        getattr(self, "__dict__", {}).update(state["subclass"])
 
     def __repr__(self) -> str:
         return f"Trainer({self._net!r}, {', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"

@@ -115,7 +115,7 @@ class CpuModel:
         return loss, self.unpack(gradient), input_gradient
 
     def workspace(self, kind: type[Workspace], inputs: Inputs, output: str, plan: Plan) -> Workspace:
-        """Set up one of the engine's workspaces for `count` threads."""
+        """Set up one of the engine's workspaces."""
         if isinstance(inputs, Csr):
             matrix = self.engine.Matrix(inputs.values, inputs.indices, inputs.starts, inputs.shape[1])
         else:

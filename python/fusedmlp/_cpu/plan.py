@@ -18,6 +18,7 @@ _MOST_CHUNK_ROWS = 4096
 _MOST_PART_ROWS = 256  # the engine's DEPTH_BLOCK
 _LEAST_PART_ROWS = 32  # with fewer, storing and adding the parts' gradients shows in the time
 _MOST_PARTS = 32
+_MOST_RUNNING_TERMS = 64  # parts that may be added up in the network's own float type
 _LEAST_SPLIT_WEIGHTS = 16_384  # for each thread, to pay for two more loops a step
 _UPDATE_ROWS = 8  # updating a weight costs about as much as this many multiply-adds
 
@@ -31,6 +32,7 @@ class Plan(NamedTuple):
     gradient_by_part: bool = False  # each row task finds its part's gradient, and the weight tasks only add them up
     private_rows: bool = False  # each thread reuses its own slots
     first_layer_by_units: bool = False
+    wide_total: bool = False
 
 
 class Planner:
@@ -58,7 +60,10 @@ class Planner:
 
     def gradient(self, problem: Problem, batch_rows: int, n_threads: int | None, work_per_thread: float) -> Plan:
         """Plan the gradient of batches of this size."""
-        chunk = self._chunk(problem.inputs, batch_rows)
+        plan = self._share_out(problem, self._chunk(problem.inputs, batch_rows), n_threads, work_per_thread)
+        return plan._replace(wide_total=True) if batch_rows > _MOST_RUNNING_TERMS * plan.part_rows else plan
+
+    def _share_out(self, problem: Problem, chunk: int, n_threads: int | None, work_per_thread: float) -> Plan:
         work = 3 * chunk * self._row_work(problem.inputs) + _UPDATE_ROWS * self._weights
         count = threads.choose(n_threads, work / work_per_thread)
         if isinstance(problem.inputs, Csr):
