@@ -53,7 +53,11 @@ def numeric(name: str, value: Any, remedy: str = "Fill in missing values, and co
 
 def _from_objects(name: str, array: Array, remedy: str) -> Array:
     # NumPy alone would parse text, count the days of dates and drop imaginary parts.
-    kinds = {kind for kind in set(map(type, array.flat)) if not issubclass(kind, _NUMBERS) or kind is np.timedelta64}
+    kinds = {
+        kind
+        for kind in set(map(type, array.flat))
+        if not issubclass(kind, _NUMBERS) or issubclass(kind, np.timedelta64)
+    }
     if kinds:
         index, item = next((index, item) for index, item in np.ndenumerate(array) if type(item) in kinds)
         raise ArgumentError(f"{place(name, index)} must be a number, but is {item!r:.60}. {remedy}")
