@@ -19,7 +19,7 @@ cdef extern from * nogil:
         PANEL
         DEPTH_BLOCK
 
-    const real ROUNDER
+    const real REAL_MAX, ROUNDER
 
     vec vload(const real* source)
     void vstore(real* target, vec x)

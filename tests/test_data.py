@@ -241,9 +241,13 @@ def test_bad_inputs(bad, message):
             call(bad)
 
 
-def test_the_place_of_a_nan_in_a_later_block():
-    with pytest.raises(fm.ArgumentError, match=r"X\[99999, 1\]"):
-        fm.Network([3, 2]).predict(changed(np.ones((100_000, 3)), (99_999, 1), np.nan), n_threads=3)
+@pytest.mark.parametrize("place", [(0, 0), (5461, 0), (5461, 1), (99_999, 2)])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_flaw_is_found_at_the_edge_of_any_block(place, value, build, dtype):
+    net, bad = fm.Network([3, 2], dtype=dtype), changed(np.ones((100_000, 3)), place, value, dtype)
+    for call in (net.predict, lambda X, **options: net.gradients(X, np.zeros(100_000), **options)):
+        with pytest.raises(fm.ArgumentError, match=rf"X\[{place[0]}, {place[1]}\]"):
+            call(bad, n_threads=3)
 
 
 @pytest.mark.parametrize(

@@ -268,7 +268,7 @@ def test_one_network_trains_in_one_fit_at_a_time():
         ("exp", 1, {"optimizer": fm.SGD(1000, momentum=0.5)}, 20),
         ("softmax", 1, {"optimizer": fm.Adam(1e30)}, 20),
         ("identity", 1, {"optimizer": fm.SGD(1e20), "batch_size": None}, 1),  # only after the last step
-        ("softmax", 1e25, {}, 2),  # Adam's mean square overflows, which would stop every weight
+        ("softmax", 1e25, {}, 2),  # Adam's sum of squares overflows, which would stop every weight
         ("identity", 1e30, {"clip_norm": 1}, 2),
     ],
 )

@@ -167,12 +167,12 @@ cdef class Training(Backward):
         self.job.optimizer.first_moment = self.memory.writable_reals(velocity, self.model.size)
         self.job.optimizer.beta1, self.job.optimizer.nesterov = momentum, nesterov
 
-    def set_adam(self, mean, mean_square, beta_powers, double beta1, double beta2, double epsilon, double weight_decay):
+    def set_adam(self, first, second, beta_sums, double beta1, double beta2, double epsilon, double weight_decay):
         cdef Optimizer* o = &self.job.optimizer
         o.adam, o.beta1, o.beta2, o.epsilon, o.weight_decay = True, beta1, beta2, epsilon, weight_decay
-        o.first_moment = self.memory.writable_reals(mean, self.model.size)
-        o.second_moment = self.memory.writable_reals(mean_square, self.model.size)
-        o.beta_powers = <double*>self.memory.borrow(beta_powers, 2 * self.job.depth, 8, b"d", True)
+        o.first_moment = self.memory.writable_reals(first, self.model.size)
+        o.second_moment = self.memory.writable_reals(second, self.model.size)
+        o.beta_sums = <double*>self.memory.borrow(beta_sums, 2 * self.job.depth, 8, b"d", True)
 
     def set_limits(self, layer_rates, double clip_norm):
         """Scale each layer's rate, and clip the gradient's norm unless `clip_norm` is 0."""

@@ -1,4 +1,4 @@
-# The activations on their own, over a flat array.
+# Passes over a flat array: the activations on their own, and the search for NaN.
 
 cdef enum:
     ELEMENTS_PER_TASK = 16384
@@ -9,6 +9,30 @@ cdef struct Mapping:
     real* target
     Py_ssize_t count
     bint derivative
+
+cdef struct Search:
+    const real* values
+    Py_ssize_t count
+    real limit
+    char* found  # a flag for each thread
+
+
+cdef void search_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef const Search* search = <Search*>context
+    cdef Py_ssize_t first = index * ELEMENTS_PER_TASK
+    if not all_within(search.values + first, min(<Py_ssize_t>ELEMENTS_PER_TASK, search.count - first), search.limit):
+        search.found[thread] = True
+
+
+def is_within(team, values, real limit):
+    """Return whether every value of a flat, contiguous array is a number of at most this size."""
+    cdef Memory memory = Memory()
+    cdef Search search = Search(memory.reals(values, len(values)), len(values), limit, NULL)
+    cdef Team* threads = <Team*>PyCapsule_GetPointer(team, "fusedmlp.Team")
+    search.found = <char*>memory.zeros(threads.size, 1)
+    with nogil:
+        threads.run(threads, search_task, &search, divide_up(search.count, ELEMENTS_PER_TASK))
+    return not any(search.found[:threads.size])
 
 
 cdef void mapping_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:

@@ -39,7 +39,7 @@ cdef struct Optimizer:
     const double* layer_rates
     real* first_moment
     real* second_moment
-    double* beta_powers  # two a layer: each beta to the power of the steps that the layer has taken
+    double* beta_sums  # two a layer: 1 + beta + beta^2 + ..., a term for each step that the layer has taken
     # Of the current step.
     double rate, l2, clip_scale
 

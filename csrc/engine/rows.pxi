@@ -115,7 +115,7 @@ cdef void watch_for_overflow(const Job* job, int i, Slots slots, int thread) noe
     cdef Py_ssize_t slot
     if job.overflowed != NULL and stage.values != NULL:
         for slot in range(slots.first, slots.end):
-            if not all_finite(stage.values + slot * stage.layout.stride, stage.layout.width):
+            if not all_within(stage.values + slot * stage.layout.stride, stage.layout.width, REAL_MAX):
                 job.overflowed[thread] = True
 
 

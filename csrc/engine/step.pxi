@@ -17,7 +17,7 @@ cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t ro
         if is_stored_first(job) or not job.ends_batch:
             run(caller, gradient_task, job, job.block_count)
     job.optimizer.clip_scale = clip_scale(job)
-    advance_beta_powers(job)
+    advance_beta_sums(job)
     run(caller, update_task, job, job.block_count)
     return loss + rows * penalty(job)
 

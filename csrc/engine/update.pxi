@@ -70,13 +70,13 @@ cdef inline Adam adam_for(const Job* job, int layer, bint weights) noexcept nogi
     cdef const Optimizer* o = &job.optimizer
     cdef Py_ssize_t at = job.layers[layer].weights if weights else job.layers[layer].biases
     cdef double rate = o.rate * o.layer_rates[layer]
-    cdef double mean_bias = 1 - o.beta_powers[2 * layer], root_bias = sqrt(1 - o.beta_powers[2 * layer + 1])
+    cdef double count = o.beta_sums[2 * layer], root_count = sqrt(o.beta_sums[2 * layer + 1])
     return Adam(
-        parameters=job.parameters + at, mean=o.first_moment + at, mean_square=o.second_moment + at,
+        parameters=job.parameters + at, total=o.first_moment + at, total_square=o.second_moment + at,
         l2=unapplied_l2(o, weights), decay=rate * o.weight_decay if weights else 0,
-        rate=rate * root_bias / mean_bias,
-        epsilon=max(o.epsilon * root_bias, <double>FLT_MIN),  # flushed to zero, it would make 0 / 0
-        beta1=o.beta1, beta1_rest=1 - o.beta1, beta2=o.beta2, beta2_rest=1 - o.beta2,
+        rate=rate * root_count / count,
+        epsilon=max(o.epsilon * root_count, <double>FLT_MIN),  # flushed to zero, it would make 0 / 0
+        beta1=o.beta1, beta2=o.beta2,
     )
 
 
@@ -101,9 +101,10 @@ cdef double penalty(const Job* job) noexcept nogil:
     return job.optimizer.l2 / 2 * squares
 
 
-cdef void advance_beta_powers(Job* job) noexcept nogil:
+cdef void advance_beta_sums(Job* job) noexcept nogil:
+    cdef double* sums = job.optimizer.beta_sums
     cdef int i
     for i in range(job.depth):
         if job.optimizer.adam and not is_frozen(job, i):
-            job.optimizer.beta_powers[2 * i] *= job.optimizer.beta1
-            job.optimizer.beta_powers[2 * i + 1] *= job.optimizer.beta2
+            sums[2 * i] = job.optimizer.beta1 * sums[2 * i] + 1
+            sums[2 * i + 1] = job.optimizer.beta2 * sums[2 * i + 1] + 1

@@ -108,9 +108,10 @@ cdef double sum_of_squares(const real* values, Py_ssize_t count) noexcept nogil:
     return total
 
 
-cdef bint all_finite(const real* values, Py_ssize_t count) noexcept nogil:
-    cdef int flawed = 0
+cdef bint all_within(const real* values, Py_ssize_t count, real limit) noexcept nogil:
+    """False for any NaN. With no early exit, the loop vectorises."""
+    cdef int within = 1
     cdef Py_ssize_t i
     for i in range(count):
-        flawed |= values[i] - values[i] != 0  # NaN for NaN and infinity; this form vectorises
-    return not flawed
+        within &= (values[i] <= limit) & (values[i] >= -limit)
+    return within

@@ -89,7 +89,9 @@ cdef inline void multiply_tile(const Strip* s, const Epilogue* epilogue, Py_ssiz
     cdef vec sums[TILE_ROWS][TILE_VECTORS]
     cdef vec b_row[TILE_VECTORS]
     cdef vec a_element
-    cdef const real* a = s.a.values + row * s.a.row_step
+    # An optimizer follows only the gradient's product, whose A is transposed. The constant frees five registers.
+    cdef Py_ssize_t a_row_step = 1 if Epilogue is Adam or Epilogue is Sgd else s.a.row_step
+    cdef const real* a = s.a.values + row * a_row_step
     cdef const real* b = s.b
     cdef Py_ssize_t at = s.at + row * s.c_step
     cdef int i, j
@@ -101,7 +103,7 @@ cdef inline void multiply_tile(const Strip* s, const Epilogue* epilogue, Py_ssiz
         for j in range(vectors):
             b_row[j] = vload(b + j * LANES)
         for i in range(rows):
-            a_element = vset(a[i * s.a.row_step])
+            a_element = vset(a[i * a_row_step])
             for j in range(vectors):
                 sums[i][j] = vfma(a_element, b_row[j], sums[i][j])
         a += s.a.depth_step
@@ -136,7 +138,10 @@ cdef inline void multiply_tiles(const Strip* s, const Epilogue* epilogue, int ve
         row += rows
 
 
-cdef void multiply_strip(const Strip* s, const Epilogue* epilogue) noexcept nogil:
+cdef void multiply_strip(const Strip* s, const Epilogue* shared) noexcept nogil:
+    # No store can change a local copy, so the compiler need not read its fields again after each one.
+    cdef Epilogue own = shared[0]
+    cdef const Epilogue* epilogue = &own
     if s.vectors == TILE_VECTORS:
         multiply_tiles(s, epilogue, TILE_VECTORS)
     elif TILE_VECTORS > 3 and s.vectors == 3:

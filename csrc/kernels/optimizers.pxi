@@ -8,12 +8,14 @@ cdef struct Sgd:
 
 cdef struct Adam:
     real* parameters
-    real* mean
-    real* mean_square
+    # Decaying sums of the gradient and of its square. Leaving their division into means to `rate` and
+    # `epsilon` saves two multiplications a weight.
+    real* total
+    real* total_square
     real l2
     real decay  # the share of a weight that the step removes
-    real rate, epsilon  # both with the bias corrections folded in
-    real beta1, beta1_rest, beta2, beta2_rest
+    real rate, epsilon
+    real beta1, beta2
 
 
 cdef inline void sgd_update(const Sgd* o, vec gradient, Py_ssize_t at) noexcept nogil:
@@ -29,9 +31,10 @@ cdef inline void sgd_update(const Sgd* o, vec gradient, Py_ssize_t at) noexcept 
 cdef inline void adam_update(const Adam* o, vec gradient, Py_ssize_t at) noexcept nogil:
     cdef vec weight = vload(o.parameters + at)
     gradient = vfma(vset(o.l2), weight, gradient)
-    cdef vec mean = vfma(vset(o.beta1), vload(o.mean + at), vset(o.beta1_rest) * gradient)
-    cdef vec mean_square = vfma(vset(o.beta2), vload(o.mean_square + at), vset(o.beta2_rest) * gradient * gradient)
-    cdef vec change = vset(o.rate) * mean / (vsqrt(mean_square) + vset(o.epsilon))
-    vstore(o.mean + at, mean)
-    vstore(o.mean_square + at, mean_square)
-    vstore(o.parameters + at, weight - vfma(vset(o.decay), weight, change))
+    cdef vec total = vfma(vset(o.beta1), vload(o.total + at), gradient)
+    cdef vec total_square = vfma(vset(o.beta2), vload(o.total_square + at), gradient * gradient)
+    cdef vec direction = total / (vsqrt(total_square) + vset(o.epsilon))
+    weight = weight - vfma(vset(o.rate), direction, vset(o.decay) * weight)
+    vstore(o.total + at, total)
+    vstore(o.total_square + at, total_square)
+    vstore(o.parameters + at, weight)

@@ -6,6 +6,7 @@
  * vmin(a, b) and vmax(a, b) return b when either is NaN. Callers put the data second, so NaN spreads.
  */
 #pragma once
+#include <float.h>
 #include <stdint.h>
 
 #define VECTOR_OP static inline __attribute__((always_inline))
@@ -16,12 +17,14 @@ typedef uint64_t real_bits;
 #define LANES (VECTOR_BYTES / 8)
 #define MANTISSA_BITS 52
 #define EXPONENT_BIAS 1023
+#define REAL_MAX DBL_MAX
 #else
 typedef float real;
 typedef uint32_t real_bits;
 #define LANES (VECTOR_BYTES / 4)
 #define MANTISSA_BITS 23
 #define EXPONENT_BIAS 127
+#define REAL_MAX FLT_MAX
 #endif
 
 /* Block sizes. A register tile is TILE_ROWS x PANEL; one pass over it sums at most DEPTH_BLOCK products. */

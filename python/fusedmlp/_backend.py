@@ -27,8 +27,8 @@ class Steps:
 class OptimizerState:
     """What an optimizer remembers, in a form that any backend can resume from."""
 
-    moments: list[LayerArrays]  # none for plain SGD, the velocity for momentum, two means for Adam
-    beta_powers: Array  # (layers, 2): Adam's betas to the power of each layer's steps
+    moments: list[LayerArrays]  # none for plain SGD, the velocity for momentum, two decaying sums for Adam
+    beta_sums: Array  # (layers, 2): what divides those sums into means
 
 
 class Run(Protocol):
@@ -77,6 +77,9 @@ class Model(Protocol):
 
     def restore(self, checkpoint: Any) -> None:
         """Go back to a checkpoint."""
+
+    def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
+        """Return True if a quick look shows every input to be finite. False leaves the question open."""
 
     def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
         """Return the last layer's values or every layer's; None if an input or output is not finite."""

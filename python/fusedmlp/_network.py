@@ -244,7 +244,7 @@ class Network:
         Gradients
         """
         resolved = _problem.resolve_loss(loss, self._architecture)
-        problem = _problem.make_problem(self._architecture, resolved, X, y, sample_weight)
+        problem = _problem.make_problem(self._architecture, resolved, self._inputs("X", X, n_threads), y, sample_weight)
         value, pullback = self._differentiate(problem, inputs, n_threads)
         return Gradients(pullback.weights, pullback.biases, pullback.inputs, value)
 
@@ -277,13 +277,20 @@ class Network:
         output = self._output(raw)
         if output == "step":
             _checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
-        matrix = _problem.finite_inputs("X", X, self._architecture)
+        matrix = self._inputs("X", X, n_threads)
         rows = matrix.shape[0]
         gradient = _problem.one_per_row("output_gradient", output_gradient, rows, self.dtype)
         gradient = _problem.one_per_output("output_gradient", gradient, self.sizes[-1])
         # Dividing by a mean weight of 1 / rows turns the mean over the rows into their sum.
         problem = _problem.Problem(matrix, gradient, _problem.Linear(), output, None, 1 / rows)
         return self._differentiate(problem, inputs, n_threads)[1]
+
+    def _inputs(self, name: str, X: MatrixLike, n_threads: int | None) -> _arrays.Inputs:
+        """Check an input matrix in full."""
+        inputs = _arrays.as_inputs(name, X, self.sizes[0], self.dtype)
+        if not self._model.is_surely_finite(inputs, thread_count(n_threads)):
+            _arrays.require_finite(name, inputs, self.dtype)
+        return inputs
 
     def _output(self, raw: bool) -> str:
         return "identity" if _checks.flag("raw", raw) else self._architecture.output

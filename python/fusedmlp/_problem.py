@@ -70,15 +70,13 @@ def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunct
 def make_problem(
     architecture: Architecture,
     loss: Loss | LossFunction,
-    X: Any,
+    inputs: Inputs,
     y: Any,
     sample_weight: Any,
-    *,
     prefix: str = "",
     weightless_allowed: bool = False,
 ) -> Problem:
-    """Check a data set. In messages, `prefix` goes before each argument's name."""
-    inputs = finite_inputs(prefix + "X", X, architecture)
+    """Check what goes with the checked inputs. In messages, `prefix` goes before each argument's name."""
     targets = _targets(prefix + "y", y, inputs.shape[0], architecture, loss)
     if sample_weight is None:
         return Problem(inputs, targets, loss, architecture.output, None, 1.0)
@@ -88,13 +86,6 @@ def make_problem(
     if not (1e-300 < mean < np.inf or (mean == 0 and weightless_allowed)):
         _checks.refuse(f"The mean of {prefix}sample_weight", mean, "finite and above 0", "Give some row a weight.")
     return Problem(inputs, targets, loss, architecture.output, weights, mean)
-
-
-def finite_inputs(name: str, X: Any, architecture: Architecture) -> Inputs:
-    """Check an input matrix in full."""
-    inputs = _arrays.as_inputs(name, X, architecture.sizes[0], architecture.dtype)
-    _arrays.require_finite(name, inputs, architecture.dtype)
-    return inputs
 
 
 def one_per_row(name: str, value: Any, rows: int, dtype: np.dtype[Any], remedy: str = "Pass numbers.") -> Array:

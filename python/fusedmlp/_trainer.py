@@ -206,7 +206,7 @@ class Trainer:
             If the loss or the weights stop being finite. The whole call is undone.
         """
         options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
-        problem = make_problem(self._net._architecture, self._loss, X, y, sample_weight)
+        problem = self._problem(X, y, sample_weight)
         held_out = None if validation is None else self._validation_problem(validation)
         return self._fit(problem, held_out, options, (problem.rows, problem.mean_weight))
 
@@ -226,17 +226,21 @@ class Trainer:
         float
             The mean loss of these rows.
         """
-        piece = make_problem(self._net._architecture, self._loss, X, y, sample_weight, weightless_allowed=True)
+        piece = self._problem(X, y, sample_weight, weightless_allowed=True)
         rows, mean = self._weight_seen
         rows += piece.rows
         mean += (piece.mean_weight - mean) * (piece.rows / rows)
         return self._fit(replace(piece, mean_weight=mean or 1.0), None, FitOptions(), (rows, mean)).loss[0]
 
+    def _problem(self, X: Any, y: Any, weights: Any, prefix: str = "", weightless_allowed: bool = False) -> Problem:
+        inputs = self._net._inputs(prefix + "X", X, self.n_threads)
+        return make_problem(self._net._architecture, self._loss, inputs, y, weights, prefix, weightless_allowed)
+
     def _validation_problem(self, validation: Any) -> Problem:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             _checks.refuse("validation", validation, "a tuple: (X, y) or (X, y, sample_weight)")
         X, y, sample_weight = validation if len(validation) == 3 else (validation[0], validation[1], None)
-        return make_problem(self._net._architecture, self._loss, X, y, sample_weight, prefix="validation ")
+        return self._problem(X, y, sample_weight, "validation ")
 
     def _fit(
         self, problem: Problem, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]

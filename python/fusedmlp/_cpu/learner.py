@@ -46,7 +46,7 @@ class CpuLearner:
 
     def _reset(self, moments: int) -> None:
         self._moments = [self._model.new_vector() for _ in range(moments)]
-        self._beta_powers = np.ones((len(self._model.architecture.sizes) - 1, 2))
+        self._beta_sums = np.zeros((len(self._model.architecture.sizes) - 1, 2))
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CpuRun:
         model, optimizer = self._model, settings.optimizer
@@ -70,38 +70,36 @@ class CpuLearner:
         job.set_dropout(settings.dropout)
         job.set_limits(np.array(rates), settings.clip_norm or 0)
         if isinstance(optimizer, Adam):
-            mean, mean_square = self._moments
-            job.set_adam(
-                mean, mean_square, self._beta_powers, *optimizer.betas, optimizer.epsilon, optimizer.weight_decay
-            )
+            first, second = self._moments
+            job.set_adam(first, second, self._beta_sums, *optimizer.betas, optimizer.epsilon, optimizer.weight_decay)
         else:
             job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
         return CpuRun(job, batch_rows, plan.threads)
 
     def checkpoint(self) -> tuple[Array, list[Array], Array]:
         self._model.require_memory((2 + 2 * len(self._moments)) * self._model.layout.size, "Training a network")
-        return self._model.checkpoint(), [moment.copy() for moment in self._moments], self._beta_powers.copy()
+        return self._model.checkpoint(), [moment.copy() for moment in self._moments], self._beta_sums.copy()
 
     def restore(self, checkpoint: tuple[Array, list[Array], Array]) -> None:
-        parameters, moments, beta_powers = checkpoint
+        parameters, moments, beta_sums = checkpoint
         self._model.restore(parameters)
         self._reset(len(moments))
         for vector, saved in zip(self._moments, moments, strict=True):
             vector[:] = saved
-        self._beta_powers[:] = beta_powers
+        self._beta_sums[:] = beta_sums
 
     def is_finite(self) -> bool:
         return all(np.isfinite(vector).all() for vector in (self._model.parameters, *self._moments))
 
     def get_state(self) -> OptimizerState:
-        return OptimizerState([self._model.unpack(moment) for moment in self._moments], self._beta_powers.copy())
+        return OptimizerState([self._model.unpack(moment) for moment in self._moments], self._beta_sums.copy())
 
     def set_state(self, state: OptimizerState) -> None:
         self._reset(len(state.moments))
         for vector, layers in zip(self._moments, state.moments, strict=True):
             for index, layer in enumerate(layers):
                 self._model.pack(vector, index, *layer)
-        self._beta_powers[:] = state.beta_powers
+        self._beta_sums[:] = state.beta_sums
 
 
 def _with_contiguous_rows(inputs: Inputs, dtype: np.dtype[np.floating]) -> Inputs:

@@ -23,6 +23,9 @@ Workspace = TypeVar("Workspace", bound="engine.Forward")
 Scoring = TypeVar("Scoring", bound="engine.Backward")
 
 _CACHE_LINE = 64
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_SCAN_PER_THREAD = 1 << 19  # elements
+_SCAN_PER_CALL = 1 << 24  # few enough to keep Ctrl-C prompt
 
 
 class CpuModel:
@@ -78,6 +81,15 @@ class CpuModel:
 
     def learner(self) -> CpuLearner:
         return CpuLearner(self)
+
+    def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
+        if isinstance(inputs, Csr) or inputs.dtype not in _FLOATS or not (inputs.flags.forc and inputs.flags.aligned):
+            return False
+        values, is_within = inputs.ravel("K"), isa.engine(isa.selected, inputs.dtype).is_within
+        limit = min(float(np.finfo(dtype).max) for dtype in (inputs.dtype, self.architecture.dtype))
+        with threads.Team(threads.choose(n_threads, values.size / _SCAN_PER_THREAD)) as team:
+            starts = range(0, values.size, _SCAN_PER_CALL)
+            return all(is_within(team, values[first : first + _SCAN_PER_CALL], limit) for first in starts)
 
     def forward(
         self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None, *, ieee: bool = False

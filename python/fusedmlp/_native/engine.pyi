@@ -45,9 +45,9 @@ class Training(Backward):
     def set_sgd(self, velocity: _Array | None, momentum: float, nesterov: bool) -> None: ...
     def set_adam(
         self,
-        mean: _Array,
-        mean_square: _Array,
-        beta_powers: _Array,
+        first: _Array,
+        second: _Array,
+        beta_sums: _Array,
         beta1: float,
         beta2: float,
         epsilon: float,
@@ -68,3 +68,4 @@ class Training(Backward):
 
 def apply_activation(team: object, name: str, source: _Array, target: _Array, derivative: bool) -> None: ...
 def apply_softmax(source: _Array, target: _Array) -> None: ...
+def is_within(team: object, values: _Array, limit: float) -> bool: ...
