@@ -58,6 +58,12 @@ def test_widths_around_a_depth_block(width, dtype):
     check_against_reference(net, *random_data(net, 9))
 
 
+@pytest.mark.parametrize("inputs", range(288, 295))
+def test_packed_tiles_with_every_remainder(inputs, dtype):
+    net = random_network([inputs, 130, 2], activation="tanh", dtype=dtype)
+    check_against_reference(net, *random_data(net, 100))
+
+
 @pytest.mark.parametrize("rows", [4095, 4096, 4097, 9000])
 @pytest.mark.parametrize("n_threads", [1, 3])
 def test_rows_around_a_chunk(rows, n_threads, dtype):

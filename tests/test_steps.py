@@ -82,7 +82,9 @@ def test_every_activation_with_dropout(activation, dtype):
 
 @pytest.mark.parametrize("optimizer", ["momentum", "adam"])
 def test_updates_around_every_tile_and_block(optimizer, dtype):
-    for inputs, width in zip([*range(1, 14), 47, 48, 49, 97], [*range(1, 65, 5), 63, 64, 65, 129], strict=True):
+    for inputs, width in zip(
+        [*range(1, 14), 47, 48, 49, 96, 97, 98], [*range(1, 65, 5), 63, 64, 65, 127, 128, 129], strict=True
+    ):
         net = random_network([inputs, width, 2], activation="tanh", dtype=dtype)
         trainer = fm.Trainer(net, optimizer=OPTIMIZERS[optimizer], batch_size=5, l2=0.1, seed=0)
         check_run(trainer, *random_data(net, 9), epochs=1)

@@ -40,19 +40,20 @@ cdef void backward(const Job* job, Slots slots, int i) noexcept nogil:
         multiply(&product, &slope)
 
 
-cdef void parameter_gradient(const Job* job, const Block* block, Py_ssize_t first, Py_ssize_t end, real* earlier,
+cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, real* earlier,
                              const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
     """values[i]^T deltas[i + 1] for the weights, and the column sums of deltas[i + 1] for the biases.
 
-    The sums run over one part's slots, `first` to `end`. The vector `earlier`, unless NULL, is added to them.
+    The sums run over one part's slots. The vector `earlier`, unless NULL, is added to them.
     """
     cdef const Layer* layer = &job.layers[block.layer]
     cdef const Stage* below = &job.stages[block.layer]
     cdef const Stage* above = below + 1
+    cdef Py_ssize_t first = slots.first, end = slots.end
     cdef Product product
     memset(&product, 0, sizeof(Product))
     if below.values != NULL:
-        product.a = Dense(below.values + first * below.layout.stride, 1, below.layout.stride)
+        product.a = Dense(below.values + first * below.layout.stride, 1, below.layout.stride, 1)
     else:
         product.sparse_a = job.transposed_inputs
     product.b, product.b_layout = above.deltas + first * above.layout.stride, above.layout
@@ -61,6 +62,10 @@ cdef void parameter_gradient(const Job* job, const Block* block, Py_ssize_t firs
     product.first_column, product.end_column = block.first_column, block.end_column
     if earlier != NULL:
         product.partial, product.resume = earlier + layer.weights, True
+    # Packing pays where the values are spread over more than the L1 cache, and many panels read them.
+    cdef size_t spread = product.depth * product.a.depth_step * sizeof(real)
+    if spread > 65536 and block.end_column - block.first_column > 6 * PANEL:
+        pack_tiles(&product, slots.scratch)
     multiply(&product, on_weights)
 
     cdef vec total
@@ -78,7 +83,7 @@ cdef inline Product through_weights(const Job* job, int layer, Slots slots, cons
     """The product that takes some rows from one stage to its neighbour."""
     cdef Product product
     memset(&product, 0, sizeof(Product))
-    product.a, product.depth = Dense(rows, source.layout.stride, 1), source.layout.width
+    product.a, product.depth = Dense(rows, source.layout.stride, 1, source.layout.stride), source.layout.width
     product.b, product.b_layout = job.parameters + job.layers[layer].weights, job.layers[layer].layout
     product.first_row, product.end_row, product.end_column = slots.first, slots.end, target.layout.width
     product.c_layout, product.partial = target.layout, result

@@ -35,8 +35,9 @@ cdef class Forward:
             job.stages[i].layout = in_rows(job.layers[i - 1].fan_out if i else job.layers[0].fan_in)
             if i > 0 or job.inputs.data != NULL:
                 job.stages[i].values = self.chunk_of(i)
-        # Room for a transposed panel, or for a vector of rows of the outputs and of the targets.
-        job.scratch_size = max(<Py_ssize_t>DEPTH_BLOCK * PANEL, 2 * LANES * job.stages[job.depth].layout.stride)
+        # Room for a transposed panel, a block's packed tiles, or a vector of rows of the outputs and the targets.
+        job.scratch_size = max(<Py_ssize_t>DEPTH_BLOCK * PANEL, <Py_ssize_t>BLOCK_ROWS * (DEPTH_BLOCK + PACKING_GAP),
+                               2 * LANES * job.stages[job.depth].layout.stride)
         job.scratch = <real*>self.memory.allocate(self.threads * job.scratch_size, sizeof(real))
 
     cdef real* chunk_of(self, int stage) except NULL:

@@ -1,9 +1,9 @@
 # Blocks of weights, and how a block's gradient is summed over the parts of a chunk.
 
 cdef enum:
-    # A multiple of the tile's rows and of a cache line, by a multiple of every build's panel.
+    # A multiple of the tile's rows and of a cache line, by a multiple of two of any build's panels.
     BLOCK_ROWS = 48
-    BLOCK_COLUMNS = 64
+    BLOCK_COLUMNS = 128
 
 cdef struct Span:
     Py_ssize_t first, end
@@ -16,34 +16,37 @@ cdef inline Span span_of(const Layer* layer, const Block* block, Py_ssize_t colu
 
 cdef Py_ssize_t cut_blocks(const Layer* layers, int depth, Block* blocks) noexcept nogil:
     """Cut the weights into blocks by their shape alone, and return the count. With NULL, only count."""
-    cdef Py_ssize_t row, column, height, count = 0
+    cdef Py_ssize_t row, column, height, width, count = 0
     cdef int i
     for i in range(depth):
         height = even_block(layers[i].fan_in, BLOCK_ROWS, TILE_ROWS)
+        width = BLOCK_COLUMNS if layers[i].fan_in > 2 * BLOCK_ROWS else BLOCK_COLUMNS // 2  # enough to share out
         # Columns outermost: a thread then updates the units that it took forward, and their weights stay with it.
-        for column from 0 <= column < layers[i].fan_out by BLOCK_COLUMNS:
+        for column from 0 <= column < layers[i].fan_out by width:
             for row from 0 <= row < layers[i].fan_in by height:
                 if blocks != NULL:
                     blocks[count] = Block(i, row, min(row + height, layers[i].fan_in),
-                                          column, min(column + BLOCK_COLUMNS, layers[i].fan_out))
+                                          column, min(column + width, layers[i].fan_out))
                 count += 1
     return count
 
 
-cdef void chunk_gradient(const Job* job, const Block* block,
+cdef void chunk_gradient(const Job* job, const Block* block, int thread,
                          const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
     """Add the parts' gradients in order to that of the earlier chunks, and hand the total to the epilogues."""
     cdef real* earlier = job.gradient if job.continues_batch and job.wide_total == NULL else NULL
     if job.part_gradients != NULL:
         sum_vectors(job, block, earlier, job.part_gradients, job.parts, 1, on_weights, on_biases)
         return
-    cdef Py_ssize_t part, first = 0, end
+    cdef Slots slots = Slots(0, 0, job.first_position, scratch_of(job, thread))
+    cdef Py_ssize_t part
     cdef bint sparse = block.layer == 0 and job.inputs.data == NULL  # then the chunk was transposed as one part
     for part in range(1, 1 if sparse else job.parts):
-        end = job.rows * part // job.parts
-        store_gradient(job, block, first, end, earlier, job.gradient)
-        first, earlier = end, job.gradient
-    parameter_gradient(job, block, first, job.rows, earlier, on_weights, on_biases)
+        slots.end = job.rows * part // job.parts
+        store_gradient(job, block, slots, earlier, job.gradient)
+        slots.first, earlier = slots.end, job.gradient
+    slots.end = job.rows
+    parameter_gradient(job, block, slots, earlier, on_weights, on_biases)
 
 
 cdef void part_gradient(const Job* job, Py_ssize_t part, Slots slots) noexcept nogil:
@@ -52,14 +55,13 @@ cdef void part_gradient(const Job* job, Py_ssize_t part, Slots slots) noexcept n
     cdef Py_ssize_t i
     for i in range(job.block_count):
         if not is_frozen(job, job.blocks[i].layer):
-            store_gradient(job, &job.blocks[i], slots.first, slots.end, NULL, vector)
+            store_gradient(job, &job.blocks[i], slots, NULL, vector)
 
 
-cdef void store_gradient(const Job* job, const Block* block, Py_ssize_t first, Py_ssize_t end,
-                         real* earlier, real* vector) noexcept nogil:
+cdef void store_gradient(const Job* job, const Block* block, Slots slots, real* earlier, real* vector) noexcept nogil:
     cdef const Layer* layer = &job.layers[block.layer]
     cdef Store weights = Store(vector + layer.weights), biases = Store(vector + layer.biases)
-    parameter_gradient(job, block, first, end, earlier, &weights, &biases)
+    parameter_gradient(job, block, slots, earlier, &weights, &biases)
 
 
 cdef inline void sum_vectors(const Job* job, const Block* block, const real* earlier, const real* vectors,

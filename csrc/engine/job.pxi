@@ -86,10 +86,14 @@ cdef struct Slots:  # one task's rows
     real* scratch
 
 
+cdef inline real* scratch_of(const Job* job, int thread) noexcept nogil:
+    return job.scratch + thread * job.scratch_size
+
+
 cdef inline Slots slots_of(const Job* job, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t first = job.rows * task // job.row_tasks, end = job.rows * (task + 1) // job.row_tasks
     cdef Py_ssize_t slot = thread * job.private_rows if job.private_rows else first
-    return Slots(slot, slot + end - first, job.first_position + first - slot, job.scratch + thread * job.scratch_size)
+    return Slots(slot, slot + end - first, job.first_position + first - slot, scratch_of(job, thread))
 
 
 cdef inline Py_ssize_t data_row(const Job* job, Py_ssize_t position) noexcept nogil:

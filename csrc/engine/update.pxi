@@ -1,6 +1,6 @@
 # The tasks that each take one block of weights: its gradient, its update, or both at once.
 
-cdef void update_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:
+cdef void update_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     """Update a block. Unless it was stored first, the gradient goes from the registers straight to the optimizer."""
     cdef Job* job = <Job*>context
     cdef const Block* block = &job.blocks[index]
@@ -12,21 +12,21 @@ cdef void update_task(void* context, Py_ssize_t index, int _thread) noexcept nog
         return
     if job.optimizer.adam:
         adam[0], adam[1] = adam_for(job, block.layer, True), adam_for(job, block.layer, False)
-        update_block(job, block, &adam[0], &adam[1])
+        update_block(job, block, thread, &adam[0], &adam[1])
     else:
         sgd[0], sgd[1] = sgd_for(job, block.layer, True), sgd_for(job, block.layer, False)
-        update_block(job, block, &sgd[0], &sgd[1])
+        update_block(job, block, thread, &sgd[0], &sgd[1])
 
 
-cdef inline void update_block(const Job* job, const Block* block,
+cdef inline void update_block(const Job* job, const Block* block, int thread,
                               const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
     if is_stored_first(job):
         sum_vectors(job, block, NULL, job.gradient, 1, job.optimizer.clip_scale, on_weights, on_biases)
     else:
-        chunk_gradient(job, block, on_weights, on_biases)
+        chunk_gradient(job, block, thread, on_weights, on_biases)
 
 
-cdef void gradient_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:
+cdef void gradient_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     """Add the chunk to a block's gradient in memory. For clipping, complete it and measure it."""
     cdef Job* job = <Job*>context
     cdef const Block* block = &job.blocks[index]
@@ -34,7 +34,7 @@ cdef void gradient_task(void* context, Py_ssize_t index, int _thread) noexcept n
     if is_frozen(job, block.layer):
         return
     cdef Store weights = Store(job.gradient + layer.weights), biases = Store(job.gradient + layer.biases)
-    chunk_gradient(job, block, &weights, &biases)
+    chunk_gradient(job, block, thread, &weights, &biases)
     if job.wide_total != NULL:
         widen_block(job, block)
     if not (job.ends_batch and job.optimizer.clip_norm > 0):

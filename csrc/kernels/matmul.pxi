@@ -7,6 +7,8 @@
 cdef struct Dense:
     const real* values
     Py_ssize_t row_step, depth_step
+    # A tile starts at its first row times this. It differs from `row_step` only after `pack_tiles`.
+    Py_ssize_t tile_step
 
 cdef struct Sparse:  # compressed rows
     const real* values  # NULL where A is dense
@@ -38,6 +40,10 @@ cdef struct Strip:  # one panel of a product, for one block of its depth
     Py_ssize_t depth, first_row, end_row, column, vectors
     Py_ssize_t at  # the offset of the panel's row 0 in C
 
+cdef enum:
+    PACKING_GAP = 8  # keeps packed tiles from starting in the same cache set
+    PACKING_AHEAD = 10
+
 cdef real NO_ADDEND[PANEL]
 
 
@@ -65,7 +71,7 @@ cdef void cut_strip(Strip* s, const Product* p, Py_ssize_t k, Py_ssize_t depth, 
     s.vectors = panel_width(&p.c_layout, column) // LANES
     s.at, s.c_step = offset_of(&p.c_layout, 0, column), row_step(&p.c_layout, column)
     if p.sparse_a.values == NULL:
-        s.a = Dense(p.a.values + k * p.a.depth_step, p.a.row_step, p.a.depth_step)
+        s.a = Dense(p.a.values + k * p.a.depth_step, p.a.row_step, p.a.depth_step, p.a.tile_step)
 
     cdef Py_ssize_t j
     if p.transposed_panel == NULL:
@@ -83,6 +89,21 @@ cdef void cut_strip(Strip* s, const Product* p, Py_ssize_t k, Py_ssize_t depth, 
         s.addend, s.addend_step = p.bias + column if p.bias != NULL else &NO_ADDEND[0], 0
 
 
+cdef void pack_tiles(Product* p, real* scratch) noexcept nogil:
+    """Copy a transposed A so that each tile reads one stream, where it would take a cache line at every step."""
+    cdef Py_ssize_t k, row, rows = p.end_row - p.first_row, whole = rows - rows % TILE_ROWS
+    cdef Py_ssize_t step = p.depth + PACKING_GAP, depth_step = p.a.depth_step
+    cdef const real* source = p.a.values + p.first_row
+    for k in range(p.depth):
+        for row from 0 <= row < rows by CACHE_LINE // sizeof(real):
+            prefetch(source + (k + PACKING_AHEAD) * depth_step + row)
+        for row from 0 <= row < whole by TILE_ROWS:
+            memcpy(scratch + row * step + k * TILE_ROWS, source + k * depth_step + row, TILE_ROWS * sizeof(real))
+        for row in range(whole, rows):
+            scratch[whole * step + k * TILE_ROWS + row - whole] = source[k * depth_step + row]
+    p.a = Dense(scratch - p.first_row * step, 1, TILE_ROWS, step)
+
+
 cdef inline void multiply_tile(const Strip* s, const Epilogue* epilogue, Py_ssize_t row,
                                int rows, int vectors) noexcept nogil:
     """The micro-kernel. `rows` and `vectors` must be constants, or the sums leave the registers."""
@@ -91,7 +112,7 @@ cdef inline void multiply_tile(const Strip* s, const Epilogue* epilogue, Py_ssiz
     cdef vec a_element
     # An optimizer follows only the gradient's product, whose A is transposed. The constant frees five registers.
     cdef Py_ssize_t a_row_step = 1 if Epilogue is Adam or Epilogue is Sgd else s.a.row_step
-    cdef const real* a = s.a.values + row * a_row_step
+    cdef const real* a = s.a.values + row * s.a.tile_step
     cdef const real* b = s.b
     cdef Py_ssize_t at = s.at + row * s.c_step
     cdef int i, j
@@ -119,9 +140,9 @@ cdef inline void multiply_tiles(const Strip* s, const Epilogue* epilogue, int ve
     cdef Py_ssize_t rows, row = s.first_row
     while row < s.end_row:
         rows = s.end_row - row
-        # A tile under four rows waits on the FMA's latency, so the last two tiles share what is left.
+        # A tile under four rows waits on the FMA's latency, so the last two share what is left, unless packed.
         if rows > TILE_ROWS:
-            rows = TILE_ROWS if rows >= TILE_ROWS + 4 else (rows + 1) // 2
+            rows = TILE_ROWS if rows >= TILE_ROWS + 4 or s.a.tile_step != s.a.row_step else (rows + 1) // 2
         if rows == TILE_ROWS:
             multiply_tile(s, epilogue, row, TILE_ROWS, vectors)
         elif rows == 5:
