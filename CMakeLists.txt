@@ -31,7 +31,8 @@ function(add_cython_module name source)
     COMMAND Python::Interpreter -m cython -3 -I ${CSRC} --module-name fusedmlp._native.${name}
             -X boundscheck=${CHECKED},wraparound=False,cdivision=True,auto_pickle=False,binding=False
             ${CSRC}/${source} -o ${generated}
-    DEPENDS ${CSRC}/${source} ${CYTHON_PARTS}
+    COMMAND ${CMAKE_COMMAND} -DFILE=${generated} -P ${CSRC}/force_inline.cmake
+    DEPENDS ${CSRC}/${source} ${CSRC}/force_inline.cmake ${CYTHON_PARTS}
     VERBATIM)
   python_add_library(${name} MODULE WITH_SOABI ${generated})
   target_include_directories(${name} PRIVATE ${CSRC})
@@ -43,11 +44,9 @@ function(add_engine isa header)
   foreach(bits 32 64)
     set(name ${isa}_float${bits})
     add_cython_module(${name} engine.pyx)
-    # A tile stays in registers only if its function is inlined and its loops are unrolled.
-    target_compile_definitions(${name} PRIVATE
-      FM_SIMD_HEADER="simd/${header}" FM_FLOAT64=$<EQUAL:${bits},64>)
+    target_compile_definitions(${name} PRIVATE FM_SIMD_HEADER="simd/${header}" FM_FLOAT64=$<EQUAL:${bits},64>)
+    # A tile stays in registers only if its loops are unrolled, however long the epilogue.
     target_compile_options(${name} PRIVATE ${ARGN}
-      "-DCYTHON_INLINE=inline __attribute__((always_inline))"
       "$<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>"
       "$<$<C_COMPILER_ID:Clang,AppleClang>:SHELL:-mllvm -unroll-threshold=4000>")
     install(FILES python/${NATIVE}/engine.pyi DESTINATION ${NATIVE} RENAME ${name}.pyi)
