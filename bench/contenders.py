@@ -3,6 +3,7 @@
 Each function does its set-up and returns a function that runs an epoch and returns its mean loss.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -88,6 +89,7 @@ def jax(case: Case) -> Epoch:
         (jax.numpy.asarray(generator.normal(0, (2 / m) ** 0.5, (m, n)), "float32"), jax.numpy.zeros(n))
         for m, n in pairwise(case.sizes)
     ]
+    gather_first = case.sizes[0] < 256  # measured: faster for narrow rows, slower for wide ones
     optimizer = optax.adam(RATE)
     state = parameters, optimizer.init(parameters)
 
@@ -98,13 +100,16 @@ def jax(case: Case) -> Epoch:
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
     def scan(state: Any, X: Any, y: Any, batches: Any) -> Any:
-        def step(state: Any, rows: Any) -> Any:
+        def gather(rows: Any) -> Any:
+            return X.at[rows].get(mode="promise_in_bounds"), y.at[rows].get(mode="promise_in_bounds")
+
+        def step(state: Any, batch: Any) -> Any:
             parameters, moments = state
-            loss, gradient = jax.value_and_grad(batch_loss)(parameters, X[rows], y[rows])
+            loss, gradient = jax.value_and_grad(batch_loss)(parameters, *(batch if gather_first else gather(batch)))
             updates, moments = optimizer.update(gradient, moments)
             return (optax.apply_updates(parameters, updates), moments), loss
 
-        state, losses = jax.lax.scan(step, state, batches)
+        state, losses = jax.lax.scan(step, state, gather(batches) if gather_first else batches)
         return state, losses.mean()
 
     compiled = jax.jit(scan, donate_argnums=0)
@@ -117,4 +122,12 @@ def jax(case: Case) -> Epoch:
     return epoch
 
 
+def jax_on_one_core(case: Case) -> Epoch:
+    """Confine JAX to one core, where small networks can be faster. It sizes its pool from the affinity."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    return jax(case)
+
+
 CONTENDERS = {"fusedmlp": fusedmlp, "JAX": jax, "PyTorch": pytorch, "scikit-learn": scikit_learn}
+if hasattr(os, "sched_setaffinity"):
+    CONTENDERS["JAX on one core"] = jax_on_one_core

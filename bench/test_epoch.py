@@ -12,7 +12,7 @@ from contenders import CONTENDERS, Case
 from worker import Worker
 
 CASES = [Case((784, 256, 128, 10), batch=128, rows=51_200), Case((54, 100, 7), batch=200, rows=200_000)]
-ROUNDS = 15
+ROUNDS = 25
 SETTLE_SECONDS = 0.15  # lets the previous library's threads stop spinning
 
 
