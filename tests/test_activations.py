@@ -21,7 +21,7 @@ BUDGETS = {
     "sigmoid": (lambda x: 1 / (1 + mpmath.exp(-x)), 3),
     "tanh": (mpmath.tanh, 3),
     "silu": (lambda x: x / (1 + mpmath.exp(-x)), 4),
-    "gelu": (lambda x: x * mpmath.ncdf(x), 8),
+    "gelu": (lambda x: x * mpmath.ncdf(x), 6),
 }
 
 
