@@ -199,7 +199,7 @@ BAD_X = [
     (changed(X, (7, 2), "02139", object), r"X\[7, 2\] must be a number, but is '02139'"),
     (changed(X, (7, 2), np.datetime64("NaT", "s"), object), r"X\[7, 2\] must be a number"),
     (changed(X, (7, 2), np.complex128(1j), object), r"X\[7, 2\] must be a number"),
-    (changed(X, (7, 2), 10**400, object), "X holds an integer too large"),
+    (changed(X, (7, 2), 10**400, object), "X holds a number that is no float: int too large"),
     (changed(X, (7, 2), pd.NA, object), r"X\[7, 2\] must be a number, but is <NA>"),
     (changed(X, (7, 2), "1,5", object), r"X\[7, 2\] must be a number, but is '1,5'"),
     (np.ma.masked_invalid(changed(X, (7, 2), np.nan)), r"X\[7, 2\] is masked"),

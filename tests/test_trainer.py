@@ -157,6 +157,50 @@ def test_a_full_batch_keeps_a_last_step_that_nothing_spoke_against():
     assert trainer.net.predict([[0]]) == 4
 
 
+def test_a_full_batch_drops_a_last_step_that_did_harm():
+    trainer = one_weight_trainer(lambda epoch: 0.5 if epoch < 2 else 5)
+    trainer.fit([[0]], [8], epochs=3, patience=9)
+    assert trainer.net.gradients([[0]], [8]).loss == 2
+
+
+@pytest.mark.parametrize(("batch_size", "epochs"), [(None, 1), (None, 99), (1, 99)])
+def test_patience_does_not_pass_off_divergence_as_convergence(batch_size, epochs):
+    trainer = one_weight_trainer(4)
+    trainer.batch_size = batch_size
+    with pytest.raises(fm.DivergenceError, match="never fell below its first value"):
+        trainer.fit([[0], [0]], [8, 8], epochs=epochs, patience=2)
+
+
+def test_a_later_fit_that_only_does_harm_keeps_the_trained_weights():
+    trainer = one_weight_trainer(lambda epoch: 0.5 if epoch < 2 else 5)
+    trainer.fit([[0]], [8], epochs=2)
+    trainer.fit([[0]], [8], epochs=9, patience=2)
+    assert trainer.net.predict([[0]]) == 6
+
+
+def test_a_perceptron_does_not_go_back_to_its_zero_weights():
+    trainer = one_weight_trainer(1, "step")
+    trainer.fit([[-1], [1]], [0, 1], epochs=20, patience=5)
+    assert trainer.net.predict([[-1], [1]])[:, 0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("row", [0, 70])
+def test_a_last_step_that_overflows_any_row_of_a_batch_is_divergence(row):
+    outlier = np.arange(100) == row
+    with pytest.raises(fm.DivergenceError, match="the last step"):
+        one_weight_trainer(1, "exp").fit(30 * outlier[:, None], 1 + 49 * outlier, epochs=1)
+
+
+def test_our_errors_from_inside_a_users_function_keep_the_training():
+    misused = one_weight_trainer(lambda epoch: 0.5 if epoch < 1 else fm.Network([]))
+    with pytest.raises(fm.ArgumentError, match="sizes"):
+        misused.fit([[0]], [8], epochs=2)
+    nested = one_weight_trainer(0.5)
+    with pytest.raises(fm.DivergenceError):
+        nested.fit([[0]], [8], epochs=2, callbacks=[lambda *_: one_weight_trainer(1e30).fit([[1]], [8], epochs=9)])
+    assert misused.net.predict([[0]]) == nested.net.predict([[0]]) == 4
+
+
 def test_a_validation_row_that_overflows_only_spoils_its_epochs():
     history = one_weight_trainer(0.01, "exp").fit([[1]], [3], epochs=60, validation=([[300]], [1]))
     assert (history.best_epoch, history.validation_loss[-1]) == (0, np.inf)

@@ -63,6 +63,7 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
     if earlier != NULL:
         product.partial, product.resume = earlier + layer.weights, True
     # Packing pays where the values are spread over more than the L1 cache, and many panels read them.
+    # With AVX-512's wide panels a block never has that many.
     cdef size_t spread = product.depth * product.a.depth_step * sizeof(real)
     if spread > 65536 and block.end_column - block.first_column > 6 * PANEL:
         pack_tiles(&product, slots.scratch)

@@ -63,8 +63,8 @@ def _from_objects(name: str, array: Array, remedy: str) -> Array:
         raise ArgumentError(f"{place(name, index)} must be a number, but is {item!r:.60}. {remedy}")
     try:
         return array.astype(np.float64)
-    except OverflowError:
-        raise ArgumentError(f"{name} holds an integer too large for any float. Rescale it.") from None
+    except (OverflowError, ValueError) as error:
+        raise ArgumentError(f"{name} holds a number that is no float: {error}. {_FINITE_REMEDY}") from None
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:

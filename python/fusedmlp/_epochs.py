@@ -9,6 +9,7 @@ import numpy as np
 from fusedmlp import _arrays, _checks
 from fusedmlp._architecture import Array
 from fusedmlp._backend import Learner, Steps
+from fusedmlp._errors import checking_a_result
 from fusedmlp._native.runtime import derive_key, shuffle
 from fusedmlp._optimizers import LearningRate
 from fusedmlp._problem import Problem
@@ -80,4 +81,5 @@ def _checked_rate(rate: object, epoch: float) -> float:
     if isinstance(rate, float) and 0 <= rate < math.inf:
         return rate
     scalar = rate[()] if isinstance(rate, np.ndarray) else rate  # as numpy.where returns
-    return _checks.number(f"learning_rate({epoch:g})", scalar)
+    with checking_a_result():
+        return _checks.number(f"learning_rate({epoch:g})", scalar)

@@ -20,7 +20,8 @@ class History:
     seconds : list of float
         When each epoch ended, counted from the start of the call.
     best_epoch : int
-        The index of the lowest validation loss or, with no validation set, of the lowest training loss.
+        The index of the lowest validation loss or, with no validation set, of the lowest training loss
+        of a whole epoch.
     stop_reason : {"epochs", "converged", "patience", "time_limit", "callback"} or None
         "converged" and "patience" say that the training or the validation loss stopped improving.
         None while the fit is still running.

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from fusedmlp import _checks
 from fusedmlp._best_epoch import BestEpoch
 from fusedmlp._epochs import Epochs
-from fusedmlp._errors import ArgumentError, DivergenceError
+from fusedmlp._errors import DivergenceError, UnusableResultError
 from fusedmlp._fit_options import FitOptions
 from fusedmlp._history import History
 from fusedmlp._network import MatrixLike, Network
@@ -28,7 +28,6 @@ T = TypeVar("T")
 Callback = Callable[["Trainer", History], object]
 
 _DEFAULT_OPTIMIZER = Adam()
-_PROBE_ROWS = 32
 
 _being_trained: dict[int, object] = {}  # by the network's id
 os.register_at_fork(after_in_child=_being_trained.clear)
@@ -189,7 +188,7 @@ class Trainer:
         restore_best : bool, default True
             With `patience`, end with the weights of the best epoch, whatever the reason for stopping.
         time_limit : float, optional
-            Stop at the end of the step in which this many seconds have passed.
+            Stop between two steps, once this many seconds have passed.
         callbacks : sequence of callable, default ()
             Each is called as ``callback(trainer, history)`` after every epoch, and may return True to stop.
         progress : bool or "auto", default "auto"
@@ -245,33 +244,32 @@ class Trainer:
     def _fit(
         self, problem: Problem, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]
     ) -> History:
-        history, runner, undo = History(), None, False
+        history, runner, in_callback = History(), None, False
         best = BestEpoch(history, options.tol, self._net._model if options.restore_best and options.patience else None)
         with self._exclusively(), ProgressBar(options.progress, options.epochs, history) as bar:
             before = self._learner.checkpoint(), self._settings, self._epochs, self._weight_seen
             self._weight_seen = weight_seen
             try:
                 while history.stop_reason is None:
-                    try:
-                        if runner is None or runner.settings is not self._settings:
-                            runner = Epochs(self._learner, problem, self._settings)
-                        best.begin_epoch(runner.is_one_step and validation is None)
-                        whole = self._run_epoch(runner, validation, options, history, bar)
-                    except (ArgumentError, DivergenceError):
-                        undo = True
-                        raise
+                    if runner is None or runner.settings is not self._settings:
+                        runner = Epochs(self._learner, problem, self._settings)
+                    best.begin_epoch(runner.is_one_step and validation is None)
+                    whole = self._run_epoch(runner, validation, options, history, bar)
                     best.end_epoch(whole)
                     bar.show()
+                    in_callback = True  # which may run a fit of its own that diverges
                     asked = options.call_back(self, history)
+                    in_callback = False
                     history.stop_reason = options.stop_reason(history, best.epochs_without_gain, asked, whole)
-            finally:  # Ctrl-C and the errors of other people's code keep the training, as long as it is sound.
+                self._conclude(problem, options, history, best)
+            except BaseException as error:
+                # Ctrl-C and the errors of other people's code keep the training, if it is sound.
                 best.restore()
-                undo = undo or not self._is_sound(problem)
-                if undo:
+                our_failure = isinstance(error, DivergenceError | UnusableResultError) and not in_callback
+                if our_failure or not self._learner.is_finite():
                     checkpoint, self._settings, self._epochs, self._weight_seen = before
                     self._learner.restore(checkpoint)
-        if undo:
-            raise _diverged("the weights or the optimizer's state overflowed", len(history.loss))
+                raise
         return history
 
     def _run_epoch(
@@ -292,14 +290,23 @@ class Trainer:
         history.seconds.append(time.monotonic() - options.start)
         return whole
 
-    def _is_sound(self, problem: Problem) -> bool:
-        """Check the outcome of the last step, which no loss has seen yet."""
-        model, probe = self._net._model, problem.head(_PROBE_ROWS)
+    def _conclude(self, problem: Problem, options: FitOptions, history: History, best: BestEpoch) -> None:
+        """Settle on the final weights, and check them, since no step's loss has."""
+        model, epochs = self._net._model, len(history.loss)
+        best.judge_last_step(lambda: model.mean_loss(problem, self.n_threads))
+        # Patience would otherwise hand back untrained weights as converged. In a later fit the first loss may be
+        # so small that doubling it is only noise.
+        if options.patience and best.only_got_worse and self._epochs == epochs:
+            raise _diverged(
+                f"the loss never fell below its first value, {history.loss[0]:.4g}, and had doubled", epochs
+            )
+        best.restore()
         if not self._learner.is_finite():
-            return False
-        if isinstance(probe.loss, Loss):
-            return math.isfinite(model.mean_loss(probe, self.n_threads))
-        return model.forward(probe.inputs, "identity", False, self.n_threads) is not None
+            raise _diverged("the weights or the optimizer's state overflowed", epochs)
+        # A user's function is spared the extra call.
+        batch = problem.head(self._settings.batch_rows(problem.rows))
+        if isinstance(problem.loss, Loss) and not math.isfinite(model.mean_loss(batch, self.n_threads)):
+            raise _diverged("the last step made the loss overflow", epochs)
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:

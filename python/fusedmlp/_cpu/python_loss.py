@@ -6,7 +6,7 @@ import numpy as np
 
 from fusedmlp import _arrays, _checks
 from fusedmlp._architecture import Array
-from fusedmlp._errors import ArgumentError
+from fusedmlp._errors import ArgumentError, checking_a_result
 from fusedmlp.losses import LossFunction
 
 
@@ -25,6 +25,10 @@ class PythonLoss:
         # The function gets copies, which it may keep or change.
         y = self.targets[positions].copy() if self.order is None else self.targets[self.order[positions]]
         result = self.function(self.exchange[:rows].copy(), y)
+        with checking_a_result():
+            self._accept(result, rows, y)
+
+    def _accept(self, result: object, rows: int, y: Array) -> None:
         if not isinstance(result, tuple | list) or len(result) != 2:
             _checks.refuse("The loss function's result", result, "a pair: (row losses, gradient)")
         for what, value, target in zip(
