@@ -45,7 +45,7 @@ cdef class Forward:
         return <real*>self.memory.allocate(slots * self.job.stages[stage].layout.stride, sizeof(real))
 
     cdef Caller begin(self, team, bint flush_subnormals) except *:
-        if (<Team*>PyCapsule_GetPointer(team, "fusedmlp.Team")).size > self.threads:
+        if team_in(team).size > self.threads:
             raise ValueError("the team is larger than the workspace")
         return enter(team, flush_subnormals)
 

@@ -10,10 +10,14 @@ cdef struct Caller:
     bint worth_timing  # whether enough has been done since `out_of_time` last looked
 
 
+cdef Team* team_in(capsule) except NULL:
+    return <Team*>PyCapsule_GetPointer(capsule, "fusedmlp.Team")
+
+
 cdef Caller enter(team, bint flush_subnormals) except *:
     """Begin a call. Every path out of it must pass through `leave`."""
     cdef Caller caller
-    caller.team = <Team*>PyCapsule_GetPointer(team, "fusedmlp.Team")
+    caller.team = team_in(team)
     caller.own_mode = get_float_mode()
     # The moments of a dead unit decay into subnormal numbers and stay there, where arithmetic is very slow.
     caller.engine_mode = FLUSHING_FLOAT_MODE if flush_subnormals else caller.own_mode

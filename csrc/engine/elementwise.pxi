@@ -28,7 +28,7 @@ def is_within(team, values, real limit):
     """Return whether every value of a flat, contiguous array is a number of at most this size."""
     cdef Memory memory = Memory()
     cdef Search search = Search(memory.reals(values, len(values)), len(values), limit, NULL)
-    cdef Team* threads = <Team*>PyCapsule_GetPointer(team, "fusedmlp.Team")
+    cdef Team* threads = team_in(team)
     search.found = <char*>memory.zeros(threads.size, 1)
     with nogil:
         threads.run(threads, search_task, &search, divide_up(search.count, ELEMENTS_PER_TASK))

@@ -1,6 +1,5 @@
 """Users' matrices, checked and brought into a form that a backend reads. Large ones are not copied."""
 
-import decimal
 import numbers
 import sys
 from collections.abc import Callable
@@ -14,7 +13,6 @@ from fusedmlp._errors import ArgumentError
 
 _FINITE_REMEDY = "Fill in or drop missing values, and rescale huge ones."
 _ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."
-_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 _SCAN_ELEMENTS = 1 << 17  # at a time, so that a scan's temporaries stay in the cache
 
 
@@ -52,11 +50,13 @@ def numeric(name: str, value: Any, remedy: str = "Fill in missing values, and co
 
 
 def _from_objects(name: str, array: Array, remedy: str) -> Array:
+    from decimal import Decimal  # here, since few programs need it and every one would pay for the import
+
     # NumPy alone would parse text, count the days of dates and drop imaginary parts.
     kinds = {
         kind
         for kind in set(map(type, array.flat))
-        if not issubclass(kind, _NUMBERS) or issubclass(kind, np.timedelta64)
+        if not issubclass(kind, numbers.Real | Decimal | np.bool_) or issubclass(kind, np.timedelta64)
     }
     if kinds:
         index, item = next((index, item) for index, item in np.ndenumerate(array) if type(item) in kinds)

@@ -9,7 +9,7 @@ class ArgumentError(ValueError, TypeError):
 
 
 class DivergenceError(FloatingPointError, ValueError):
-    """Training produced NaN or infinity. The network and the trainer are as they were before the call."""
+    """Training overflowed or only got worse. The network and the trainer are as they were before the call."""
 
 
 class UnusableResultError(ArgumentError):

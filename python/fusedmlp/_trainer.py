@@ -202,7 +202,8 @@ class Trainer:
         Raises
         ------
         DivergenceError
-            If the loss or the weights stop being finite. The whole call is undone.
+            If the loss or the weights stop being finite, or a first fit under `patience` only gets worse.
+            The whole call is undone.
         """
         options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
         problem = self._problem(X, y, sample_weight)
