@@ -13,7 +13,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer  # no-cython-lint
 from libc.float cimport FLT_MIN  # no-cython-lint
 from libc.math cimport INFINITY, NAN, isfinite, sqrt  # no-cython-lint
 from libc.stdint cimport *  # no-cython-lint
-from libc.string cimport memcpy, memset, strchr  # no-cython-lint
+from libc.string cimport memchr, memcpy, memset, strchr  # no-cython-lint
 
 from common cimport *  # no-cython-lint
 from simd cimport *  # no-cython-lint
@@ -40,3 +40,4 @@ include "engine/row_tasks.pxi"
 include "engine/step.pxi"
 include "engine/bindings.pxi"
 include "engine/elementwise.pxi"
+include "engine/survey.pxi"

@@ -63,7 +63,7 @@ def test_a_bad_rate_is_named_and_undoes_the_call(bad):
         (lambda: fm.Adam(epsilon=0), "epsilon"),
         (lambda: fm.Adam(weight_decay=-1), "weight_decay"),
         (lambda: fm.SGD(np.inf), "learning_rate"),
-        (lambda: fm.SGD(momentum=1), "momentum"),
+        (lambda: fm.SGD(momentum=1.01), "momentum"),
         (lambda: fm.SGD(nesterov=True), "momentum"),
         (lambda: fm.losses.Huber(0), "delta"),
         (lambda: fm.losses.Quantile([0.5, 1]), r"quantile\[1\]"),

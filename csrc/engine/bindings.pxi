@@ -2,7 +2,10 @@
 # mistake above reaches outside an array; the values (labels, orders, sparse indices) are Python's to check.
 
 cdef class Forward:
-    """A workspace for taking one matrix through one network. It serves one caller at a time."""
+    """A workspace for taking one matrix through one network. It serves one caller at a time.
+
+    With no plan, one thread takes all the rows as one chunk.
+    """
 
     cdef Job job
     cdef Memory memory
@@ -14,20 +17,13 @@ cdef class Forward:
         if inputs.source.columns != model.layers[0].fan_in:
             raise ValueError("the inputs do not fit the model")
         cdef Job* job = &self.job
-        self.memory, self.model, self.inputs, self.threads = Memory(), model, inputs, plan.threads
+        self.memory, self.model, self.inputs, self.threads = Memory(), model, inputs, 1
         job.depth, job.layers, job.lowest_delta = model.depth, model.layers, model.depth
         job.parameters = self.memory.writable_reals(parameters, model.size)
         job.inputs, job.vector_size = inputs.source, model.size
-        job.chunk_rows, job.part_rows = plan.chunk_rows, plan.part_rows
-        if plan.gradient_by_part:
-            job.part_gradients = <real*>self.memory.allocate(
-                divide_up(job.chunk_rows, job.part_rows) * model.size, sizeof(real)
-            )
-        job.first_layer_by_units = plan.first_layer_by_units
-        if plan.wide_total:
-            job.wide_total = <double*>self.memory.zeros(model.size, sizeof(double))
-        if plan.private_rows:
-            job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
+        job.chunk_rows = job.part_rows = job.inputs.rows
+        if plan is not None:
+            self.follow(plan)
         job.objective.output = ACTIVATIONS[output]
         job.stages = <Stage*>self.memory.zeros(job.depth + 1, sizeof(Stage))
         cdef int i
@@ -40,6 +36,19 @@ cdef class Forward:
                                2 * LANES * job.stages[job.depth].layout.stride)
         job.scratch = <real*>self.memory.allocate(self.threads * job.scratch_size, sizeof(real))
 
+    cdef follow(self, plan):
+        cdef Job* job = &self.job
+        self.threads, job.chunk_rows, job.part_rows = plan.threads, plan.chunk_rows, plan.part_rows
+        if plan.gradient_by_part:
+            job.part_gradients = <real*>self.memory.allocate(
+                divide_up(job.chunk_rows, job.part_rows) * job.vector_size, sizeof(real)
+            )
+        job.first_layer_by_units = plan.first_layer_by_units
+        if plan.wide_total:
+            job.wide_total = <double*>self.memory.zeros(job.vector_size, sizeof(double))
+        if plan.private_rows:
+            job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
+
     cdef real* chunk_of(self, int stage) except NULL:
         cdef Py_ssize_t slots = self.threads * self.job.private_rows or self.job.chunk_rows
         return <real*>self.memory.allocate(slots * self.job.stages[stage].layout.stride, sizeof(real))
@@ -50,15 +59,15 @@ cdef class Forward:
         return enter(team, flush_subnormals)
 
     def predict(self, team, results, bint ieee=False):
-        """Fill `results`, an array or None for each layer. Return whether inputs and outputs were finite.
+        """Fill `results`, an array for each of the last layers. Return whether inputs and outputs were finite.
 
         With `ieee`, subnormal numbers are kept and nothing is checked.
         """
         cdef Job* job = &self.job
         cdef int i
-        for i in range(1, job.depth + 1):
+        for i in range(max(job.depth + 1 - len(results), 1), job.depth + 1):
             job.stages[i].exported = self.memory.writable_reals(
-                results[i - 1], job.inputs.rows * job.stages[i].layout.width
+                results[len(results) - 1 - job.depth + i], job.inputs.rows * job.stages[i].layout.width
             )
         job.overflowed = NULL if ieee else <char*>self.memory.zeros(self.threads, 1)
         cdef Caller caller = self.begin(team, not ieee)
@@ -67,7 +76,7 @@ cdef class Forward:
                 predict(job, &caller)
         finally:
             leave(&caller)
-        return ieee or not any(job.overflowed[:self.threads])
+        return ieee or memchr(job.overflowed, True, self.threads) == NULL
 
 
 cdef class Backward(Forward):
@@ -136,11 +145,14 @@ cdef class Backward(Forward):
 
     def sum_losses(self, team):
         """Return the weighted sum of all the rows' losses. After `set_gradient`, find the gradient of their mean."""
+        return self.sum_losses_of(&self.job, team)
+
+    cdef double sum_losses_of(self, Job* job, team) except? -1:
         cdef double loss
         cdef Caller caller = self.begin(team, True)
         try:
             with nogil:
-                loss = sum_losses(&self.job, &caller)
+                loss = sum_losses(job, &caller)
         finally:
             leave(&caller)
         return loss
@@ -168,8 +180,10 @@ cdef class Training(Backward):
         self.job.optimizer.first_moment = self.memory.writable_reals(velocity, self.model.size)
         self.job.optimizer.beta1, self.job.optimizer.nesterov = momentum, nesterov
 
-    def set_adam(self, first, second, beta_sums, double beta1, double beta2, double epsilon, double weight_decay):
+    def set_adam(self, first, second, beta_sums, double beta1, double beta2, double epsilon, double weight_decay,
+                 bint epsilon_before_correction):
         cdef Optimizer* o = &self.job.optimizer
+        o.epsilon_before_correction = epsilon_before_correction
         o.adam, o.beta1, o.beta2, o.epsilon, o.weight_decay = True, beta1, beta2, epsilon, weight_decay
         o.first_moment = self.memory.writable_reals(first, self.model.size)
         o.second_moment = self.memory.writable_reals(second, self.model.size)
@@ -177,8 +191,24 @@ cdef class Training(Backward):
 
     def set_limits(self, layer_rates, double clip_norm):
         """Scale each layer's rate, and clip the gradient's norm unless `clip_norm` is 0."""
-        self.job.optimizer.layer_rates = self.memory.doubles(layer_rates, self.job.depth)
-        self.job.optimizer.clip_norm = clip_norm
+        cdef double* rates = <double*>self.memory.allocate(self.job.depth, sizeof(double))
+        cdef int i
+        for i in range(self.job.depth):
+            rates[i] = layer_rates[i]
+        self.job.optimizer.layer_rates, self.job.optimizer.clip_norm = rates, clip_norm
+
+    def first_batch_loss(self, team, Py_ssize_t batch_size):
+        """Return the summed loss of the data's first rows as prediction would find it, and change nothing."""
+        cdef Job job = self.job
+        cdef Memory memory = Memory()
+        cdef int i
+        job.stages = <Stage*>memcpy(memory.allocate(job.depth + 1, sizeof(Stage)), job.stages,
+                                    (job.depth + 1) * sizeof(Stage))
+        for i in range(1, job.depth):
+            job.stages[i].dropout.rate = 0
+        job.inputs.rows, job.order = min(batch_size, job.inputs.rows), NULL
+        job.lowest_delta, job.block_count, job.transposed_inputs.values = job.depth, 0, NULL  # no way back
+        return self.sum_losses_of(&job, team)
 
     def train(self, team, Py_ssize_t first, Py_ssize_t batch_size, rates, l2, uint64_t dropout_key,
               double loss, double seconds):

@@ -32,7 +32,7 @@ def is_within(team, values, real limit):
     search.found = <char*>memory.zeros(threads.size, 1)
     with nogil:
         threads.run(threads, search_task, &search, divide_up(search.count, ELEMENTS_PER_TASK))
-    return not any(search.found[:threads.size])
+    return memchr(search.found, True, threads.size) == NULL
 
 
 cdef void mapping_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:

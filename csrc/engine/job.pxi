@@ -33,7 +33,7 @@ cdef struct Squares:  # summed over a block
     double weights, gradient
 
 cdef struct Optimizer:
-    bint adam, nesterov
+    bint adam, nesterov, epsilon_before_correction
     double beta1, beta2, epsilon, weight_decay  # SGD's momentum is beta1
     double clip_norm  # 0 for none
     const double* layer_rates

@@ -1,9 +1,14 @@
 # The user's matrices, read where they lie: any strides, number type and byte order, converted a row at a time.
+# Choosing rows and scaling columns happen on the way in too, so that neither needs a copy.
 
 cdef enum Element:
     FLOAT16, FLOAT32, FLOAT64
     INT8, INT16, INT32, INT64
     UINT8, UINT16, UINT32, UINT64
+
+cdef struct Scaling:  # a value is read as (value - offset) * factor, in float64
+    const double* offsets  # one for each column, or NULL for no scaling
+    const double* factors
 
 cdef struct Source:
     Py_ssize_t rows, columns
@@ -11,6 +16,8 @@ cdef struct Source:
     Py_ssize_t row_bytes, column_bytes, itemsize
     Element element
     bint aligned, swapped  # swapped: in the other byte order
+    const int64_t* chosen  # row i is stored row chosen[i]; NULL for all of them
+    Scaling scaling
     Sparse sparse
 
 ctypedef fused Number:
@@ -26,14 +33,22 @@ ctypedef fused Number:
     uint64_t
 
 
-cdef inline void convert(const Number* source, Py_ssize_t step, Py_ssize_t count, real* target) noexcept nogil:
+cdef inline real scaled(double value, Scaling scaling, Py_ssize_t column) noexcept nogil:
+    return <real>(value if scaling.offsets == NULL else (value - scaling.offsets[column]) * scaling.factors[column])
+
+
+cdef inline void convert(const Number* source, Py_ssize_t step, Py_ssize_t count, Scaling scaling,
+                         real* target) noexcept nogil:
     cdef Py_ssize_t i
-    if step == sizeof(Number):
+    if step != sizeof(Number):
         for i in range(count):
-            target[i] = <real>source[i]
+            target[i] = scaled((<const Number*>(<const char*>source + i * step))[0], scaling, i)
+    elif scaling.offsets != NULL:
+        for i in range(count):
+            target[i] = scaled(source[i], scaling, i)
     else:
         for i in range(count):
-            target[i] = <real>(<const Number*>(<const char*>source + i * step))[0]
+            target[i] = <real>source[i]
 
 
 cdef inline real from_float16(uint16_t bits) noexcept nogil:
@@ -44,10 +59,15 @@ cdef inline real from_float16(uint16_t bits) noexcept nogil:
     return -size if bits >> 15 else size
 
 
+cdef inline const char* start_of(const Source* source, Py_ssize_t row) noexcept nogil:
+    return source.data + (row if source.chosen == NULL else source.chosen[row]) * source.row_bytes
+
+
 cdef void read_row(const Source* source, Py_ssize_t row, real* target) noexcept nogil:
-    cdef const char* data = source.data + row * source.row_bytes
+    cdef const char* data = start_of(source, row)
+    cdef Scaling scaling = source.scaling
     if source.aligned and not source.swapped:
-        read_elements(source.element, data, source.column_bytes, source.columns, target)
+        read_elements(source.element, data, source.column_bytes, source.columns, scaling, target)
         return
     cdef uint64_t staging[64]
     cdef char* staged = <char*>&staging[0]
@@ -58,42 +78,45 @@ cdef void read_row(const Source* source, Py_ssize_t row, real* target) noexcept 
             for byte in range(size):
                 staged[i * size + (size - 1 - byte if source.swapped else byte)] = data[byte]
             data += source.column_bytes
-        read_elements(source.element, staged, size, count, target + first)
+        read_elements(source.element, staged, size, count, scaling, target + first)
+        if scaling.offsets != NULL:
+            scaling = Scaling(scaling.offsets + count, scaling.factors + count)
 
 
-cdef void read_elements(Element element, const char* data, Py_ssize_t step, Py_ssize_t count,
+cdef void read_elements(Element element, const char* data, Py_ssize_t step, Py_ssize_t count, Scaling scaling,
                         real* target) noexcept nogil:
     cdef Py_ssize_t i
     if element == FLOAT32:
-        convert(<const float*>data, step, count, target)
+        convert(<const float*>data, step, count, scaling, target)
     elif element == FLOAT64:
-        convert(<const double*>data, step, count, target)
+        convert(<const double*>data, step, count, scaling, target)
     elif element == INT8:
-        convert(<const int8_t*>data, step, count, target)
+        convert(<const int8_t*>data, step, count, scaling, target)
     elif element == INT16:
-        convert(<const int16_t*>data, step, count, target)
+        convert(<const int16_t*>data, step, count, scaling, target)
     elif element == INT32:
-        convert(<const int32_t*>data, step, count, target)
+        convert(<const int32_t*>data, step, count, scaling, target)
     elif element == INT64:
-        convert(<const int64_t*>data, step, count, target)
+        convert(<const int64_t*>data, step, count, scaling, target)
     elif element == UINT8:
-        convert(<const uint8_t*>data, step, count, target)
+        convert(<const uint8_t*>data, step, count, scaling, target)
     elif element == UINT16:
-        convert(<const uint16_t*>data, step, count, target)
+        convert(<const uint16_t*>data, step, count, scaling, target)
     elif element == UINT32:
-        convert(<const uint32_t*>data, step, count, target)
+        convert(<const uint32_t*>data, step, count, scaling, target)
     elif element == UINT64:
-        convert(<const uint64_t*>data, step, count, target)
+        convert(<const uint64_t*>data, step, count, scaling, target)
     else:
         for i in range(count):
-            target[i] = from_float16((<const uint16_t*>(data + i * step))[0])
+            target[i] = scaled(from_float16((<const uint16_t*>(data + i * step))[0]), scaling, i)
 
 
 cdef inline void prefetch_row(const Source* source, Py_ssize_t row) noexcept nogil:
     """Fetch the start of a row. The processor's own prefetcher follows on from there."""
+    cdef const char* data = start_of(source, row)
     cdef Py_ssize_t at
     for at from 0 <= at < min(source.columns * source.column_bytes, 8 * CACHE_LINE) + CACHE_LINE - 1 by CACHE_LINE:
-        prefetch(source.data + row * source.row_bytes + at)
+        prefetch(data + at)
 
 
 cdef Element element_of(Buffer buffer) except *:
@@ -113,6 +136,7 @@ cdef class Matrix:
 
     cdef Source source
     cdef object owner
+    cdef Memory view_memory
 
     def __cinit__(self, values, indices=None, starts=None, Py_ssize_t columns=0):
         cdef Buffer buffer
@@ -134,3 +158,14 @@ cdef class Matrix:
             self.source.sparse.starts = memory.int64s(starts, 1)
             self.source.sparse.values = memory.reals(values, starts[self.source.rows])
             self.source.sparse.indices = <int32_t*>memory.borrow(indices, starts[self.source.rows], 4, b"il", False)
+
+    def set_view(self, rows, offsets, factors):
+        """Read only these rows of a dense matrix, and scale its columns. None leaves either as it is."""
+        cdef Memory memory = Memory()
+        self.view_memory = memory
+        if rows is not None:
+            self.source.rows, self.source.chosen = len(rows), memory.int64s(rows, 0)
+        if offsets is not None:
+            self.source.scaling = Scaling(
+                memory.doubles(offsets, self.source.columns), memory.doubles(factors, self.source.columns)
+            )

@@ -71,11 +71,12 @@ cdef inline Adam adam_for(const Job* job, int layer, bint weights) noexcept nogi
     cdef Py_ssize_t at = job.layers[layer].weights if weights else job.layers[layer].biases
     cdef double rate = o.rate * o.layer_rates[layer]
     cdef double count = o.beta_sums[2 * layer], root_count = sqrt(o.beta_sums[2 * layer + 1])
+    cdef double epsilon = o.epsilon / sqrt(1 - o.beta2) if o.epsilon_before_correction else o.epsilon * root_count
     return Adam(
         parameters=job.parameters + at, total=o.first_moment + at, total_square=o.second_moment + at,
         l2=unapplied_l2(o, weights), decay=rate * o.weight_decay if weights else 0,
         rate=rate * root_count / count,
-        epsilon=max(o.epsilon * root_count, <double>FLT_MIN),  # flushed to zero, it would make 0 / 0
+        epsilon=max(epsilon, <double>FLT_MIN),  # flushed to zero, it would make 0 / 0
         beta1=o.beta1, beta2=o.beta2,
     )
 

@@ -90,12 +90,12 @@ class Architecture:
             yield weights, np.zeros(fan_out)
 
 
-def float_type(dtype: Any) -> np.dtype[Any]:
+def float_type(dtype: Any, expected: str = "'float32' or 'float64'") -> np.dtype[Any]:
     """Check a `dtype` argument."""
     try:
         name = None if dtype is None else np.dtype(dtype).name
     except (TypeError, ValueError):
         name = None
     if name not in ("float32", "float64"):
-        _checks.refuse("dtype", dtype, "'float32' or 'float64'")
+        _checks.refuse("dtype", dtype, expected)
     return np.dtype(np.float32 if name == "float32" else np.float64)

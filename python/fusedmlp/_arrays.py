@@ -1,5 +1,6 @@
 """Users' matrices, checked and brought into a form that a backend reads. Large ones are not copied."""
 
+import mmap
 import numbers
 import sys
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 
-_FINITE_REMEDY = "Fill in or drop missing values, and rescale huge ones."
+FINITE_REMEDY = "Fill in or drop missing values (NaN), and rescale huge ones."
 _ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."
 _SCAN_ELEMENTS = 1 << 17  # at a time, so that a scan's temporaries stay in the cache
 
@@ -26,7 +27,31 @@ class Csr:
     shape: tuple[int, int]
 
 
-Inputs = Array | Csr
+@dataclass(slots=True)
+class View:
+    """Some rows of a dense matrix, each value read as ``(value - offset) * factor`` in float64. It is never copied."""
+
+    matrix: Array
+    rows: Array | None = None  # int64; None for all
+    offset: Array | None = None  # float64, one for each column; None, with `factor`, for no scaling
+    factor: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of chosen rows, and of columns."""
+        return len(self.matrix if self.rows is None else self.rows), self.matrix.shape[1]
+
+    def read(self, first: int, end: int, dtype: np.dtype[Any]) -> Array:
+        """Return some consecutive rows of the view as a C-ordered array, rounded as a backend would round them."""
+        block = self.matrix[first:end] if self.rows is None else self.matrix[self.rows[first:end]]
+        if self.offset is not None:
+            with np.errstate(over="ignore", under="ignore"):
+                block = block - self.offset
+                block *= self.factor
+        return cast(block, dtype)
+
+
+Inputs = Array | Csr | View
 
 
 def numeric(name: str, value: Any, remedy: str = "Fill in missing values, and convert or encode the rest.") -> Array:
@@ -64,7 +89,7 @@ def _from_objects(name: str, array: Array, remedy: str) -> Array:
     try:
         return array.astype(np.float64)
     except (OverflowError, ValueError) as error:
-        raise ArgumentError(f"{name} holds a number that is no float: {error}. {_FINITE_REMEDY}") from None
+        raise ArgumentError(f"{name} holds a number that is no float: {error}. {FINITE_REMEDY}") from None
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -96,12 +121,12 @@ def require(name: str, array: Array, holds: Callable[[Array], Array], expected: 
 
 
 def require_finite(name: str, array: Inputs, dtype: np.dtype[Any]) -> None:
-    """Raise for the first element that is NaN or infinite, or would be in `dtype`."""
-    if isinstance(array, Csr) or array.dtype.kind != "f":
+    """Raise for the first element of a plain array that is NaN or infinite, or would be in `dtype`."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
         return
     narrowing = array.dtype.itemsize > dtype.itemsize
     holds = (lambda block: np.isfinite(cast(block, dtype))) if narrowing else np.isfinite
-    require(name, array, holds, f"finite in {dtype}", _FINITE_REMEDY)
+    require(name, array, holds, f"finite in float{8 * dtype.itemsize}", FINITE_REMEDY)
 
 
 def as_inputs(name: str, value: Any, columns: int, dtype: np.dtype[Any]) -> Inputs:
@@ -117,10 +142,11 @@ def as_inputs(name: str, value: Any, columns: int, dtype: np.dtype[Any]) -> Inpu
         raise ArgumentError(
             f"{name} must have {columns} columns, one for each of the network's inputs, but has shape {matrix.shape}."
         )
-    return _as_csr(name, matrix, dtype) if sparse else matrix
+    return as_csr(name, matrix, dtype) if sparse else matrix
 
 
-def _as_csr(name: str, matrix: Any, dtype: np.dtype[Any]) -> Csr:
+def as_csr(name: str, matrix: Any, dtype: np.dtype[Any]) -> Csr:
+    """Check a SciPy sparse matrix in full."""
     matrix = matrix.tocsr()
     starts, indices = matrix.indptr, matrix.indices
     if (
@@ -139,13 +165,15 @@ def _as_csr(name: str, matrix: Any, dtype: np.dtype[Any]) -> Csr:
     if not (finite := np.isfinite(values)).all():
         entry = np.argmin(finite)
         where = place(name, (np.searchsorted(starts, entry, side="right") - 1, matrix.indices[entry]))
-        raise ArgumentError(f"{where} must be finite in {dtype}, but is {matrix.data[entry]}. {_FINITE_REMEDY}")
+        raise ArgumentError(f"{where} must be finite in {dtype}, but is {matrix.data[entry]}. {FINITE_REMEDY}")
     return Csr(values, np.ascontiguousarray(matrix.indices, np.int32), starts, matrix.shape)
 
 
-def first_rows(inputs: Inputs, count: int) -> Inputs:
-    """Return a view of at most `count` rows."""
-    if isinstance(inputs, Csr):
-        starts = inputs.starts[: count + 1]
-        return Csr(inputs.values, inputs.indices, starts, (len(starts) - 1, inputs.shape[1]))
-    return inputs[:count]
+def has_scattered_rows(matrix: Array) -> bool:
+    """Tell a column-ordered matrix in memory, whose shuffled rows would cost a cache miss an element."""
+    if matrix.shape[1] == 1 or abs(matrix.strides[1]) <= 2 * matrix.itemsize:
+        return False
+    owner: object = matrix
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return not isinstance(owner, mmap.mmap)  # A file may be larger than the memory, so it is not for copying.

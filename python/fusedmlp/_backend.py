@@ -40,6 +40,9 @@ class Run(Protocol):
         Return the number taken, and `loss` plus the losses of their rows.
         """
 
+    def first_batch_loss(self) -> float:
+        """Return the summed loss of a batch of the first rows, unshuffled and without dropout or penalty."""
+
 
 class Learner(Protocol):
     """An optimizer's state on the device, tied to one model."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 
 class ArgumentError(ValueError, TypeError):
@@ -9,7 +10,16 @@ class ArgumentError(ValueError, TypeError):
 
 
 class DivergenceError(FloatingPointError, ValueError):
-    """Training overflowed or only got worse. The network and the trainer are as they were before the call."""
+    """Training overflowed or only got worse. The model is as it was before the call."""
+
+    symptom: str
+
+    @classmethod
+    def of(cls, symptom: str, advice: str = "") -> Self:
+        """Make one that keeps its symptom apart, so that a caller with other settings can give its own advice."""
+        error = cls(f"Training diverged: {symptom}. {advice}")
+        error.symptom = symptom
+        return error
 
 
 class UnusableResultError(ArgumentError):

@@ -15,9 +15,9 @@ from fusedmlp._history import History, StopReason
 from fusedmlp._progress import Progress
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FitOptions:
-    """See `Trainer.fit`. Making one checks them and starts the clock."""
+    """See `Trainer.fit`. Making one starts the clock."""
 
     epochs: int = 1
     patience: int | None = None
@@ -28,30 +28,24 @@ class FitOptions:
     progress: Progress = False
     start: float = field(default_factory=time.monotonic)
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Refuse what a user should not have passed."""
         _checks.integer("epochs", self.epochs)
-        _checks.set_fields(self, tol=_checks.number("tol", self.tol))
+        self.tol = _checks.number("tol", self.tol)
         _checks.flag("restore_best", self.restore_best)
         if self.patience is not None:
             _checks.integer("patience", self.patience)
         if self.time_limit is not None:
             _checks.number("time_limit", self.time_limit, zero=False)
-        if not _checks.is_sequence(self.callbacks) or not all(map(_is_callback, self.callbacks)):
-            _checks.refuse("callbacks", self.callbacks, "a list of functions, each taking (trainer, history)")
-        if self.progress != "auto" and not isinstance(self.progress, bool | np.bool_):
-            _checks.refuse("progress", self.progress, "True, False or 'auto'")
+        check_callbacks(self.callbacks, "trainer")
+        check_progress(self.progress)
         if self.tol > 0 and self.patience is None:
-            warnings.warn(f"tol={self.tol:g} has no effect without patience. Pass both to stop early.", stacklevel=4)
+            warnings.warn(f"tol={self.tol:g} has no effect without patience. Pass both to stop early.", stacklevel=3)
 
     @property
     def deadline(self) -> float:
         """When time is up, on the monotonic clock."""
         return self.start + float(self.time_limit or math.inf)
-
-    def call_back(self, trainer: object, history: History) -> bool:
-        """Run every callback, and return whether any asked to stop. A count returned by a write, say, does not."""
-        answers = [callback(trainer, history) for callback in self.callbacks]
-        return any(answer is True or answer is np.True_ for answer in answers)
 
     def stop_reason(self, history: History, epochs_without_gain: int, asked: bool, whole: bool) -> StopReason | None:
         """Say why to stop after an epoch, given whether a callback asked to and whether the epoch was whole."""
@@ -64,6 +58,27 @@ class FitOptions:
         if len(history.loss) == self.epochs:
             return "epochs"
         return "time_limit" if time.monotonic() >= self.deadline else None
+
+
+def check_progress(progress: object) -> None:
+    """Check a `progress` argument."""
+    if not isinstance(progress, bool | np.bool_) and progress != "auto":
+        _checks.refuse("progress", progress, "True, False or 'auto'")
+
+
+def check_callbacks(callbacks: Any, subject: str) -> None:
+    """Check a `callbacks` argument. `subject` is what they are passed first."""
+    if not _checks.is_sequence(callbacks) or not all(map(_is_callback, callbacks)):
+        _checks.refuse("callbacks", callbacks, f"a list of functions, each taking ({subject}, history)")
+
+
+def call_back(callbacks: Sequence[Callable[[Any, History], object]], subject: object, history: History) -> bool:
+    """Run every callback, and return whether any asked to stop. A count returned by a write, say, does not."""
+    asked = False
+    for callback in callbacks:
+        answer = callback(subject, history)
+        asked |= answer is True or answer is np.True_
+    return asked
 
 
 def _is_callback(candidate: Any) -> bool:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 _ROOT = Path("/")
+SURELY_FITS = 1 << 26  # bytes
 
 
 def affinity() -> set[int]:
@@ -47,7 +48,7 @@ def memory_limit() -> int:
 
 def require_memory(size: int, purpose: str, remedy: str) -> None:
     """Refuse what cannot fit. The system would promise the memory, and kill the process for touching it."""
-    if size > 1 << 26 and size > memory_limit():
+    if size > SURELY_FITS and size > memory_limit():
         raise MemoryError(
             f"{purpose} needs {size / 2**30:,.1f} GiB, but this process may use {memory_limit() / 2**30:,.1f} GiB "
             f"of memory. {remedy}"

@@ -343,10 +343,12 @@ def _read_only(array: Array) -> Array:
     return array.view()  # A view of a read-only array cannot be made writeable again.
 
 
-def _checked_layers(architecture: Architecture, weights: Any, biases: Any) -> LayerArrays:
+def _checked_layers(
+    architecture: Architecture, weights: Any, biases: Any, names: tuple[str, str] = ("weights", "biases")
+) -> LayerArrays:
     shapes, dtype = architecture.shapes, architecture.dtype
-    matrices = _checked_arrays("weights", weights, shapes, dtype)
-    vectors = _checked_arrays("biases", biases, [shape[1:] for shape in shapes], dtype)
+    matrices = _checked_arrays(names[0], weights, shapes, dtype)
+    vectors = _checked_arrays(names[1], biases, [shape[1:] for shape in shapes], dtype)
     return list(zip(matrices, vectors, strict=True))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 from fusedmlp import _checks
 
@@ -23,7 +24,7 @@ class SGD:
     learning_rate : float or callable, default 0.01
         A number, one of `fusedmlp.schedules`, or a function of the fractional epoch.
     momentum : float, default 0.0
-        From 0 up to, but not including, 1.
+        From 0 to 1.
     nesterov : bool, default False
         Move by ``momentum * velocity - rate * gradient`` instead. Needs momentum.
     """
@@ -37,7 +38,7 @@ class SGD:
         _checks.set_fields(
             self,
             learning_rate=_learning_rate(self.learning_rate),
-            momentum=_checks.number("momentum", self.momentum, below=1),
+            momentum=_checks.number("momentum", self.momentum, most=1),
             nesterov=_checks.flag("nesterov", self.nesterov),
         )
         if self.nesterov and self.momentum == 0:
@@ -65,6 +66,7 @@ class Adam:
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
     weight_decay: float = 0.0
+    _epsilon_before_correction: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not _checks.is_sequence(self.betas) or len(self.betas) != 2:
@@ -76,6 +78,12 @@ class Adam:
             epsilon=_checks.number("epsilon", self.epsilon, zero=False),
             weight_decay=_checks.number("weight_decay", self.weight_decay),
         )
+
+
+class ScikitLearnAdam(Adam):
+    """Adam with `epsilon` added before the bias correction, where it holds back the first steps a little more."""
+
+    _epsilon_before_correction = True
 
 
 Optimizer = SGD | Adam

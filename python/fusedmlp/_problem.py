@@ -1,7 +1,7 @@
 """Inputs, targets, sample weights and a loss, checked against a network and against one another."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Linear(Loss):
     name = "linear"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Problem:
     """What a backend needs in order to find a loss and its gradient."""
 
@@ -37,12 +37,6 @@ class Problem:
     def rows(self) -> int:
         """The number of rows."""
         return len(self.targets)
-
-    def head(self, count: int) -> Self:
-        """Return a view of at most `count` rows."""
-        weights = None if self.sample_weight is None else self.sample_weight[:count]
-        inputs = _arrays.first_rows(self.inputs, count)
-        return replace(self, inputs=inputs, targets=self.targets[:count], sample_weight=weights)
 
 
 def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunction:
@@ -80,7 +74,7 @@ def make_problem(
     targets = _targets(prefix + "y", y, inputs.shape[0], architecture, loss)
     if sample_weight is None:
         return Problem(inputs, targets, loss, architecture.output, None, 1.0)
-    weights = _sample_weights(prefix + "sample_weight", sample_weight, inputs.shape[0])
+    weights = sample_weights(prefix + "sample_weight", sample_weight, inputs.shape[0])
     with np.errstate(over="ignore"):
         mean = float(weights.mean())
     if not (1e-300 < mean < np.inf or (mean == 0 and weightless_allowed)):
@@ -109,7 +103,8 @@ def one_per_output(name: str, array: Array, outputs: int) -> Array:
     return matrix
 
 
-def _sample_weights(name: str, value: Any, rows: int) -> Array:
+def sample_weights(name: str, value: Any, rows: int) -> Array:
+    """Check a weight for each row."""
     weights = one_per_row(name, value, rows, np.dtype(np.float64))
     if weights.size != rows:
         raise ArgumentError(f"{name} must have shape ({rows},), but has shape {weights.shape}.")

@@ -22,6 +22,7 @@ class Settings:
     clip_norm: float | None
     layer_rates: Any  # becomes a tuple, with a factor for each layer
     n_threads: int | None
+    batch_l2: float = 0.0  # the estimators' penalty: each step adds this, over its batch's rows, to `l2`
 
     def __post_init__(self) -> None:
         layers = len(self.architecture.sizes) - 1
@@ -35,7 +36,7 @@ class Settings:
             batch_size=None if self.batch_size is None else _checks.integer("batch_size", self.batch_size),
             shuffle=_checks.flag("shuffle", self.shuffle),
             l2=_checks.number("l2", self.l2),
-            dropout=_checks.one_for_each("dropout", self.dropout, layers - 1, "hidden layers", _dropout_rate),
+            dropout=_checks.one_for_each("dropout", self.dropout, layers - 1, "hidden layers", dropout_rate),
             clip_norm=None if self.clip_norm is None else _checks.number("clip_norm", self.clip_norm, zero=False),
             layer_rates=_checks.one_for_each("layer_rates", layer_rates, layers, "layers", _checks.number),
             n_threads=thread_count(self.n_threads),
@@ -46,7 +47,8 @@ class Settings:
         return min(self.batch_size or rows, rows)
 
 
-def _dropout_rate(name: str, value: object) -> float:
+def dropout_rate(name: str, value: object) -> float:
+    """Check the chance that a unit is dropped."""
     return _checks.number(name, value, below=1)
 
 

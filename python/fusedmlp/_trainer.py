@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
@@ -15,7 +15,7 @@ from fusedmlp import _checks
 from fusedmlp._best_epoch import BestEpoch
 from fusedmlp._epochs import Epochs
 from fusedmlp._errors import DivergenceError, UnusableResultError
-from fusedmlp._fit_options import FitOptions
+from fusedmlp._fit_options import FitOptions, call_back
 from fusedmlp._history import History
 from fusedmlp._network import MatrixLike, Network
 from fusedmlp._optimizers import Adam, Optimizer
@@ -206,6 +206,7 @@ class Trainer:
             The whole call is undone.
         """
         options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
+        options.check()
         problem = self._problem(X, y, sample_weight)
         held_out = None if validation is None else self._validation_problem(validation)
         return self._fit(problem, held_out, options, (problem.rows, problem.mean_weight))
@@ -227,10 +228,14 @@ class Trainer:
             The mean loss of these rows.
         """
         piece = self._problem(X, y, sample_weight, weightless_allowed=True)
+        rows, mean = self._weight_seen_with(piece.rows, piece.mean_weight)
+        piece.mean_weight = mean or 1.0
+        return self._fit_piece(piece, (rows, mean))
+
+    def _weight_seen_with(self, more_rows: int, their_mean: float) -> tuple[int, float]:
         rows, mean = self._weight_seen
-        rows += piece.rows
-        mean += (piece.mean_weight - mean) * (piece.rows / rows)
-        return self._fit(replace(piece, mean_weight=mean or 1.0), None, FitOptions(), (rows, mean)).loss[0]
+        rows += more_rows
+        return rows, mean + (their_mean - mean) * (more_rows / rows)
 
     def _problem(self, X: Any, y: Any, weights: Any, prefix: str = "", weightless_allowed: bool = False) -> Problem:
         inputs = self._net._inputs(prefix + "X", X, self.n_threads)
@@ -248,8 +253,7 @@ class Trainer:
         history, runner, in_callback = History(), None, False
         best = BestEpoch(history, options.tol, self._net._model if options.restore_best and options.patience else None)
         with self._exclusively(), ProgressBar(options.progress, options.epochs, history) as bar:
-            before = self._learner.checkpoint(), self._settings, self._epochs, self._weight_seen
-            self._weight_seen = weight_seen
+            before = self._begin(weight_seen)
             try:
                 while history.stop_reason is None:
                     if runner is None or runner.settings is not self._settings:
@@ -259,19 +263,44 @@ class Trainer:
                     best.end_epoch(whole)
                     bar.show()
                     in_callback = True  # which may run a fit of its own that diverges
-                    asked = options.call_back(self, history)
+                    asked = call_back(options.callbacks, self, history)
                     in_callback = False
                     history.stop_reason = options.stop_reason(history, best.epochs_without_gain, asked, whole)
-                self._conclude(problem, options, history, best)
+                assert runner is not None
+                self._conclude(problem, runner, options, history, best)
             except BaseException as error:
-                # Ctrl-C and the errors of other people's code keep the training, if it is sound.
                 best.restore()
-                our_failure = isinstance(error, DivergenceError | UnusableResultError) and not in_callback
-                if our_failure or not self._learner.is_finite():
-                    checkpoint, self._settings, self._epochs, self._weight_seen = before
-                    self._learner.restore(checkpoint)
+                self._recover(None if in_callback else error, before)
                 raise
         return history
+
+    def _fit_piece(self, problem: Problem, weight_seen: tuple[int, float]) -> float:
+        """Run one epoch with nothing to watch or report, which on a few rows would take longer than the step."""
+        with self._exclusively():
+            before = self._begin(weight_seen)
+            try:
+                runner = Epochs(self._learner, problem, self._settings)
+                self._epochs += 1
+                loss, _ = runner.run(self._epochs - 1, self._key)
+                if not math.isfinite(loss):
+                    raise _diverged(f"the loss became {loss}", 1)
+                self._require_sound_weights(runner, 1)
+            except BaseException as error:
+                self._recover(error, before)
+                raise
+        return loss
+
+    def _begin(self, weight_seen: tuple[int, float]) -> tuple[Any, ...]:
+        """Return what `_recover` needs."""
+        before = self._learner.checkpoint(), self._settings, self._epochs, self._weight_seen
+        self._weight_seen = weight_seen
+        return before
+
+    def _recover(self, error: BaseException | None, before: tuple[Any, ...]) -> None:
+        """Undo a call that we failed. Ctrl-C and other people's errors keep the training, if it is sound."""
+        if isinstance(error, DivergenceError | UnusableResultError) or not self._learner.is_finite():
+            checkpoint, self._settings, self._epochs, self._weight_seen = before
+            self._learner.restore(checkpoint)
 
     def _run_epoch(
         self, runner: Epochs, validation: Problem | None, options: FitOptions, history: History, bar: ProgressBar
@@ -291,8 +320,10 @@ class Trainer:
         history.seconds.append(time.monotonic() - options.start)
         return whole
 
-    def _conclude(self, problem: Problem, options: FitOptions, history: History, best: BestEpoch) -> None:
-        """Settle on the final weights, and check them, since no step's loss has."""
+    def _conclude(
+        self, problem: Problem, runner: Epochs, options: FitOptions, history: History, best: BestEpoch
+    ) -> None:
+        """Settle on the final weights."""
         model, epochs = self._net._model, len(history.loss)
         best.judge_last_step(lambda: model.mean_loss(problem, self.n_threads))
         # Patience would otherwise hand back untrained weights as converged. In a later fit the first loss may be
@@ -302,11 +333,13 @@ class Trainer:
                 f"the loss never fell below its first value, {history.loss[0]:.4g}, and had doubled", epochs
             )
         best.restore()
+        self._require_sound_weights(runner, epochs)
+
+    def _require_sound_weights(self, runner: Epochs, epochs: int) -> None:
+        """Check the final weights, since no step's loss has."""
         if not self._learner.is_finite():
             raise _diverged("the weights or the optimizer's state overflowed", epochs)
-        # A user's function is spared the extra call.
-        batch = problem.head(self._settings.batch_rows(problem.rows))
-        if isinstance(problem.loss, Loss) and not math.isfinite(model.mean_loss(batch, self.n_threads)):
+        if runner.overflows():
             raise _diverged("the last step made the loss overflow", epochs)
 
     @contextmanager
@@ -321,7 +354,7 @@ class Trainer:
                 del _being_trained[name]
 
     def _arguments(self) -> dict[str, Any]:
-        settings = {f.name: getattr(self._settings, f.name) for f in fields(Settings) if f.name != "architecture"}
+        settings = {name: getattr(self, name) for name, kind in vars(Trainer).items() if isinstance(kind, _Setting)}
         return {"loss": self._loss, **settings, "seed": self._seed}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -345,7 +378,8 @@ class Trainer:
 
 
 def _diverged(symptom: str, epoch: int) -> DivergenceError:
-    return DivergenceError(
-        f"Training diverged: {symptom} in epoch {epoch} of this call. Try a lower learning_rate, standardised "
-        "X and y, or clip_norm. The network and the trainer are as they were before the call."
+    return DivergenceError.of(
+        f"{symptom} in epoch {epoch} of this call",
+        "Try a lower learning_rate, standardised X and y, or clip_norm. "
+        "The network and the trainer are as they were before the call.",
     )

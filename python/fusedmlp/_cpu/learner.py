@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from fusedmlp import _arrays
 from fusedmlp._architecture import Array
-from fusedmlp._arrays import Csr, Inputs
 from fusedmlp._backend import OptimizerState, Steps
 from fusedmlp._cpu import threads
 from fusedmlp._optimizers import Adam
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
     from fusedmlp._native import engine
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CpuRun:
     """The CPU's `fusedmlp._backend.Run`."""
 
@@ -35,6 +33,10 @@ class CpuRun:
             return self.job.train(
                 team, steps.first_position, self.batch_rows, steps.rates, steps.l2, steps.dropout_key, loss, seconds
             )
+
+    def first_batch_loss(self) -> float:
+        with threads.Team(self.n_threads) as team:
+            return self.job.first_batch_loss(team, self.batch_rows)
 
 
 class CpuLearner:
@@ -56,32 +58,38 @@ class CpuLearner:
             model.require_memory((moments + 3) * model.layout.size, "Training a network")
             self._reset(moments)
 
-        if order is not None:
-            problem = replace(problem, inputs=_with_contiguous_rows(problem.inputs, model.architecture.dtype))
+        inputs, dtype = problem.inputs, model.architecture.dtype
+        if order is not None and isinstance(inputs, np.ndarray) and _arrays.has_scattered_rows(inputs):
+            narrowest = inputs.dtype if inputs.itemsize < dtype.itemsize else dtype
+            problem = replace(problem, inputs=_arrays.cast(inputs, narrowest))
         batch_rows = settings.batch_rows(problem.rows)
         plan = model.planner.gradient(problem, batch_rows, settings.n_threads, threads.WORK_PER_THREAD_IN_A_STEP)
         job = model.scoring_workspace(model.engine.Training, problem, plan, order)
 
         fused = batch_rows <= plan.part_rows and settings.clip_norm is None
         rates = settings.layer_rates
-        lowest_trained = next((i for i, rate in enumerate(rates) if rate > 0), len(rates) - 1)
+        lowest_trained = 0
+        while rates[lowest_trained] == 0 and lowest_trained < len(rates) - 1:
+            lowest_trained += 1
         job.set_gradient(None if fused else model.new_vector(), lowest_trained + 1)
         job.set_order(order)
         job.set_dropout(settings.dropout)
-        job.set_limits(np.array(rates), settings.clip_norm or 0)
+        job.set_limits(rates, settings.clip_norm or 0)
         if isinstance(optimizer, Adam):
             first, second = self._moments
-            job.set_adam(first, second, self._beta_sums, *optimizer.betas, optimizer.epsilon, optimizer.weight_decay)
+            coefficients = (*optimizer.betas, optimizer.epsilon, optimizer.weight_decay)
+            job.set_adam(first, second, self._beta_sums, *coefficients, optimizer._epsilon_before_correction)
         else:
             job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
         return CpuRun(job, batch_rows, plan.threads)
 
-    def checkpoint(self) -> tuple[Array, list[Array], Array]:
+    def checkpoint(self) -> tuple[Array, Array]:
         self._model.require_memory((2 + 2 * len(self._moments)) * self._model.layout.size, "Training a network")
-        return self._model.checkpoint(), [moment.copy() for moment in self._moments], self._beta_sums.copy()
+        # As one block, which the allocator keeps for the next call instead of handing its pages back.
+        return np.array((self._model.parameters, *self._moments)), self._beta_sums.copy()
 
-    def restore(self, checkpoint: tuple[Array, list[Array], Array]) -> None:
-        parameters, moments, beta_sums = checkpoint
+    def restore(self, checkpoint: tuple[Array, Array]) -> None:
+        (parameters, *moments), beta_sums = checkpoint
         self._model.restore(parameters)
         self._reset(len(moments))
         for vector, saved in zip(self._moments, moments, strict=True):
@@ -89,7 +97,7 @@ class CpuLearner:
         self._beta_sums[:] = beta_sums
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(vector).all() for vector in (self._model.parameters, *self._moments))
+        return all(map(self._model.is_finite, (self._model.parameters, *self._moments)))
 
     def get_state(self) -> OptimizerState:
         return OptimizerState([self._model.unpack(moment) for moment in self._moments], self._beta_sums.copy())
@@ -100,15 +108,3 @@ class CpuLearner:
             for index, layer in enumerate(layers):
                 self._model.pack(vector, index, *layer)
         self._beta_sums[:] = state.beta_sums
-
-
-def _with_contiguous_rows(inputs: Inputs, dtype: np.dtype[np.floating]) -> Inputs:
-    """Copy a column-ordered matrix, whose shuffled rows would cost a cache miss an element. Files stay put."""
-    if isinstance(inputs, Csr) or inputs.shape[1] == 1 or abs(inputs.strides[1]) <= 2 * inputs.itemsize:
-        return inputs
-    owner: object = inputs
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, mmap.mmap):
-        return inputs
-    return _arrays.cast(inputs, inputs.dtype if inputs.itemsize < dtype.itemsize else dtype)

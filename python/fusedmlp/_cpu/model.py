@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from fusedmlp import _arrays, _machine
 from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._arrays import Csr, Inputs
+from fusedmlp._arrays import Inputs, View
 from fusedmlp._cpu import isa, threads
 from fusedmlp._cpu.learner import CpuLearner
 from fusedmlp._cpu.plan import Plan, Planner
@@ -19,13 +19,25 @@ from fusedmlp.losses import Loss
 if TYPE_CHECKING:
     from fusedmlp._native import engine
 
-Workspace = TypeVar("Workspace", bound="engine.Forward")
 Scoring = TypeVar("Scoring", bound="engine.Backward")
 
 _CACHE_LINE = 64
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_LARGEST = {np.dtype(kind): float(np.finfo(kind).max) for kind in (np.float32, np.float64)}
 _SCAN_PER_THREAD = 1 << 19  # elements
 _SCAN_PER_CALL = 1 << 24  # few enough to keep Ctrl-C prompt
+
+
+def is_surely_finite(array: Array, dtype: np.dtype[Any], n_threads: int | None) -> bool:
+    """Return True if a quick look shows every value to be finite in `dtype`. False leaves the question open."""
+    if array.dtype not in _LARGEST or not (array.flags.forc and array.flags.aligned):
+        return False
+    values, is_within = array.ravel("K"), isa.engine(isa.selected, array.dtype).is_within
+    limit = min(_LARGEST[array.dtype], _LARGEST[dtype])
+    if values.size <= _SCAN_PER_THREAD:
+        return bool(is_within(threads.ALONE, values, limit))
+    with threads.Team(threads.choose(n_threads, values.size / _SCAN_PER_THREAD)) as team:
+        starts = range(0, values.size, _SCAN_PER_CALL)
+        return all(is_within(team, values[first : first + _SCAN_PER_CALL], limit) for first in starts)
 
 
 class CpuModel:
@@ -44,8 +56,10 @@ class CpuModel:
 
     def require_memory(self, elements: int, purpose: str) -> None:
         """Refuse to hold more numbers than fit."""
-        size = elements * self.architecture.dtype.itemsize
-        _machine.require_memory(size, f"{purpose} with sizes {list(self.architecture.sizes)}", "Use smaller layers.")
+        if (size := elements * self.architecture.dtype.itemsize) > _machine.SURELY_FITS:
+            _machine.require_memory(
+                size, f"{purpose} with sizes {list(self.architecture.sizes)}", "Use smaller layers."
+            )
 
     def new_vector(self) -> Array:
         """Return zeros in the parameters' layout, starting on a cache line."""
@@ -79,28 +93,30 @@ class CpuModel:
     def restore(self, checkpoint: Array) -> None:
         self.parameters[:] = checkpoint
 
+    def is_finite(self, vector: Array) -> bool:
+        """Tell whether a vector is free of NaN and infinity."""
+        return bool(self.engine.is_within(threads.ALONE, vector, _LARGEST[vector.dtype]))
+
     def learner(self) -> CpuLearner:
         return CpuLearner(self)
 
     def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
-        if isinstance(inputs, Csr) or inputs.dtype not in _FLOATS or not (inputs.flags.forc and inputs.flags.aligned):
-            return False
-        values, is_within = inputs.ravel("K"), isa.engine(isa.selected, inputs.dtype).is_within
-        limit = min(float(np.finfo(dtype).max) for dtype in (inputs.dtype, self.architecture.dtype))
-        with threads.Team(threads.choose(n_threads, values.size / _SCAN_PER_THREAD)) as team:
-            starts = range(0, values.size, _SCAN_PER_CALL)
-            return all(is_within(team, values[first : first + _SCAN_PER_CALL], limit) for first in starts)
+        return isinstance(inputs, np.ndarray) and is_surely_finite(inputs, self.architecture.dtype, n_threads)
 
     def forward(
         self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None, *, ieee: bool = False
     ) -> list[Array] | None:
-        rows, sizes = inputs.shape[0], self.architecture.sizes
-        results = [np.empty((rows, size), self.architecture.dtype) for size in sizes[1 if every_layer else -1 :]]
+        rows, sizes, dtype = inputs.shape[0], self.architecture.sizes, self.architecture.dtype
+        if rows <= self.planner.few_rows and not (every_layer or n_threads or ieee):
+            # Planning would take longer than the arithmetic.
+            results = [np.empty((rows, sizes[-1]), dtype)]
+            job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, None)
+            return results if job.predict(threads.ALONE, results) else None
+        results = [np.empty((rows, size), dtype) for size in sizes[1 if every_layer else -1 :]]
         plan = self.planner.forward(inputs, n_threads)
-        job = self.workspace(self.engine.Forward, inputs, output, plan)
+        job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, plan)
         with threads.Team(plan.threads) as team:
-            finite = job.predict(team, [None] * (len(sizes) - 1 - len(results)) + results, ieee)
-        return results if finite else None
+            return results if job.predict(team, results, ieee) else None
 
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
         plan = self.planner.loss(problem, n_threads)
@@ -126,22 +142,25 @@ class CpuModel:
             loss = job.sum_losses(team) / problem.rows
         return loss, self.unpack(gradient), input_gradient
 
-    def workspace(self, kind: type[Workspace], inputs: Inputs, output: str, plan: Plan) -> Workspace:
-        """Set up one of the engine's workspaces."""
-        if isinstance(inputs, Csr):
-            matrix = self.engine.Matrix(inputs.values, inputs.indices, inputs.starts, inputs.shape[1])
+    def matrix(self, inputs: Inputs) -> engine.Matrix:
+        """Show the engine where the inputs lie."""
+        if isinstance(inputs, np.ndarray):
+            matrix: engine.Matrix = self.engine.Matrix(inputs)
+        elif isinstance(inputs, View):
+            matrix = self.engine.Matrix(inputs.matrix)
+            matrix.set_view(inputs.rows, inputs.offset, inputs.factor)
         else:
-            matrix = self.engine.Matrix(inputs)
-        return kind(self.layout, self.parameters, matrix, output, plan)
+            matrix = self.engine.Matrix(inputs.values, inputs.indices, inputs.starts, inputs.shape[1])
+        return matrix
 
     def scoring_workspace(
         self, kind: type[Scoring], problem: Problem, plan: Plan, order: Array | None = None
     ) -> Scoring:
         """Set up a workspace with a loss, targets and sample weights."""
-        job = self.workspace(kind, problem.inputs, problem.output, plan)
+        job = kind(self.layout, self.parameters, self.matrix(problem.inputs), problem.output, plan)
         outputs, row_losses = self.architecture.sizes[-1], np.empty(plan.chunk_rows)
         if isinstance(problem.loss, Loss):
-            settings = np.full(outputs, problem.loss.setting, np.float64)
+            settings = np.full(outputs, problem.loss.setting, np.float64) if problem.loss.setting else None
             if problem.targets.ndim == 1:
                 job.set_loss(problem.loss.name, settings, problem.targets, None, row_losses)
             else:

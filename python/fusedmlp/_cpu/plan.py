@@ -45,6 +45,8 @@ class Planner:
         self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
         self._dense_chunk = _chunk_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))
         self._sparse_chunk = _chunk_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
+        # So few rows need no plan: they fit in one chunk, and are not worth a second thread.
+        self.few_rows = min(2 * threads.WORK_PER_THREAD_IN_A_CALL // self._weights, self._dense_chunk, _MOST_PART_ROWS)
 
     def forward(self, inputs: Inputs, n_threads: int | None) -> Plan:
         """Plan a forward pass."""
@@ -60,13 +62,14 @@ class Planner:
 
     def gradient(self, problem: Problem, batch_rows: int, n_threads: int | None, work_per_thread: float) -> Plan:
         """Plan the gradient of batches of this size."""
-        plan = self._share_out(problem, self._chunk(problem.inputs, batch_rows), n_threads, work_per_thread)
-        return plan._replace(wide_total=True) if batch_rows > _MOST_RUNNING_TERMS * plan.part_rows else plan
-
-    def _share_out(self, problem: Problem, chunk: int, n_threads: int | None, work_per_thread: float) -> Plan:
+        chunk = self._chunk(problem.inputs, batch_rows)
         work = 3 * chunk * self._row_work(problem.inputs) + _UPDATE_ROWS * self._weights
         count = threads.choose(n_threads, work / work_per_thread)
-        if isinstance(problem.inputs, Csr):
+        plan = self._share_out(chunk, count, isinstance(problem.inputs, Csr), isinstance(problem.loss, Loss))
+        return plan._replace(wide_total=True) if batch_rows > _MOST_RUNNING_TERMS * plan.part_rows else plan
+
+    def _share_out(self, chunk: int, count: int, sparse: bool, built_in_loss: bool) -> Plan:
+        if sparse:
             return Plan(count, chunk, min(chunk, _MOST_PART_ROWS))
 
         # Threads must pass one another either their rows' values or their parts' gradients. From this many
@@ -79,7 +82,7 @@ class Planner:
         keeps_threads_busy = parts % count == 0 or parts >= 4 * count
         if parts > 1 and part_rows >= least_rows and keeps_threads_busy:
             # A loss in Python comes between the forward and backward passes of the whole chunk.
-            return Plan(count, chunk, part_rows, gradient_by_part=True, private_rows=isinstance(problem.loss, Loss))
+            return Plan(count, chunk, part_rows, gradient_by_part=True, private_rows=built_in_loss)
         return Plan(count, chunk, part_rows, first_layer_by_units=self._splits_by_units(chunk, count))
 
     def _splits_by_units(self, chunk: int, count: int) -> bool:

@@ -12,6 +12,7 @@ WORK_PER_THREAD_IN_A_STEP = 400_000
 WORK_PER_THREAD_IN_A_CALL = 2_000_000
 
 _ALONE = Pool()  # with one thread a pool has no state, so every caller can share this
+ALONE = _ALONE.team
 _idle: list[tuple[Pool, set[int]]] = []  # each with the affinity that its threads inherited
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
@@ -33,7 +34,7 @@ class Team:
 
     def __enter__(self) -> object:
         if self._size == 1:
-            return _ALONE.team
+            return ALONE
         affinity = _machine.affinity()
         try:
             pool, inherited = _idle.pop()
