@@ -1,5 +1,7 @@
 """Fast multilayer perceptron training, on fused Cython kernels."""
 
+from typing import TYPE_CHECKING
+
 from fusedmlp import datasets, kernels, losses, schedules
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DivergenceError
@@ -8,6 +10,14 @@ from fusedmlp._network import Gradients, Network, Pullback
 from fusedmlp._optimizers import SGD, Adam
 from fusedmlp._trainer import Trainer
 from fusedmlp._version import __version__
+
+if TYPE_CHECKING:
+    from fusedmlp._estimators import MLPClassifier as MLPClassifier
+    from fusedmlp._estimators import MLPRegressor as MLPRegressor
+    from fusedmlp._estimators import from_sklearn as from_sklearn
+
+# These load scikit-learn on first use. They stay out of `__all__`, so that `import *` works without it.
+_ESTIMATORS = ("MLPClassifier", "MLPRegressor", "from_sklearn")
 
 __all__ = [
     "SGD",
@@ -26,3 +36,17 @@ __all__ = [
     "schedules",
     "show_config",
 ]
+
+if not TYPE_CHECKING:  # where it would make every misspelt name look valid
+
+    def __getattr__(name: str) -> object:
+        if name not in _ESTIMATORS:
+            raise AttributeError(f"module 'fusedmlp' has no attribute {name!r}")
+        from fusedmlp import _estimators
+
+        return getattr(_estimators, name)
+
+    def __dir__() -> list[str]:
+        from importlib.util import find_spec
+
+        return [*globals(), *(_ESTIMATORS if find_spec("sklearn") else ())]

@@ -1,0 +1,15 @@
+"""The scikit-learn estimators, which check and scale the data, configure a trainer, and report on it."""
+
+try:
+    # New in scikit-learn 1.6, the oldest that is supported.
+    from sklearn.utils.validation import validate_data  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "fusedmlp's estimators need scikit-learn 1.6 or later. Install it with: pip install 'fusedmlp[sklearn]'"
+    ) from error
+
+from fusedmlp._estimators.classifier import MLPClassifier
+from fusedmlp._estimators.convert import from_sklearn
+from fusedmlp._estimators.regressor import MLPRegressor
+
+__all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn"]

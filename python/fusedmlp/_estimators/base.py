@@ -1,0 +1,267 @@
+"""What the classifier and the regressor share: training calls, fitted attributes, and the way out to a `Network`."""
+
+import math
+import operator
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from fusedmlp._architecture import Architecture, Array
+from fusedmlp._estimators.config import PARAMETERS, Config
+from fusedmlp._estimators.scaled_network import like
+from fusedmlp._estimators.scaling import Scaling
+from fusedmlp._estimators.state import State
+from fusedmlp._estimators.table import FLOAT64, read_table
+from fusedmlp._estimators.training import Call
+from fusedmlp._network import MatrixLike, Network, _checked_layers, _read_only
+from fusedmlp._problem import Problem
+from fusedmlp._settings import thread_count
+from fusedmlp.losses import Loss
+
+_values_of = operator.attrgetter(*PARAMETERS)
+
+
+class BaseMLP(BaseEstimator):
+    """A subclass reads y and chooses the output layer and the loss."""
+
+    _SCALES_TARGETS: ClassVar[bool]
+    _state: State
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments untouched, as `clone` requires."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: MatrixLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+    ) -> Self:
+        """Train on a data set. An error leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Labels, a column of 0 and 1 for each of several labels, or numbers.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts as two copies of the row.
+        X_val, y_val, sample_weight_val : optional
+            A validation set, scored after every epoch. With `early_stopping` it takes the place of the split.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        DivergenceError
+            If the loss or the weights stop being finite, or a first fit only blows up.
+        """
+        with Call(self, is_piece=False) as call:
+            shortfall = call.fit(X, y, sample_weight, (X_val, y_val, sample_weight_val))
+        if shortfall:
+            warnings.warn(f"Training stopped before it converged: {shortfall}", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def hidden_activations(self, X: MatrixLike) -> list[Array]:
+        """Compute the values of the hidden layers.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        list of ndarray
+            One of shape (n_samples, size), in float64, for each hidden layer.
+        """
+        model = self._fitted().model
+        table = read_table(self, "X", X)
+        results = [np.empty((table.shape[0], size)) for size in model.net.sizes[1:-1]]
+        for first, values in model.forward(table, True, thread_count(self.n_threads)):
+            for result, block in zip(results, values[:-1], strict=True):
+                result[first : first + len(block)] = block
+        return results
+
+    def to_network(self) -> Network:
+        """Return a float64 copy of the model that takes unscaled X and predicts in y's own units.
+
+        A classifier's gives probabilities: for two classes, that of the second alone.
+
+        Returns
+        -------
+        Network
+        """
+        model = self._fitted().model
+        return like(model.net, model.user_layers(), FLOAT64)
+
+    @classmethod
+    def from_sklearn(cls, fitted: Any, **parameters: Any) -> Self:
+        """Copy a fitted scikit-learn MLP of the same kind. See `fusedmlp.from_sklearn`."""
+        from fusedmlp._estimators.convert import convert  # which imports the subclasses
+
+        return convert(cls, fitted, parameters)
+
+    @property
+    def coefs_(self) -> list[Array]:
+        """Each layer's weights, of shape (fan_in, fan_out), read-only. Assign to the list or to an item."""
+        return _Layers(self, "coefs_", [weights for weights, _ in self._fitted().model.user_layers()])
+
+    @coefs_.setter
+    def coefs_(self, weights: Sequence[ArrayLike]) -> None:
+        self._assign(weights, self.intercepts_)
+
+    @property
+    def intercepts_(self) -> list[Array]:
+        """Each layer's biases, of shape (fan_out,), read-only. Assign to the list or to an item."""
+        return _Layers(self, "intercepts_", [biases for _, biases in self._fitted().model.user_layers()])
+
+    @intercepts_.setter
+    def intercepts_(self, biases: Sequence[ArrayLike]) -> None:
+        self._assign(self.coefs_, biases)
+
+    @property
+    def feature_offset_(self) -> Array:
+        """What is subtracted from each column of X before the network sees it."""
+        return _read_only(self._fitted().model.inputs.offset.copy())
+
+    @property
+    def feature_scale_(self) -> Array:
+        """What each column of X is then divided by."""
+        return _read_only(self._fitted().model.inputs.scale.copy())
+
+    def _assign(self, weights: Any, biases: Any) -> None:
+        state = self._state
+        model, net = state.model, state.model.net
+        wide = Architecture(net.sizes, net.activation, net.output, FLOAT64)
+        checked = _checked_layers(wide, weights, biases, ("coefs_", "intercepts_"))
+        layers = [(np.array(w, FLOAT64), np.array(b, FLOAT64)) for w, b in checked]
+        with np.errstate(all="ignore"):
+            own_weights, own_biases = zip(*model.with_user_layers(layers), strict=True)
+        net._set_layers(_checked_layers(net._architecture, own_weights, own_biases, ("coefs_", "intercepts_")))
+        model.layers, state.weights_were_given = layers, True
+
+    def _adopt(self, state: State) -> None:
+        """Become a model that has not trained yet."""
+        net = state.model.net
+        self._state = state
+        self.n_layers_, self.n_outputs_ = len(net.sizes), net.sizes[-1]
+        self.out_activation_ = "logistic" if net.output == "sigmoid" else net.output
+        self.n_iter_, self.t_, self.stop_reason_ = 0, 0, "interrupted"
+        self.loss_, self.loss_curve_ = math.nan, list[float]()
+        self.validation_scores_ = self.validation_loss_curve_ = self.best_validation_score_ = self.best_loss_ = None
+
+    def _config(self, recheck: bool = False) -> Config:
+        """Check the parameters, unless they are the very objects that were checked last time."""
+        values = _values_of(self)
+        checked, config = vars(self).get("_checked", ((), None))
+        if recheck or config is None or not all(map(operator.is_, values, checked)):
+            config = Config.of(self, self._checked_loss())
+            self._checked = values, config
+        assert isinstance(config, Config)
+        return config
+
+    def _fitted(self) -> State:
+        try:
+            return self._state
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or partial_fit first, even to assign weights."
+            ) from None
+
+    def _map_raw_outputs(self, X: MatrixLike, finish: Callable[[Array], Array]) -> Array:
+        model = self._fitted().model
+        return model.map_raw_outputs(read_table(self, "X", X), finish, thread_count(self.n_threads))
+
+    def _has_partial_fit(self) -> bool:
+        if self.solver == "lbfgs":
+            raise AttributeError("partial_fit needs solver='adam' or 'sgd': 'lbfgs' looks at all the rows at once.")
+        return True
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_checked"}
+        for name in ("loss_curve_", "validation_scores_", "validation_loss_curve_"):
+            if state.get(name) is not None:  # A shallow copy that trains must not add to the original's curves.
+                state[name] = list(state[name])
+        return state | {name: state[name].to_plain() for name in ("_state", "_labels") if name in state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_state" in state:
+            self._state = State.from_plain(state["_state"])
+
+    def _checked_loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _read_y(self, name: str, y: Any, rows: int, config: Config, fresh: bool, is_piece: bool, classes: Any) -> Array:
+        """Return class indices, or a matrix with a column for each output."""
+        raise NotImplementedError
+
+    def _output_layer(self, y: Array, config: Config) -> tuple[int, str]:
+        """Return its size and its function."""
+        raise NotImplementedError
+
+    def _objective(self, y: Array, scaling: Scaling, config: Config) -> tuple[Array, Loss, float]:
+        """Return the network's targets, its loss, and a factor on that loss."""
+        raise NotImplementedError
+
+    def _default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
+        """Return what `score` would give, as a function of the raw outputs for a validation problem."""
+        raise NotImplementedError
+
+    def _as_given(self, y: Array) -> Array:
+        """Undo `_read_y`, for a scorer."""
+        raise NotImplementedError
+
+    def _score_suits(self, loss: Loss) -> bool:
+        """Tell whether `score` rewards what this loss does."""
+        return True
+
+    def _class_weights(self, y: Array, sample_weight: Array | None, is_piece: bool) -> Array | None:
+        return None
+
+
+class _Layers(list[Array]):
+    """A list of read-only arrays, in which assigning to an item changes the estimator. Copies are plain lists."""
+
+    def __init__(self, estimator: BaseMLP, attribute: str, arrays: list[Array]) -> None:
+        super().__init__(map(_read_only, arrays))
+        self._estimator, self._attribute = weakref.ref(estimator), attribute
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if (estimator := self._estimator()) is not None:
+            layers = list(getattr(estimator, self._attribute))
+            layers[index] = value
+            setattr(estimator, self._attribute, layers)
+            value = getattr(estimator, self._attribute)[index]
+        super().__setitem__(index, value)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(f"The layers of {self._attribute} are fixed. Assign to an item, or change a copy of the list.")
+
+    append = extend = insert = pop = remove = clear = reverse = sort = _refuse
+    __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)

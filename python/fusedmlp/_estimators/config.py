@@ -1,0 +1,182 @@
+"""An estimator's parameters, checked, and what they mean in the trainer's terms."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fusedmlp import _checks
+from fusedmlp._architecture import ACTIVATIONS, MAX_WIDTH, Architecture, float_type
+from fusedmlp._errors import ArgumentError
+from fusedmlp._optimizers import SGD, Optimizer, ScikitLearnAdam
+from fusedmlp._settings import Settings, dropout_rate, thread_count
+from fusedmlp.losses import Loss
+
+Standardize = bool | Literal["auto"]
+
+_AUTO_BATCH = 200
+_FIXED_DURING_A_FIT = (
+    "hidden_layer_sizes",
+    "activation",
+    "loss",
+    "solver",
+    "max_iter",
+    "early_stopping",
+    "validation_fraction",
+    "standardize",
+    "dtype",
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Config:
+    """The plain-valued parameters. `MLPClassifier` explains them."""
+
+    hidden_layer_sizes: tuple[int, ...]
+    activation: str  # by the network's name for it
+    loss: Loss  # in the user's units
+    solver: str
+    alpha: float
+    batch_size: int
+    learning_rate: str  # "constant" for the solvers that have no policy
+    learning_rate_init: float
+    power_t: float
+    max_iter: int
+    shuffle: bool
+    tol: float
+    verbose: bool
+    warm_start: bool
+    momentum: float
+    nesterovs_momentum: bool
+    early_stopping: bool  # False for lbfgs
+    validation_fraction: float
+    beta_1: float
+    beta_2: float
+    epsilon: float
+    n_iter_no_change: float
+    max_fun: int
+    standardize: Standardize
+    dtype: np.dtype[Any]
+    dropout: tuple[float, ...]
+    n_threads: int | None
+
+    @classmethod
+    def of(cls, e: Any, loss: Loss) -> Self:
+        """Check an estimator's parameters."""
+        solver = _checks.choice("solver", e.solver, ("adam", "sgd", "lbfgs"))
+        policy = _checks.choice("learning_rate", e.learning_rate, ("constant", "invscaling", "adaptive"))
+        activation = _checks.choice("activation", e.activation, ("logistic", *ACTIVATIONS))
+        hidden = _hidden_layer_sizes(e.hidden_layer_sizes)
+        patience = e.n_iter_no_change
+        return cls(
+            hidden_layer_sizes=hidden,
+            activation="sigmoid" if activation == "logistic" else activation,
+            loss=loss,
+            solver=solver,
+            alpha=_checks.number("alpha", e.alpha),
+            batch_size=_AUTO_BATCH if _is_auto(e.batch_size) else _checks.integer("batch_size", e.batch_size),
+            learning_rate=policy if solver == "sgd" else "constant",
+            learning_rate_init=_checks.number("learning_rate_init", e.learning_rate_init, zero=False),
+            power_t=_checks.number("power_t", e.power_t),
+            max_iter=_checks.integer("max_iter", e.max_iter),
+            shuffle=_checks.flag("shuffle", e.shuffle),
+            tol=_checks.number("tol", e.tol),
+            verbose=_verbose(e.verbose),
+            warm_start=_checks.flag("warm_start", e.warm_start),
+            momentum=_checks.number("momentum", e.momentum, most=1),
+            nesterovs_momentum=_checks.flag("nesterovs_momentum", e.nesterovs_momentum),
+            early_stopping=_checks.flag("early_stopping", e.early_stopping) and solver != "lbfgs",
+            validation_fraction=_checks.number("validation_fraction", e.validation_fraction, below=1),
+            beta_1=_checks.number("beta_1", e.beta_1, below=1),
+            beta_2=_checks.number("beta_2", e.beta_2, below=1),
+            epsilon=_checks.number("epsilon", e.epsilon, zero=False),
+            n_iter_no_change=math.inf if _is_infinite(patience) else _checks.integer("n_iter_no_change", patience),
+            max_fun=_checks.integer("max_fun", e.max_fun),
+            standardize=_standardize(e.standardize),
+            dtype=_dtype(e.dtype, solver),
+            dropout=_dropout(e.dropout, len(hidden), solver),
+            n_threads=thread_count(e.n_threads),
+        )
+
+    def require_usable_after(self, earlier: Self) -> None:
+        """Refuse a change, made by a callback, that the running fit cannot take up."""
+        for name in PARAMETERS if earlier.solver == "lbfgs" else _FIXED_DURING_A_FIT:
+            if getattr(self, name) != getattr(earlier, name):
+                raise ArgumentError(f"{name} cannot change during a fit with solver={earlier.solver!r}.")
+
+    @property
+    def objective(self) -> tuple[object, ...]:
+        """What must stay the same for one call's progress to say anything about the next's."""
+        rate = self.learning_rate, self.learning_rate_init
+        return self.solver, self.loss, self.alpha, self.dropout, self.early_stopping, *rate
+
+
+PARAMETERS = tuple(field.name for field in fields(Config))
+
+
+@lru_cache(maxsize=64)  # Checking settings anew would be a tenth of a small `partial_fit`.
+def trainer_settings(config: Config, architecture: Architecture, rate: float, mean_weight: float) -> Settings:
+    """Return the settings for steps at this rate."""
+    optimizer: Optimizer = ScikitLearnAdam(rate, betas=(config.beta_1, config.beta_2), epsilon=config.epsilon)
+    if config.solver == "sgd":
+        optimizer = SGD(rate, momentum=config.momentum, nesterov=config.nesterovs_momentum and config.momentum > 0)
+    return Settings(
+        architecture,
+        optimizer,
+        config.batch_size,
+        config.shuffle,
+        l2=0.0,
+        dropout=config.dropout,
+        clip_norm=None,
+        layer_rates=None,
+        n_threads=config.n_threads,
+        batch_l2=config.alpha / mean_weight,  # so that a weight of 2 means the same as two copies of the row
+    )
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_infinite(value: object) -> bool:
+    return isinstance(value, float) and value == math.inf
+
+
+def _hidden_layer_sizes(value: object) -> tuple[int, ...]:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        return (_checks.integer("hidden_layer_sizes", value, 1, MAX_WIDTH),)
+    if iter(value) is value:  # It would be empty the next time.
+        _checks.refuse("hidden_layer_sizes", value, "a tuple or a list")
+    return tuple(_checks.integer(f"hidden_layer_sizes[{i}]", size, 1, MAX_WIDTH) for i, size in enumerate(value))
+
+
+def _verbose(value: object) -> bool:
+    return bool(value if isinstance(value, bool | np.bool_) else _checks.integer("verbose", value, 0))
+
+
+def _standardize(value: object) -> Standardize:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if not _is_auto(value):
+        _checks.refuse("standardize", value, "'auto', True or False")
+    return "auto"
+
+
+def _dtype(value: object, solver: str) -> np.dtype[Any]:
+    if _is_auto(value):
+        return np.dtype(np.float64 if solver == "lbfgs" else np.float32)  # A line search needs the digits.
+    return float_type(value, "'auto', 'float32' or 'float64'")
+
+
+def _dropout(value: object, layers: int, solver: str) -> tuple[float, ...]:
+    rates = _checks.one_for_each("dropout", value, layers, "hidden layers", dropout_rate)
+    if any(rates) and solver == "lbfgs":
+        _checks.refuse("dropout", value, "0 for solver='lbfgs', which needs the same loss each time it looks")
+    if layers == 0 and not _checks.is_sequence(value) and value != 0:
+        _checks.refuse("dropout", value, "0 with no hidden layer to drop units from")
+    return rates

@@ -1,0 +1,58 @@
+"""Setting rows aside for validation."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+
+
+@dataclass(frozen=True, slots=True)
+class Holdout:
+    """Remembers its split, so that a warm fit is not scored on rows that an earlier one trained on."""
+
+    seed: int
+    rows: int = 0
+    fraction: float = 0.0
+    held: bytes = b""  # a bit for each row
+
+    def split(
+        self, rows: int, fraction: float, strata: Array | None, weights: Array | None
+    ) -> tuple["Holdout", Array, Array]:
+        """Return what to remember, the training rows in a random order, and the validation rows."""
+        # A row's draw does not depend on the rows after it, so a table that grows keeps most of its split.
+        order = np.argsort(np.random.default_rng(self.seed).random(rows, np.float32), kind="stable")
+        if (rows, fraction) == (self.rows, self.fraction):
+            held = np.unpackbits(np.frombuffer(self.held, np.uint8), count=rows).view(bool)
+        else:
+            held = np.zeros(rows, bool)
+            held[_choose(order if weights is None else order[weights[order] > 0], fraction, strata)] = True
+        remembered = replace(self, rows=rows, fraction=fraction, held=np.packbits(held).tobytes())
+        return remembered, order[~held[order]], np.flatnonzero(held)
+
+
+def _choose(order: Array, fraction: float, strata: Array | None) -> Array:
+    """Take the same share from the front of each class, but never a class's last row."""
+    wanted = math.ceil(fraction * len(order))
+    if strata is None:
+        sizes = np.array([len(order)])
+    else:
+        order = order[np.argsort(strata[order], kind="stable")]
+        sizes = np.bincount(strata[order])
+    most = np.maximum(sizes - 1, 0)
+    shares = wanted * sizes / len(order)
+    quotas = np.minimum(shares.astype(np.int64), most)
+    wanted = min(wanted, most.sum())
+    while (missing := wanted - quotas.sum()) > 0:
+        open_classes = np.flatnonzero(quotas < most)
+        quotas[open_classes[np.argsort((quotas - shares)[open_classes], kind="stable")[:missing]]] += 1
+    if wanted < 2:
+        raise ArgumentError(
+            f"The validation set is too small for early_stopping: validation_fraction={fraction} of {len(order)} "
+            f"rows (n_samples={len(order)}) gives it {wanted}, and it needs 2. Raise the fraction, pass X_val and "
+            "y_val, or turn early_stopping off."
+        )
+    starts = np.cumsum(sizes) - sizes
+    return np.concatenate([order[start : start + quota] for start, quota in zip(starts, quotas, strict=True)])

@@ -1,0 +1,79 @@
+"""SciPy's L-BFGS, over the backend's gradients."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from fusedmlp._architecture import Array, LayerArrays
+from fusedmlp._errors import DivergenceError
+from fusedmlp._estimators.monitor import Monitor
+from fusedmlp._history import History
+from fusedmlp._problem import Problem
+from fusedmlp._progress import Progress, ProgressBar
+
+
+def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> str | None:
+    """Minimise the loss over all the rows. Return why it stopped short of converging, if it did."""
+    estimator, config, net = monitor.estimator, monitor.config, monitor.state.model.net
+    model, shapes, history, start = net._model, net._architecture.shapes, History(), time.monotonic()
+    n_weights = sum(map(math.prod, shapes))
+    ends = np.cumsum([*map(math.prod, shapes), *net.sizes[1:]])
+    l2 = config.alpha / (problem.rows * monitor.mean_weight)
+    accepted, first_loss = _flat(model.get_layers()), math.nan
+
+    def move_to(vector: Array) -> None:
+        parts = [vector[first:end] for first, end in zip([0, *ends], ends, strict=False)]
+        for index, shape in enumerate(shapes):
+            model.set_layer(index, parts[index].reshape(shape), parts[len(shapes) + index])
+
+    def loss_and_gradient(vector: Array) -> tuple[float, Array]:
+        nonlocal first_loss
+        move_to(vector)
+        loss, layers, _ = model.gradients(problem, False, config.n_threads)
+        gradient, weights = _flat(layers), vector[:n_weights]
+        with np.errstate(all="ignore"):
+            gradient[:n_weights] += l2 * weights
+            loss += l2 / 2 * float(np.square(weights).sum())
+        if math.isfinite(loss) and np.isfinite(gradient).all():
+            first_loss = loss if math.isnan(first_loss) else first_loss
+            return loss, gradient
+        if math.isnan(first_loss):
+            raise DivergenceError.of("the loss or its gradient overflowed at the starting weights")
+        # The line search cannot digest infinity, but backs away from any loss above the first.
+        return 2 * first_loss + 1, np.zeros_like(gradient)
+
+    def after_iteration(intermediate_result: Any) -> None:
+        nonlocal accepted
+        accepted = intermediate_result.x.copy()
+        history.best_epoch = len(history.loss)
+        history.loss.append(float(intermediate_result.fun))
+        history.seconds.append(time.monotonic() - start)
+        monitor.record(history)
+        bar.show()
+        if monitor.call_back(history):
+            estimator.stop_reason_ = "callback"
+            raise StopIteration
+
+    options = {"maxiter": config.max_iter, "maxfun": config.max_fun, "gtol": config.tol}
+    try:
+        with ProgressBar(progress, config.max_iter, history) as bar:
+            result = minimize(
+                loss_and_gradient, accepted, method="L-BFGS-B", jac=True, options=options, callback=after_iteration
+            )
+    finally:
+        move_to(accepted)  # and not wherever the line search last looked
+    estimator.loss_ = estimator.best_loss_ = history.loss[-1] if history.loss else first_loss
+    if estimator.stop_reason_ == "callback":
+        return None
+    estimator.stop_reason_ = "converged" if result.success else "epochs" if result.status == 1 else "stalled"
+    if result.status == 1:
+        return f"it reached max_iter={config.max_iter} or max_fun={config.max_fun}. Raise them."
+    return None if result.success else f"its line search found no lower loss ({result.message})."
+
+
+def _flat(layers: LayerArrays) -> Array:
+    weights, biases = zip(*layers, strict=True)
+    return np.concatenate([array.ravel() for array in (*weights, *biases)], dtype=np.float64)

@@ -1,0 +1,231 @@
+"""The regressor."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from fusedmlp import _arrays, _checks, losses
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators.base import BaseMLP
+from fusedmlp._estimators.config import Config
+from fusedmlp._estimators.scaling import Scaling
+from fusedmlp._estimators.table import FLOAT64
+from fusedmlp._estimators.targets import read_numbers
+from fusedmlp._estimators.training import Call
+from fusedmlp._history import History
+from fusedmlp._network import MatrixLike, _read_only
+from fusedmlp._problem import Problem
+from fusedmlp._progress import Progress
+from fusedmlp.losses import Loss
+
+_LOSSES = {name: kind for name, kind in losses.BY_NAME.items() if {"identity", "exp"} & set(kind.outputs)}
+# Huber's slope is at most its delta. Were that left tiny by the target's scaling, `tol` would stop training at once.
+_LEAST_HUBER_SLOPE = 0.1
+
+
+class MLPRegressor(RegressorMixin, BaseMLP):
+    """A multilayer perceptron regressor that takes the place of scikit-learn's.
+
+    Parameters
+    ----------
+    loss : str or Loss, default "squared_error"
+        "squared_error", "poisson", "absolute_error", "huber" or "quantile", or an object with settings:
+        ``fusedmlp.losses.Huber(delta)``, in y's units, or ``fusedmlp.losses.Quantile(quantile)``. With several
+        quantiles and one target, `predict` gives a column for each.
+    hidden_layer_sizes, activation, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, max_iter
+        As for `MLPClassifier`.
+    shuffle, random_state, tol, verbose, warm_start, momentum, nesterovs_momentum, early_stopping
+        Likewise.
+    validation_fraction, beta_1, beta_2, epsilon, n_iter_no_change, max_fun, dtype, dropout, callbacks, progress
+        Likewise.
+    standardize : "auto" or bool, default "auto"
+        "auto" centres and scales the columns and targets that are far from unit scale, True all of them, and
+        False none.
+    scoring : str, callable or None, default None
+        The validation score: "loss", the name of a scikit-learn scorer, or ``scorer(estimator, X, y)``. None is
+        R² for the squared and Poisson losses, and "loss" for those that do not aim at the mean.
+    n_threads : int, optional
+        By default, chosen from the work and the cores allowed. It never changes the result.
+
+    Attributes
+    ----------
+    target_offset_, target_scale_ : ndarray of shape (n_outputs,)
+        The network trains on ``(y - target_offset_) / target_scale_``, and the losses are in those units.
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights and biases, in float64, from unscaled X to y's own units.
+    out_activation_ : str
+        "exp" for the Poisson loss, and otherwise "identity".
+
+    Notes
+    -----
+    It has the other attributes of `MLPClassifier` too, all but ``classes_``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fusedmlp import MLPRegressor
+    >>> area = np.linspace(30, 200, 1000)[:, np.newaxis]
+    >>> price = 50_000 + 2_000 * area[:, 0]
+    >>> MLPRegressor(random_state=0).fit(area, price).score(area, price) > 0.99
+    True
+    """
+
+    _SCALES_TARGETS = True
+
+    def __init__(
+        self,
+        loss: str | Loss = "squared_error",
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        activation: str = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 0.001,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: int | np.random.RandomState | None = None,
+        tol: float = 1e-4,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15000,
+        standardize: bool | str = "auto",
+        dtype: DTypeLike = "auto",
+        dropout: float | Sequence[float] = 0.0,
+        scoring: str | Callable[..., float] | None = None,
+        callbacks: Sequence[Callable[[Any, History], object]] | None = None,
+        progress: Progress = False,
+        n_threads: int | None = None,
+    ) -> None:
+        self._store_parameters(locals())
+
+    @available_if(BaseMLP._has_partial_fit)
+    def partial_fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train for one pass over the next piece of a data set.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. The weights are relative to those of all the rows so far.
+
+        Returns
+        -------
+        self
+        """
+        with Call(self, is_piece=True) as call:
+            call.partial_fit(X, y, sample_weight, None)
+        return self
+
+    def predict(self, X: MatrixLike) -> Array:
+        """Predict the targets, in y's own units.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs), in float64
+        """
+        return self._map_raw_outputs(X, self._predicted)
+
+    @property
+    def target_offset_(self) -> Array:
+        """What is subtracted from each target before the network trains on it."""
+        return _read_only(self._fitted().model.targets.offset.copy())
+
+    @property
+    def target_scale_(self) -> Array:
+        """What each target is then divided by."""
+        return _read_only(self._fitted().model.targets.scale.copy())
+
+    def _predicted(self, raw: Array) -> Array:
+        scaling = self._state.model.targets
+        if self.out_activation_ == "exp":
+            predicted = _exp(raw) * scaling.scale
+            if not np.isfinite(predicted).all():
+                raise ArgumentError("The predictions for this X overflow: it lies far outside the training data.")
+        else:
+            predicted = raw * scaling.scale + scaling.offset
+        return self._as_given(predicted)
+
+    def _checked_loss(self) -> Loss:
+        if type(self.loss) in _LOSSES.values():
+            assert isinstance(self.loss, Loss)
+            return self.loss
+        if not isinstance(self.loss, str) or self.loss not in _LOSSES:
+            remedy = "Layer sizes go in hidden_layer_sizes=." if _checks.is_sequence(self.loss) else ""
+            _checks.refuse("loss", self.loss, f"one of {list(_LOSSES)}, or such a loss from fusedmlp.losses", remedy)
+        return _LOSSES[self.loss]()
+
+    def _read_y(self, name: str, y: Any, rows: int, config: Config, fresh: bool, is_piece: bool, classes: Any) -> Array:
+        targets, loss = read_numbers(name, y, rows, FLOAT64 if config.standardize else config.dtype), config.loss
+        if isinstance(loss, losses.Poisson):
+            _arrays.require(name, targets, lambda block: block >= 0, "at least 0 for the Poisson loss")
+        matrix = targets.reshape(rows, -1)
+        if isinstance(loss.setting, tuple):
+            if isinstance(loss, losses.Quantile) and matrix.shape[1] == 1:
+                matrix = np.broadcast_to(matrix, (rows, len(loss.setting)))
+            if len(loss.setting) != matrix.shape[1]:
+                _checks.refuse("loss", loss, f"set once, or once for each of {name}'s {matrix.shape[1]} columns")
+        if fresh:
+            self.n_outputs_ = matrix.shape[1]
+        elif matrix.shape[1] != self.n_outputs_:
+            raise ArgumentError(f"{name} must have {self.n_outputs_} columns for this model, not {matrix.shape[1]}.")
+        return matrix
+
+    def _output_layer(self, y: Array, config: Config) -> tuple[int, str]:
+        return y.shape[1], "exp" if isinstance(config.loss, losses.Poisson) else "identity"
+
+    def _objective(self, y: Array, scaling: Scaling, config: Config) -> tuple[Array, Loss, float]:
+        loss, gain = config.loss, 1.0
+        if scaling.is_identity:
+            return y, loss, gain
+        if isinstance(loss, losses.Huber):
+            deltas = np.divide(loss.delta, scaling.scale)
+            loss, gain = losses.Huber(deltas.tolist()), max(_LEAST_HUBER_SLOPE / deltas.max(), 1.0)
+        return (y - scaling.offset) * scaling.factor, loss, gain
+
+    def _score_suits(self, loss: Loss) -> bool:
+        return isinstance(loss, losses.SquaredError | losses.Poisson)
+
+    def _default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
+        # R² is the same in standardised units.
+        targets, weights = problem.targets.astype(FLOAT64), problem.sample_weight
+        variances = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
+
+        def r2(raw: Array) -> float:
+            with np.errstate(all="ignore"):
+                errors = np.average(((_exp(raw) if problem.output == "exp" else raw) - targets) ** 2, 0, weights)
+                return float(np.where(variances > 0, 1 - errors / variances, errors == 0).mean())
+
+        return r2
+
+    def _as_given(self, y: Array) -> Array:
+        return y[:, 0] if y.shape[1] == 1 else y
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _exp(raw: Array) -> Array:
+    with np.errstate(over="ignore"):
+        result: Array = np.exp(raw, dtype=FLOAT64)
+    return result

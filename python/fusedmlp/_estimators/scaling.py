@@ -1,0 +1,61 @@
+"""A shift and a scale for each column, and applying them to a table."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fusedmlp import _arrays
+from fusedmlp._architecture import Array
+from fusedmlp._arrays import Csr, Inputs, View
+from fusedmlp._estimators.table import BLOCK_VALUES, Table
+
+# A column-ordered table trains faster from a compact copy. Beyond this size, one that could be used as it is will be.
+_MOST_OPTIONAL_COPY_BYTES = 32 << 20
+
+
+class Scaling:
+    """The standardised value is ``(value - offset) / scale``."""
+
+    __slots__ = ("factor", "is_centred", "is_identity", "offset", "scale")
+
+    def __init__(self, offset: Array, scale: Array) -> None:
+        self.offset, self.scale, self.factor = offset, scale, 1 / scale
+        self.is_centred = bool(offset.any())
+        self.is_identity = not self.is_centred and bool((scale == 1).all())
+
+    @classmethod
+    def identity(cls, columns: int) -> Self:
+        """Return the scaling that changes nothing."""
+        return cls(np.zeros(columns), np.ones(columns))
+
+    def view(self, matrix: Array, rows: Array | None = None) -> View:
+        """Standardise some rows of a dense matrix, as they are read."""
+        return View(matrix, rows) if self.is_identity else View(matrix, rows, self.offset, self.factor)
+
+    def inputs(self, matrix: Any, dtype: np.dtype[Any]) -> Inputs:
+        """Standardise a block of a table. A sparse one turns dense if it must be centred."""
+        if isinstance(matrix, np.ndarray):
+            return self.view(matrix)
+        if self.is_centred:
+            return self.view(matrix.toarray())
+        with np.errstate(over="ignore"):
+            values = matrix.data if self.is_identity else matrix.data * self.factor[matrix.indices]
+        indices, starts = np.asarray(matrix.indices, np.int32), np.asarray(matrix.indptr, np.int64)
+        return Csr(_arrays.cast(values, dtype), indices, starts, matrix.shape)
+
+    def for_training(self, table: Table, subsets: list[Array | None], dtype: np.dtype[Any]) -> list[Inputs]:
+        """Standardise some sets of rows for training, with at most one copy of the table between them."""
+        if table.is_sparse:
+            return [self.inputs(table.matrix if rows is None else table.matrix[rows], dtype) for rows in subsets]
+        if table.matrix is not None and not self._is_worth_copying(table.matrix):
+            return [self.view(table.matrix, rows) for rows in subsets]
+        copy = np.empty(table.shape, dtype)
+        for first, block in table.blocks(max(BLOCK_VALUES // 8 // table.shape[1], 64)):
+            copy[first : first + len(block)] = self.view(block).read(0, len(block), dtype)
+        return [View(copy, rows) for rows in subsets]
+
+    def _is_worth_copying(self, matrix: Array) -> bool:
+        usable_as_it_is = self.is_identity and matrix.dtype == np.float32
+        return _arrays.has_scattered_rows(matrix) and not (
+            usable_as_it_is and matrix.nbytes > _MOST_OPTIONAL_COPY_BYTES
+        )

@@ -1,0 +1,89 @@
+"""Choosing each column's scaling from the rows so far, and noticing when later rows prove it wrong."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators.scaling import Scaling
+from fusedmlp._estimators.survey import Survey
+from fusedmlp._estimators.table import Table
+
+_UNIT_SPREADS = (0.5, 2.0)
+_VECTOR_COLUMNS = 32  # So many small columns are taken for one vector, such as an embedding or an image.
+_VECTOR_LENGTH = 0.25  # the least at which such a vector counts as being of unit scale
+_RARE_ROWS, _RARE_SHARE = 10, 0.01  # A column that varies in fewer rows than both has not shown its scale.
+_ROUNDING = 1e-12  # of the mean; a smaller range is noise
+_FAR_SCALE, _FAR_OFFSET = 3.0, 2.0  # as a ratio, and in scales
+_MOST_ROWS_BETWEEN_REVIEWS = 4096
+
+
+@dataclass(slots=True)
+class Standardizer:
+    """Keeps the scaling of X's or y's columns. Updating makes a new one, so that a failed call leaves the old."""
+
+    scaling: Scaling
+    guessed: Array  # for each column, whether its scale stands in for one that the rows have not shown
+    survey: Survey | None  # None for standardize=False
+    every_column: bool  # standardize=True
+    is_target: bool
+    centres: bool
+    next_review: int = 0  # in rows surveyed
+
+    @classmethod
+    def start(cls, columns: int, standardize: object, *, is_target: bool, centres: bool = True) -> Self:
+        """Return one that has seen no rows."""
+        survey = Survey.empty(columns) if standardize else None
+        return cls(Scaling.identity(columns), np.ones(columns, bool), survey, standardize is True, is_target, centres)
+
+    def updated(self, table: Table, weights: Array | None, young: bool) -> "Standardizer":
+        """Take in more rows. The scaling stays the same object unless a column's is far off, or the model is young."""
+        if self.survey is None:
+            return self
+        survey, widened = self.survey.extended(table, weights)
+        centres = self.centres and not table.is_sparse
+        new = Standardizer(
+            self.scaling, self.guessed, survey, self.every_column, self.is_target, centres, self.next_review
+        )
+        due = young or widened or centres != self.centres or survey.rows >= self.next_review
+        return new._reviewed(table.name, survey, young or self.survey.rows == 0) if due and survey.rows else new
+
+    def _reviewed(self, name: str, survey: Survey, renew_all: bool) -> "Standardizer":
+        offset, scale, guessed = self._choose(survey)
+        with np.errstate(all="ignore"):
+            if not (usable := np.isfinite(offset + scale + 1 / scale)).all():
+                raise ArgumentError(f"Column {np.argmin(usable)} of {name} is too large or too small to standardise.")
+            old, ratio = self.scaling, scale / self.scaling.scale
+            far = (ratio > _FAR_SCALE) | (ratio < 1 / _FAR_SCALE) | renew_all
+            far |= abs(offset - old.offset) > (_FAR_OFFSET * np.maximum(scale, old.scale) if self.centres else 0)
+        if far.any():
+            old = Scaling(np.where(far, offset, old.offset), np.where(far, scale, old.scale))
+        next_review = survey.rows + min(survey.rows, _MOST_ROWS_BETWEEN_REVIEWS)
+        return replace(self, scaling=old, guessed=guessed, next_review=next_review)
+
+    def _choose(self, survey: Survey) -> tuple[Array, Array, Array]:
+        """Return each column's offset and scale, and whether that scale is a guess."""
+        centre, deviation, span, moving_share = survey.statistics(about_zero=not self.centres)
+        varies = span > _ROUNDING * abs(centre)
+        with np.errstate(all="ignore"):
+            # Counting only the rows that move keeps a rare word or a border pixel from looking tiny.
+            spread = deviation if self.every_column else deviation / np.sqrt(moving_share)
+        spread = np.where((spread > 0) & (spread < math.inf), spread, span / 2)  # Squares may not fit a float.
+        spread[~varies] = 0
+        if self.every_column:
+            return centre.copy(), np.where(varies, spread, 1), ~varies
+
+        shown = varies & (moving_share >= min(_RARE_SHARE, _RARE_ROWS / survey.rows))
+        least, most = _UNIT_SPREADS
+        if (small := np.count_nonzero(shown & (spread < least))) >= _VECTOR_COLUMNS:
+            least = _VECTOR_LENGTH / math.sqrt(small)
+        scale = np.where((spread > most) | (shown & (spread < least)), spread, 1)
+        if not shown.all():
+            # Whatever such a column holds later, it should not drown the others.
+            guess = np.maximum(np.median(scale[shown]) if shown.any() else 1, 0 if self.is_target else abs(centre))
+            scale = np.where(shown, scale, np.maximum(scale, guess))
+        off_centre = (scale != 1) | (abs(centre) > np.minimum(4 * spread, 1))
+        return np.where(off_centre, centre, 0), scale, ~shown

@@ -1,0 +1,201 @@
+"""What a fitted estimator keeps for prediction, and for carrying on from where it stopped."""
+
+import math
+from dataclasses import asdict, dataclass, fields
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fusedmlp import _checks
+from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._backend import OptimizerState
+from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators.config import Config
+from fusedmlp._estimators.holdout import Holdout
+from fusedmlp._estimators.scaled_network import ScaledNetwork, initial_network, like
+from fusedmlp._estimators.scaling import Scaling
+from fusedmlp._estimators.standardizer import Standardizer
+from fusedmlp._estimators.survey import Survey
+from fusedmlp._estimators.table import Table
+from fusedmlp._network import Network
+from fusedmlp._trainer import Trainer
+
+_FORMAT = 1
+_YOUNG_ROWS = 32  # Until it has trained on this many, a model has learnt nothing that is worth a poor scaling.
+
+
+class Plateau(NamedTuple):
+    """How long training has gone without a gain, and the rate to which that has brought the adaptive policy."""
+
+    rate: float = math.nan
+    objective: tuple[object, ...] = ()  # `Config.objective`
+    best: float = -math.inf  # a score, or minus the loss
+    epochs_without_gain: int = 0
+    ended_a_fit: bool = False
+
+
+@dataclass
+class State:
+    """A call works on a copy of this, and replaces rather than changes its parts, all but the trainer's weights."""
+
+    model: ScaledNetwork
+    trainer: Trainer
+    inputs: Standardizer
+    targets: Standardizer
+    holdout: Holdout
+    plateau: Plateau
+    random_state: object  # the parameter that the trainer's seed came from
+    data_checksum: int | None = None  # of the last call's data, if that was a `fit`
+    weights_were_given: bool = False  # and so are never taken for a random draw
+
+    @classmethod
+    def start(cls, net: Network, config: Config, random_state: object, random: Any, scales_targets: bool) -> Self:
+        """Begin from these weights, with no rows seen."""
+        inputs = Standardizer.start(net.sizes[0], config.standardize, is_target=False)
+        standardize = scales_targets and config.standardize
+        targets = Standardizer.start(net.sizes[-1], standardize, is_target=True, centres=net.output != "exp")
+        model, trainer = ScaledNetwork(net, inputs.scaling, targets.scaling), Trainer(net, seed=_draw_seed(random))
+        return cls(model, trainer, inputs, targets, Holdout(_draw_seed(random)), Plateau(), random_state)
+
+    @classmethod
+    def draw(cls, architecture: Architecture, config: Config, random_state: object, scales_targets: bool) -> Self:
+        """Begin from random weights."""
+        random = random_generator(random_state)
+        net = initial_network(architecture, config.activation, random)
+        return cls.start(net, config, random_state, random, scales_targets)
+
+    def resumed(self, config: Config, output: str, random_state: object, share_weights: bool) -> "State":
+        """Return a copy with which to go on under these parameters, or name the one that does not allow it."""
+        net, inputs = self.model.net, self.inputs
+        standardize = inputs.survey is not None and (inputs.every_column or "auto")
+        if config.hidden_layer_sizes != net.sizes[1:-1]:
+            raise _cannot_change("hidden_layer_sizes", f"{net.sizes[1:-1]}")
+        if net.activation and config.activation != net.activation[0]:
+            raise _cannot_change("activation", repr(net.activation[0]))
+        if config.standardize != standardize:
+            raise _cannot_change("standardize", repr(standardize))
+        if output != net.output:
+            raise _cannot_change("loss", "'poisson'" if net.output == "exp" else "a loss other than 'poisson'")
+
+        state = State(**vars(self))
+        state.random_state = random_state
+        reseeded = random_state is not self.random_state and random_state != self.random_state
+        if reseeded or config.dtype != net.dtype or not share_weights:
+            seed = _draw_seed(random_generator(random_state)) if reseeded else None
+            layers = net._model.get_layers()
+            if config.dtype != net.dtype:  # Assigned weights may have more digits than the network kept.
+                layers = self.model.with_user_layers(self.model.layers) if self.model.layers else layers
+            state.replace_network(layers, config.dtype, seed)
+        return state
+
+    def standardize(self, X: Table, y: Table | None, weights: Array | None, rows_trained: int) -> None:
+        """Take in new training rows. Where they prove a scaling far off, renew it and re-express the weights."""
+        drawn, old_inputs, old_targets = not self.weights_were_given, self.inputs, self.targets
+        young = drawn and rows_trained < _YOUNG_ROWS
+        self.inputs = old_inputs.updated(X, weights, young)
+        if y is not None:
+            self.targets = old_targets.updated(y, weights, young)
+        inputs, targets = self.inputs.scaling, self.targets.scaling
+        if inputs is old_inputs.scaling and targets is old_targets.scaling:
+            return
+        if young:
+            self.model = ScaledNetwork(self.model.net, inputs, targets)
+        else:
+            layers = self.model.layers_under(inputs, targets, old_inputs.guessed & drawn, old_targets.guessed & drawn)
+            self.replace_network(layers, self.model.net.dtype)
+        if targets is not old_targets.scaling:  # The loss has new units.
+            self.plateau = self.plateau._replace(best=-math.inf, epochs_without_gain=0)
+
+    def replace_network(self, layers: LayerArrays, dtype: np.dtype[Any], seed: int | None = None) -> None:
+        """Move to a new network, taking the optimizer's state along."""
+        net = like(self.model.net, layers, dtype)
+        self.model = ScaledNetwork(net, self.inputs.scaling, self.targets.scaling)
+        progress = _progress_of(self.trainer)
+        self.trainer = _resumed_trainer(net, **progress if seed is None else progress | {"seed": seed})
+
+    def to_plain(self) -> dict[str, Any]:
+        """Return everything in built-in types, arrays and public classes, so that later versions can read it."""
+        return {
+            "format": _FORMAT,
+            "net": self.model.net,
+            "user_layers": self.model.layers,
+            "trainer": _progress_of(self.trainer),
+            "inputs": _plain_standardizer(self.inputs),
+            "targets": _plain_standardizer(self.targets),
+            "holdout": asdict(self.holdout),
+            "plateau": self.plateau._asdict(),
+            "random_state": self.random_state,
+            "data_checksum": self.data_checksum,
+            "weights_were_given": self.weights_were_given,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        """Undo `to_plain`."""
+        if plain["format"] > _FORMAT:
+            raise ValueError("This estimator was pickled by a newer fusedmlp. Upgrade to open it.")
+        inputs, targets = _standardizer_from(plain["inputs"]), _standardizer_from(plain["targets"])
+        net = like(plain["net"], plain["net"]._model.get_layers(), plain["net"].dtype)  # for copy.copy's sake
+        return cls(
+            ScaledNetwork(net, inputs.scaling, targets.scaling, plain["user_layers"]),
+            _resumed_trainer(net, **plain["trainer"]),
+            inputs,
+            targets,
+            Holdout(**plain["holdout"]),
+            Plateau(**plain["plateau"]),
+            plain["random_state"],
+            plain["data_checksum"],
+            plain["weights_were_given"],
+        )
+
+
+def random_generator(random_state: object) -> Any:
+    """Check a `random_state` parameter."""
+    try:
+        return check_random_state(random_state)
+    except ValueError:
+        _checks.refuse("random_state", random_state, "None, an integer from 0 to 2**32 - 1, or a numpy RandomState")
+
+
+def _draw_seed(random: Any) -> int:
+    return int.from_bytes(random.bytes(8))
+
+
+def _cannot_change(name: str, fitted: str) -> ArgumentError:
+    return ArgumentError(
+        f"{name} cannot change while training carries on: the model was fitted with {fitted}. "
+        "Set it back, or start again by calling fit with warm_start=False."
+    )
+
+
+def _progress_of(trainer: Trainer) -> dict[str, Any]:
+    optimizer = trainer._learner.get_state()
+    return {
+        "seed": trainer.seed,
+        "epochs": trainer.epochs,
+        "weight_seen": trainer._weight_seen,
+        "moments": optimizer.moments,
+        "beta_sums": optimizer.beta_sums,
+    }
+
+
+def _resumed_trainer(
+    net: Network, seed: int, epochs: int, weight_seen: tuple[int, float], moments: list[LayerArrays], beta_sums: Array
+) -> Trainer:
+    trainer = Trainer(net, seed=seed)
+    trainer._learner.set_state(OptimizerState(moments, beta_sums))
+    trainer._epochs, trainer._weight_seen = epochs, weight_seen
+    return trainer
+
+
+def _plain_standardizer(standardizer: Standardizer) -> dict[str, Any]:
+    plain = {field.name: getattr(standardizer, field.name) for field in fields(Standardizer)}
+    scaling, survey = standardizer.scaling, standardizer.survey
+    return plain | {"scaling": (scaling.offset, scaling.scale), "survey": survey and asdict(survey)}
+
+
+def _standardizer_from(plain: dict[str, Any]) -> Standardizer:
+    survey = plain["survey"] and Survey(**plain["survey"])
+    parts: dict[str, Any] = plain | {"scaling": Scaling(*map(np.array, plain["scaling"])), "survey": survey}
+    return Standardizer(**parts)

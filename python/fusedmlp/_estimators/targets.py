@@ -1,0 +1,182 @@
+"""Reading y: class labels and their weights, or the numbers of a regression."""
+
+import contextlib
+import numbers
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from fusedmlp import _arrays, _checks
+from fusedmlp._architecture import Array
+from fusedmlp._cpu.model import is_surely_finite
+from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators.table import FLOAT64
+
+_LABEL_REMEDY = "Drop the rows without a label, and use one kind of label."
+
+
+def as_column_or_matrix(name: str, y: Any, rows: int) -> Array:
+    """Check the shape of y."""
+    if y is None:
+        raise ArgumentError(f"This estimator requires y to be passed, but the target {name} is None.")
+    if type(y) is not np.ndarray:
+        y = _as_array(name, y)
+    if y.ndim not in (1, 2) or len(y) != rows or y.size == 0:
+        raise ArgumentError(
+            f"{name} must have one value or one row for each of the {rows} rows of {name.replace('y', 'X')}, but "
+            f"has shape {y.shape}: these are inconsistent numbers of samples."
+        )
+    array: Array = y
+    return array
+
+
+def _as_array(name: str, y: Any) -> Any:
+    if sparse.issparse(y):
+        return y.toarray()
+    if np.ma.is_masked(y):
+        raise ArgumentError(f"{_arrays.place(name, np.argwhere(y.mask)[0])} is masked. Drop the rows without a target.")
+    try:
+        array = np.asarray(y)
+    except ValueError as error:
+        raise ArgumentError(f"{name} must be an array with rows of one length, but: {error}") from None
+    # Beside text in a list, NumPy would turn a missing label into the word "nan".
+    return np.array(y, object) if array.dtype.kind == "U" and isinstance(y, list | tuple) else array
+
+
+def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any]) -> Array:
+    """Check regression targets that must be finite in `dtype`."""
+    array = as_column_or_matrix(name, y, rows)
+    if array.dtype.kind in "OU":  # Numbers kept as text are read, as they are in X.
+        with contextlib.suppress(TypeError, ValueError):  # `numeric` says where.
+            array = array.astype(FLOAT64)
+    array = _arrays.numeric(name, array, "Pass numbers, or use MLPClassifier for labels.")
+    if not is_surely_finite(array, dtype, 1):
+        _arrays.require_finite(name, array, dtype)
+    return array
+
+
+def read_labels(name: str, y: Any, rows: int) -> Array:
+    """Return a vector of labels, or a matrix with a column of 0 and 1 for each label."""
+    array = as_column_or_matrix(name, y, rows)
+    if array.ndim == 1:
+        return array
+    if array.shape[1] == 1:
+        message = f"A column-vector y was passed when a 1d array was expected. {name} is read as {name}.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        return array[:, 0]
+    remedy = "Several columns mean several labels a row. For several sets of classes, use MultiOutputClassifier."
+    array = _arrays.numeric(name, array, remedy)
+    _arrays.require(name, array, lambda block: (block == 0) | (block == 1), "0 or 1", remedy)
+    return array
+
+
+def distinct_labels(name: str, labels: Array) -> Array:
+    """Return the sorted classes in a vector of labels, in the plainest type that holds them."""
+    if labels.dtype.kind in "OT":
+        labels = labels.astype(object, copy=False)
+        kind = str if any(isinstance(label, str) for label in labels) else (numbers.Real, np.bool_)
+        if not all(issubclass(found, kind) for found in set(map(type, labels))):
+            at = next(i for i, label in enumerate(labels) if not isinstance(label, kind))
+            expected = "text, like the other labels" if kind is str else "a number or text"
+            _checks.refuse(f"Unknown label type: {name}[{at}]", labels[at], expected, _LABEL_REMEDY)
+        if kind is str:
+            return np.array(sorted(set(labels)))
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind == "c":
+        raise ArgumentError(f"Complex data not supported: {name} must hold class labels.")
+    if labels.dtype.kind in "fmM":
+        _arrays.require(name, labels, np.isfinite, "a label, not NaN or infinity", _LABEL_REMEDY)
+    if labels.dtype.kind == "f":
+        remedy = "Unknown label type: continuous. Use MLPRegressor for such a target."
+        _arrays.require(name, labels, lambda block: block == np.floor(block), "a whole number", remedy)
+    return np.unique(labels)
+
+
+@dataclass
+class Labels:
+    """Turns labels into a network's targets, and its outputs back."""
+
+    classes: Array
+    indicator_dtype: str | None = None  # y's, for several labels a row
+    indicator_format: str | None = None  # "csr_matrix" or "csr_array" if y was sparse
+    _indices: dict[Any, int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._indices = {label: i for i, label in enumerate(self.classes)}
+
+    @classmethod
+    def found_in(cls, labels: Array, given: object) -> Self:
+        """Describe y, from its checked form and the form in which it was given."""
+        if labels.ndim == 1:
+            return cls(distinct_labels("y", labels))
+        kind = "csr_matrix" if sparse.isspmatrix(given) else "csr_array" if sparse.issparse(given) else None
+        return cls(np.arange(labels.shape[1]), labels.dtype.name, kind)
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether a row may have several labels."""
+        return self.indicator_dtype is not None
+
+    @property
+    def outputs(self) -> int:
+        """The number of output units. Two classes need only one."""
+        return len(self.classes) if self.is_multilabel or len(self.classes) > 2 else 1
+
+    def are(self, classes: Any) -> bool:
+        """Tell, without sorting or checking them, whether these are just the known classes."""
+        try:
+            return bool(self._indices.keys() == set(classes))
+        except TypeError:
+            return False
+
+    def to_plain(self) -> dict[str, Any]:
+        """Return the constructor's arguments."""
+        return {name: value for name, value in vars(self).items() if name != "_indices"}
+
+    def encode(self, name: str, labels: Array) -> Array:
+        """Return each row's class index, or the matrix of several labels as it is."""
+        expected = (len(labels), self.outputs) if self.is_multilabel else (len(labels),)
+        if labels.shape != expected:
+            raise ArgumentError(f"{name} must have shape {expected} for this model, but has shape {labels.shape}.")
+        if self.is_multilabel:
+            return labels
+        try:
+            return np.fromiter(map(self._indices.__getitem__, labels), np.int64, len(labels))
+        except (KeyError, TypeError):
+            distinct_labels(name, labels)
+            at = next(i for i, label in enumerate(labels) if label not in self._indices)
+            remedy = "A fit learns its classes from y, and partial_fit from the `classes` of its first call."
+            known = np.array2string(self.classes, threshold=20, separator=", ")
+            _checks.refuse(f"{name}[{at}]", labels[at], f"one of the known classes, {known}", remedy)
+
+    def choose(self, raw: Array) -> Array:
+        """Return the likeliest of what `encode` gives, from the outputs before the softmax or sigmoid."""
+        if self.is_multilabel:
+            return (raw > 0).astype(self.indicator_dtype)
+        if self.outputs > 1:
+            return raw.argmax(axis=1)  # type: ignore[no-any-return]
+        return (raw[:, 0] > 0).astype(np.intp) if len(self.classes) == 2 else np.zeros(len(raw), np.intp)
+
+    def decode(self, encoded: Array) -> Array:
+        """Undo `encode`."""
+        return encoded if self.is_multilabel else self.classes[encoded]
+
+    def weights(self, class_weight: object, encoded: Array, sample_weight: Array | None) -> Array:
+        """Return a weight for each class."""
+        if self.is_multilabel:
+            _checks.refuse("class_weight", class_weight, "None with several labels a row", "Pass sample_weight.")
+        if isinstance(class_weight, str) and class_weight == "balanced":
+            totals = np.bincount(encoded, sample_weight, len(self.classes))
+            return totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, np.inf)  # type: ignore[no-any-return]
+        if not isinstance(class_weight, Mapping):
+            _checks.refuse("class_weight", class_weight, "None, 'balanced' or a dict from class to weight")
+        # A fold of a cross-validation may lack a class. Beside a class without a weight, though, it is a slip.
+        unknown = [label for label in class_weight if label not in self._indices]
+        if unknown and len(class_weight) - len(unknown) < len(self.classes):
+            _checks.refuse("Each key of class_weight", unknown[0], f"one of the classes, {self.classes.tolist()}")
+        return np.array([_checks.number(f"class_weight[{c}]", class_weight.get(c, 1)) for c in self.classes])

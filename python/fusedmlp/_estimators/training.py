@@ -1,0 +1,248 @@
+"""One call to `fit` or `partial_fit`: from the user's arguments to a problem for the trainer, and back."""
+
+import math
+import time
+import zlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from fusedmlp import _checks
+from fusedmlp._architecture import Architecture, Array
+from fusedmlp._arrays import Inputs
+from fusedmlp._errors import ArgumentError, DivergenceError
+from fusedmlp._estimators.config import Config
+from fusedmlp._estimators.lbfgs import train_by_lbfgs
+from fusedmlp._estimators.monitor import Monitor, Score
+from fusedmlp._estimators.state import State
+from fusedmlp._estimators.table import FLOAT64, Table, read_table
+from fusedmlp._fit_options import FitOptions, check_progress
+from fusedmlp._history import History
+from fusedmlp._problem import Problem, sample_weights
+
+if TYPE_CHECKING:
+    from fusedmlp._estimators.base import BaseMLP
+
+_CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
+
+
+@dataclass(slots=True)
+class Rows:
+    """A checked data set, of which only the `chosen` rows may count."""
+
+    X: Table
+    y: Array  # class indices, or a matrix
+    weights: Array | None  # those of the samples times those of their classes
+    chosen: Array | None = None
+
+    def pick(self, array: Array) -> Array:
+        """Return the chosen rows of `y` or `weights`."""
+        return array if self.chosen is None else array[self.chosen]
+
+
+class Call:
+    """A context in which a failure leaves the estimator as it was. Ctrl-C and a callback's error keep the training."""
+
+    __slots__ = ("_before", "_estimator", "_is_piece", "_lengths", "_monitor")
+
+    def __init__(self, estimator: "BaseMLP", is_piece: bool) -> None:
+        self._estimator, self._is_piece = estimator, is_piece
+        self._monitor: Monitor | None = None
+        before = self._before = dict(vars(estimator))
+        self._lengths = [(curve, len(curve)) for name in _CURVES if (curve := before.get(name)) is not None]
+
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        monitor, diverged = self._monitor, isinstance(error, DivergenceError)
+        # A piece trains the old state's own weights, which the trainer takes back only after divergence.
+        if monitor and (monitor.in_callback or not isinstance(error, Exception) or (self._is_piece and not diverged)):
+            return
+        attributes = self._estimator.__dict__
+        attributes.clear()
+        attributes.update(self._before)
+        for curve, length in self._lengths:
+            del curve[length:]
+        if isinstance(error, DivergenceError):
+            scaled = "" if self._estimator.standardize else ", standardize='auto'"
+            advice = f"Try a lower learning_rate_init{scaled} or another solver. The estimator is as it was."
+            raise DivergenceError.of(error.symptom, advice) from None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any, validation: tuple[Any, Any, Any]) -> str | None:
+        """Train on a whole data set. Return why it did not converge, if it did not."""
+        estimator = self._estimator
+        config = estimator._config(recheck=True)
+        check_progress(estimator.progress)
+        fresh = not (config.warm_start and estimator.__sklearn_is_fitted__())
+        training = self._read("", X, y, sample_weight, config, fresh)
+        held_out = self._read_validation(validation, config)
+        training.weights = self._with_class_weights(training, held_out)
+        state = self._state(training, config, fresh)
+
+        if config.early_stopping and held_out is None:
+            strata = training.y if training.y.ndim == 1 else None
+            state.holdout, training.chosen, held = state.holdout.split(
+                len(training.y), config.validation_fraction, strata, training.weights
+            )
+            held_out = Rows(training.X, training.y, training.weights, held)
+        checksum = _checksum(training)
+        same_data, state.data_checksum = checksum == state.data_checksum, checksum
+        if not same_data:
+            self._standardize(state, training)
+
+        shares_table = held_out is not None and held_out.X is training.X
+        scaling, sets = state.model.inputs, [training] if held_out is None else [training, held_out]
+        if shares_table:
+            inputs = scaling.for_training(training.X, [rows.chosen for rows in sets], config.dtype)
+        else:
+            inputs = [scaling.for_training(rows.X, [None], config.dtype)[0] for rows in sets]
+        means = [_mean_weight(rows, label) for rows, label in zip(sets, ("training", "validation"), strict=False)]
+        problem, *others = (self._problem(*each, state, config) for each in zip(sets, inputs, means, strict=True))
+        held_problem = others[0] if others else None
+        score = self._score(held_out, held_problem, state, config) if held_out and held_problem else None
+
+        monitor = Monitor(estimator, state, config, problem.rows, means[0], score)
+        monitor.begin(carries_on=same_data and not (config.early_stopping or state.plateau.ended_a_fit))
+        self._monitor = monitor
+        if config.solver == "lbfgs":
+            return train_by_lbfgs(monitor, problem, estimator.progress)
+        options = FitOptions(config.max_iter, callbacks=(monitor,), progress=estimator.progress)
+        try:
+            history = state.trainer._fit(problem, held_problem, options, (problem.rows, means[0]))
+        finally:
+            monitor.restore_best()
+        monitor.require_progress(history)
+        if history.stop_reason != "epochs":
+            return None
+        estimator.stop_reason_ = "epochs"
+        return f"it reached max_iter={config.max_iter}. Raise that, or raise tol."
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> None:
+        """Train for one pass over the next piece of a data set."""
+        estimator = self._estimator
+        config, fresh = estimator._config(), not estimator.__sklearn_is_fitted__()
+        if config.early_stopping:
+            raise ArgumentError("early_stopping must be False for partial_fit, which runs one epoch. Or call fit.")
+        piece = self._read("", X, y, sample_weight, config, fresh, classes)
+        piece.weights = self._with_class_weights(piece, None)
+        state = self._state(piece, config, fresh)
+        state.data_checksum = None
+        self._standardize(state, piece)
+
+        seen = state.trainer._weight_seen_with(len(piece.y), _mean_weight(piece, None))
+        mean = seen[1] or 1.0
+        (inputs,) = state.model.inputs.for_training(piece.X, [None], config.dtype)
+        monitor = Monitor(estimator, state, config, len(piece.y), mean, None)
+        monitor.begin(carries_on=True)
+        problem = self._problem(piece, inputs, mean, state, config)
+        self._monitor, start = monitor, time.monotonic()
+        try:
+            loss = state.trainer._fit_piece(problem, seen)
+        finally:
+            state.model.layers = None
+        if not monitor.end_epoch(History([loss], [], [time.monotonic() - start])):
+            estimator.stop_reason_ = "epochs"
+
+    def _read(
+        self, suffix: str, X: Any, y: Any, weights: Any, config: Config, fresh: bool, classes: Any = None
+    ) -> Rows:
+        estimator = self._estimator
+        table = read_table(estimator, "X" + suffix, X, reset=fresh)
+        rows, limit = table.shape[0], FLOAT64 if config.standardize else config.dtype
+        table.require_finite(limit, config.n_threads)
+        targets = estimator._read_y("y" + suffix, y, rows, config, fresh, self._is_piece, classes)
+        if weights is not None:
+            weights = np.full(rows, weights) if np.isscalar(weights) else weights
+            weights = sample_weights("sample_weight" + suffix, weights, rows)
+        return Rows(table, targets, weights)
+
+    def _read_validation(self, validation: tuple[Any, Any, Any], config: Config) -> Rows | None:
+        X, y, weights = validation
+        if X is None and y is None and weights is None:
+            return None
+        if X is None or y is None:
+            raise ArgumentError("A validation set needs both X_val and y_val.")
+        if config.solver == "lbfgs":
+            _checks.refuse("solver", "lbfgs", "'adam' or 'sgd' to make use of X_val")
+        return self._read("_val", X, y, weights, config, fresh=False)
+
+    def _with_class_weights(self, training: Rows, held_out: Rows | None) -> Array | None:
+        by_class = self._estimator._class_weights(training.y, training.weights, self._is_piece)
+        if by_class is None:
+            return training.weights
+        if held_out is not None:
+            held_out.weights = by_class[held_out.y] * (1 if held_out.weights is None else held_out.weights)
+        weights: Array = by_class[training.y] * (1 if training.weights is None else training.weights)
+        return weights
+
+    def _state(self, rows: Rows, config: Config, fresh: bool) -> State:
+        estimator = self._estimator
+        outputs, output = estimator._output_layer(rows.y, config)
+        if fresh:
+            hidden = config.hidden_layer_sizes
+            sizes, activations = (rows.X.shape[1], *hidden, outputs), (config.activation,) * len(hidden)
+            architecture = Architecture(sizes, activations, output, config.dtype)
+            estimator._adopt(State.draw(architecture, config, estimator.random_state, estimator._SCALES_TARGETS))
+        else:
+            estimator._state = estimator._state.resumed(config, output, estimator.random_state, self._is_piece)
+        return estimator._state
+
+    def _standardize(self, state: State, rows: Rows) -> None:
+        weights = rows.weights
+        if rows.chosen is not None:
+            weights = np.zeros(len(rows.y))
+            weights[rows.chosen] = 1 if rows.weights is None else rows.pick(rows.weights)
+        y = Table("y", rows.y.shape, rows.y) if self._estimator._SCALES_TARGETS else None
+        state.standardize(rows.X, y, weights, self._estimator.t_)
+
+    def _problem(self, rows: Rows, inputs: Inputs, mean_weight: float, state: State, config: Config) -> Problem:
+        targets, loss, gain = self._estimator._objective(rows.pick(rows.y), state.model.targets, config)
+        weights = None if rows.weights is None else rows.pick(rows.weights)
+        return Problem(inputs, targets, loss, state.model.net.output, weights, mean_weight / gain)
+
+    def _score(self, rows: Rows, problem: Problem, state: State, config: Config) -> Score:
+        estimator, y, weights = self._estimator, rows.pick(rows.y), problem.sample_weight
+        scoring = estimator.scoring
+        if scoring == "loss" or (scoring is None and not estimator._score_suits(config.loss)):
+            return lambda history: -history.validation_loss[-1]
+        if scoring is None:
+            model, score = state.model.net._model, estimator._default_score(y, problem)
+
+            def default_score(_: History) -> float:
+                raw = model.forward(problem.inputs, "identity", False, config.n_threads)
+                return math.nan if raw is None else score(raw[0])
+
+            return default_score
+        if not (isinstance(scoring, str) or callable(scoring)):
+            _checks.refuse("scoring", scoring, "None, 'loss', a scorer's name or a function of (estimator, X, y)")
+        scorer, X, y = get_scorer(scoring), rows.X.as_given(rows.chosen), estimator._as_given(y)
+        keywords = {} if weights is None else {"sample_weight": weights}
+        return lambda _: scorer(estimator, X, y, **keywords)
+
+
+def _mean_weight(rows: Rows, label: str | None) -> float:
+    """Return the mean weight. Only a piece of a data set, which has no `label`, may weigh nothing."""
+    if rows.weights is None:
+        return 1.0
+    with np.errstate(over="ignore"):
+        mean = float(rows.pick(rows.weights).mean())
+    if not (1e-300 < mean < math.inf or (mean == 0 and label is None)):
+        _checks.refuse(f"The mean weight of the {label or 'given'} rows", mean, "finite and above zero")
+    return mean
+
+
+def _checksum(rows: Rows) -> int:
+    """Tell one data set from another by its targets, its weights and a sample of X."""
+    _, block = next(rows.X.blocks())
+    sample = block[:: len(rows.y) // 64 + 1]
+    parts = (rows.y, rows.weights, rows.chosen, sample.data if rows.X.is_sparse else sample)
+    checksum = 0
+    for part in parts:
+        if part is not None:
+            checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
+    return checksum
