@@ -12,9 +12,8 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.survey import Survey
 from fusedmlp._estimators.table import Table
 
-_UNIT_SPREADS = (0.5, 2.0)
-_VECTOR_COLUMNS = 32  # So many small columns are taken for one vector, such as an embedding or an image.
-_VECTOR_LENGTH = 0.25  # the least at which such a vector counts as being of unit scale
+_LEAST_SPREAD, _MOST_SPREAD = 0.5, 2.0  # that count as unit scale
+_VECTOR_COLUMNS, _VECTOR_LENGTH = 32, 0.25  # the least that make a vector of unit scale
 _RARE_ROWS, _RARE_SHARE = 10, 0.01  # A column that varies in fewer rows than both has not shown its scale.
 _ROUNDING = 1e-12  # of the mean; a smaller range is noise
 _FAR_SCALE, _FAR_OFFSET = 3.0, 2.0  # as a ratio, and in scales
@@ -77,13 +76,24 @@ class Standardizer:
             return centre.copy(), np.where(varies, spread, 1), ~varies
 
         shown = varies & (moving_share >= min(_RARE_SHARE, _RARE_ROWS / survey.rows))
-        least, most = _UNIT_SPREADS
-        if (small := np.count_nonzero(shown & (spread < least))) >= _VECTOR_COLUMNS:
-            least = _VECTOR_LENGTH / math.sqrt(small)
-        scale = np.where((spread > most) | (shown & (spread < least)), spread, 1)
+        small, large = shown & (spread < _LEAST_SPREAD), spread > _MOST_SPREAD
+        scale = np.where(large | (small & ~_in_one_vector(small, large, spread, centre)), spread, 1)
         if not shown.all():
             # Whatever such a column holds later, it should not drown the others.
             guess = np.maximum(np.median(scale[shown]) if shown.any() else 1, 0 if self.is_target else abs(centre))
             scale = np.where(shown, scale, np.maximum(scale, guess))
         off_centre = (scale != 1) | (abs(centre) > np.minimum(4 * spread, 1))
         return np.where(off_centre, centre, 0), scale, ~shown
+
+
+def _in_one_vector(small: Array, large: Array, spread: Array, centre: Array) -> Array:
+    """Find the small columns that are of unit scale together, as an embedding's or an image's are.
+
+    Their sizes say how much each matters, and scaling them one by one would bring up the noise.
+    """
+    count, length = np.count_nonzero(small), np.linalg.norm(spread[small])
+    if count < max(_VECTOR_COLUMNS, 10 * np.count_nonzero(large)) or length < _VECTOR_LENGTH:
+        return np.zeros_like(small)
+    # A hundredth of the others, or of its own mean, is in some other unit.
+    result: Array = small & (100 * spread > np.maximum(length / math.sqrt(count), abs(centre)))
+    return result
