@@ -9,8 +9,9 @@ NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
 
-test: .venv/.built .venv/.group-test
+test: .venv/.built .venv/.group-test .venv/oldest-sklearn
 	$(BIN)/python -m pytest
+	PYTHONPATH=.venv/oldest-sklearn $(BIN)/python -m pytest tests/estimators
 
 lint: .venv/.built .venv/.group-lint
 	$(BIN)/ruff check .
@@ -33,6 +34,11 @@ clean:
 	$(PYTHON) -m venv .venv
 	$(PIP) 'pip>=25.1'
 	touch $@
+
+# Put ahead of the newest scikit-learn, for a second run of the estimators' tests.
+.venv/oldest-sklearn: pyproject.toml .venv/.pip
+	rm -rf $@
+	$(PIP) --no-deps --target $@ --group oldest-sklearn
 
 .PRECIOUS: .venv/.group-%
 .venv/.group-%: pyproject.toml .venv/.pip

@@ -30,25 +30,25 @@ class ScaledNetwork:
         return self.layers
 
     def layers_under(
-        self, inputs: Scaling, targets: Scaling, guessed_inputs: Any = False, guessed_targets: Any = False
+        self, inputs: Scaling, targets: Scaling, kept_inputs: Any = False, kept_targets: Any = False
     ) -> LayerArrays:
         """Return the float64 parameters that give the same predictions under other scalings.
 
-        The exception is a column whose old scale was a guess. Its weights are still as they were drawn, for values of
-        unit size, and so they stay. Only the bias makes up for it, at the value that the column has held.
+        The columns marked as kept are the exception: their weights stay as they are, the right size for standardised
+        values. For such an input the biases keep the predictions the same at its old offset.
         """
         layers = [(weights.astype(FLOAT64), biases.astype(FLOAT64)) for weights, biases in self.net._model.get_layers()]
         weights, biases = layers[0]
-        weights *= np.where(guessed_inputs, 1, inputs.scale / self.inputs.scale)[:, np.newaxis]
+        weights *= np.where(kept_inputs, 1, inputs.scale / self.inputs.scale)[:, np.newaxis]
         biases += (inputs.offset - self.inputs.offset) / inputs.scale @ weights
         weights, biases = layers[-1]
         ratio = self.targets.scale / targets.scale
         if self.net.output == "exp":
-            biases += np.where(guessed_targets, 0, np.log(ratio))
+            biases += np.where(kept_targets, 0, np.log(ratio))
         else:
-            weights *= np.where(guessed_targets, 1, ratio)
+            weights *= np.where(kept_targets, 1, ratio)
             moved = biases * ratio + (self.targets.offset - targets.offset) / targets.scale
-            biases[:] = np.where(guessed_targets, biases, moved)
+            biases[:] = np.where(kept_targets, biases, moved)
         return layers
 
     def with_user_layers(self, layers: LayerArrays) -> LayerArrays:

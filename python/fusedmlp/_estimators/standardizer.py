@@ -26,6 +26,7 @@ class Standardizer:
 
     scaling: Scaling
     guessed: Array  # for each column, whether its scale stands in for one that the rows have not shown
+    outgrown: Array  # for each column, whether it has once spread far beyond a scale that the rows had shown
     survey: Survey | None  # None for standardize=False
     every_column: bool  # standardize=True
     is_target: bool
@@ -36,7 +37,8 @@ class Standardizer:
     def start(cls, columns: int, standardize: object, *, is_target: bool, centres: bool = True) -> Self:
         """Return one that has seen no rows."""
         survey = Survey.empty(columns) if standardize else None
-        return cls(Scaling.identity(columns), np.ones(columns, bool), survey, standardize is True, is_target, centres)
+        flags = np.ones(columns, bool), np.zeros(columns, bool)
+        return cls(Scaling.identity(columns), *flags, survey, standardize is True, is_target, centres)
 
     def updated(self, table: Table, weights: Array | None, young: bool) -> "Standardizer":
         """Take in more rows. The scaling stays the same object unless a column's is far off, or the model is young."""
@@ -45,7 +47,14 @@ class Standardizer:
         survey, widened = self.survey.extended(table, weights)
         centres = self.centres and not table.is_sparse
         new = Standardizer(
-            self.scaling, self.guessed, survey, self.every_column, self.is_target, centres, self.next_review
+            self.scaling,
+            self.guessed,
+            self.outgrown,
+            survey,
+            self.every_column,
+            self.is_target,
+            centres,
+            self.next_review,
         )
         due = young or widened or centres != self.centres or survey.rows >= self.next_review
         return new._reviewed(table.name, survey, young or self.survey.rows == 0) if due and survey.rows else new
@@ -61,7 +70,8 @@ class Standardizer:
         if far.any():
             old = Scaling(np.where(far, offset, old.offset), np.where(far, scale, old.scale))
         next_review = survey.rows + min(survey.rows, _MOST_ROWS_BETWEEN_REVIEWS)
-        return replace(self, scaling=old, guessed=guessed, next_review=next_review)
+        outgrown = self.outgrown | ((ratio > _FAR_SCALE) & ~(self.guessed | renew_all))
+        return replace(self, scaling=old, guessed=guessed, outgrown=outgrown, next_review=next_review)
 
     def _choose(self, survey: Survey) -> tuple[Array, Array, Array]:
         """Return each column's offset and scale, and whether that scale is a guess."""
@@ -70,7 +80,7 @@ class Standardizer:
         with np.errstate(all="ignore"):
             # Counting only the rows that move keeps a rare word or a border pixel from looking tiny.
             spread = deviation if self.every_column else deviation / np.sqrt(moving_share)
-        spread = np.where((spread > 0) & (spread < math.inf), spread, span / 2)  # Squares may not fit a float.
+        spread = np.where((spread > 0) & (spread < math.inf), spread, span / 6)  # Squares may not fit a float.
         spread[~varies] = 0
         if self.every_column:
             return centre.copy(), np.where(varies, spread, 1), ~varies

@@ -102,7 +102,10 @@ class State:
         if young:
             self.model = ScaledNetwork(self.model.net, inputs, targets)
         else:
-            layers = self.model.layers_under(inputs, targets, old_inputs.guessed & drawn, old_targets.guessed & drawn)
+            # A column that keeps spreading, as a timestamp does, would see its weights multiplied without limit.
+            drifting = old_inputs.outgrown & (inputs.scale > old_inputs.scaling.scale)
+            kept_inputs = (old_inputs.guessed & drawn) | drifting
+            layers = self.model.layers_under(inputs, targets, kept_inputs, old_targets.guessed & drawn)
             self.replace_network(layers, self.model.net.dtype)
         if targets is not old_targets.scaling:  # The loss has new units.
             self.plateau = self.plateau._replace(best=-math.inf, epochs_without_gain=0)

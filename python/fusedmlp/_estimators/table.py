@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -74,8 +75,25 @@ def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Tab
             return table
     else:
         table = _read_frame(name, X) if hasattr(X, "columns") and hasattr(X, "dtypes") else _whole(name, X)
+    names = None if table.frame is None else list(table.frame.columns)
+    # Some versions of scikit-learn miss the names of some versions of Polars, and would take columns in any order.
+    own_check = names is not None and not hasattr(X, "iloc") and all(isinstance(each, str) for each in names)
+    if own_check and not reset and hasattr(estimator, "feature_names_in_"):
+        _require_same_names(name, names or [], estimator.feature_names_in_.tolist())
+        return table
     validate_data(estimator, table.as_given(None), reset=reset, skip_check_array=True)
+    if own_check and reset:
+        estimator.feature_names_in_ = np.array(names, object)
     return table
+
+
+def _require_same_names(name: str, given: list[str], fitted: list[str]) -> None:
+    if given != fitted:
+        at, (found, wanted) = next(pair for pair in enumerate(zip_longest(given, fitted)) if len(set(pair[1])) > 1)
+        raise ArgumentError(
+            f"The feature names of {name} must be those of the fit, in the same order, but column {at} is "
+            f"{found!r} where it was {wanted!r}."
+        )
 
 
 def _whole(name: str, X: Any, frame: Any = None) -> Table:

@@ -67,7 +67,7 @@ def read_labels(name: str, y: Any, rows: int) -> Array:
         return array
     if array.shape[1] == 1:
         message = f"A column-vector y was passed when a 1d array was expected. {name} is read as {name}.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warnings.warn(message, DataConversionWarning, stacklevel=6)
         return array[:, 0]
     remedy = "Several columns mean several labels a row. For several sets of classes, use MultiOutputClassifier."
     array = _arrays.numeric(name, array, remedy)

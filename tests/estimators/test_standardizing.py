@@ -1,0 +1,206 @@
+"""Which columns are scaled, and that nothing public shows it but the scaling itself."""
+
+import fusedmlp as fm
+import numpy as np
+import pytest
+from cases import KINDS, assert_near, assert_same_model, by_hand, estimator, few_epochs, outputs, problem, raw_problem
+from cases import partial_fit as piece
+from scipy import sparse
+from sklearn.datasets import load_digits
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import StandardScaler, normalize
+
+pytestmark = few_epochs
+
+
+def unit_scale_matrices():
+    generator = np.random.default_rng(0)
+    normal = generator.standard_normal((400, 300))
+    words = generator.poisson(3 / np.arange(1, 301), (400, 300))
+    return {
+        "standardised": StandardScaler().fit_transform(generator.lognormal(size=(400, 20))),
+        "one-hot": np.eye(40)[np.minimum(generator.geometric(0.2, 400), 39)],
+        "flags, nearly all set": (generator.random((400, 3)) < 0.97).astype(float),
+        "embeddings": normalize(normal),
+        "embeddings with a falling spectrum": normalize(normal / np.arange(1, 301) ** 0.7),
+        "TF-IDF": TfidfTransformer().fit_transform(words).toarray(),
+        "sparse TF-IDF": TfidfTransformer().fit_transform(words),
+        "images in 0-1": load_digits().data[:400] / 16,
+    }
+
+
+@pytest.mark.parametrize("name", unit_scale_matrices())
+def test_data_at_unit_scale_is_left_alone(name):
+    X, y = unit_scale_matrices()[name], np.arange(400) % 3
+    model = estimator("multiclass").fit(X, y)
+    assert (model.feature_scale_ == 1).all()
+    assert_same_model(model, estimator("multiclass", standardize=False).fit(X, y))
+
+
+@pytest.mark.parametrize("background", [0, 255])
+def test_images_in_0_to_255_with_a_border_that_is_blank_only_in_training(background):
+    digits, generator = load_digits(), np.random.default_rng(0)
+    images = np.pad(digits.images * 255 / 16, ((0, 0), (1, 1), (1, 1))).reshape(-1, 100)
+    images[generator.integers(900, size=10), generator.integers(10, size=10)] = 2
+    images[np.arange(900, len(images)), generator.integers(10, size=len(images) - 900)] = 255
+    X, y = abs(background - images), digits.target
+    options = {"hidden_layer_sizes": 64, "max_iter": 60}
+    model = estimator("multiclass", **options).fit(X[:900], y[:900])
+    expert = estimator("multiclass", standardize=False, **options).fit(images[:900] / 255, y[:900])
+    assert model.feature_scale_[:10].min() > 50
+    assert model.score(X[900:], y[900:]) > expert.score(images[900:] / 255, y[900:]) - 0.01
+
+
+@pytest.mark.parametrize(("mean", "deviation"), [(0.998, 0.004), (0, 1e-6), (5e4, 3e4), (1.7e9, 20), (1e200, 1e199)])
+@pytest.mark.parametrize("beside", ["standardised", "one-hot", "embeddings"])
+def test_a_column_in_its_own_units_is_rescued(mean, deviation, beside):
+    signal = np.random.default_rng(1).standard_normal(400)
+    scores = []
+    for column, standardize in ((signal, False), (mean + deviation * signal, "auto")):
+        X = np.column_stack([column, unit_scale_matrices()[beside]])
+        model = estimator("binary", learning_rate_init=0.01, max_iter=40, standardize=standardize)
+        scores.append(model.fit(X[:300], signal[:300] > 0).score(X[300:], signal[300:] > 0))
+    assert scores[1] > scores[0] - 0.04 > 0.8
+    assert (model.feature_scale_[1:] == 1).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_raw_units_do_as_well_as_standardised_ones(kind):
+    scores = []
+    for X, y in (raw_problem(kind, 1000), problem(kind, 1000)):
+        model = estimator(kind, learning_rate_init=0.02, max_iter=60).fit(X[:700], y[:700])
+        scores.append(model.score(X[700:], y[700:]))
+    assert scores[0] > scores[1] - 0.03 > 0.25
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-11)])
+@pytest.mark.parametrize("hidden", [(), (8, 5)])
+def test_public_weights_are_in_the_users_units(kind, dtype, tolerance, hidden):
+    X, y = raw_problem(kind)
+    model = estimator(kind, dtype=dtype, hidden_layer_sizes=hidden).fit(X, y)
+    expected, net = by_hand(model, X), model.to_network()
+    assert {array.dtype.name for array in (*model.coefs_, *model.intercepts_, outputs(model, X), net)} == {"float64"}
+    assert_near(outputs(model, X), expected, tolerance)
+    assert_near(net.predict(X), expected.reshape(len(X), -1)[:, kind == "binary" :], 1e-11)
+    for ours, theirs in zip(model.hidden_activations(X), net.activations(X)[:-1], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+
+
+def test_it_is_the_standardised_problem_that_is_trained():
+    X, y = raw_problem("multioutput")
+    model = estimator("multioutput", alpha=1, dtype="float64", standardize=True).fit(X, y)
+    np.testing.assert_allclose([model.feature_offset_, model.feature_scale_], [X.mean(axis=0), X.std(axis=0)])
+    np.testing.assert_allclose([model.target_offset_, model.target_scale_], [y.mean(axis=0), y.std(axis=0)])
+    plain = estimator("multioutput", alpha=1, dtype="float64", standardize=False)
+    plain.fit((X - X.mean(axis=0)) / X.std(axis=0), (y - y.mean(axis=0)) / y.std(axis=0))
+    np.testing.assert_allclose(model.loss_curve_, plain.loss_curve_, rtol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_statistics_follow_the_weights(form, build):
+    X, y = raw_problem("regression")
+    X[::2, 1] = 0
+    counts = np.arange(len(y)) % 4
+    X[counts == 0], y[counts == 0] = 1e12, -1e12
+    weighted = estimator("regression").fit(form(X), y, counts)
+    repeated = estimator("regression").fit(form(X.repeat(counts, axis=0)), y.repeat(counts))
+    for name in ("feature_offset_", "feature_scale_", "target_offset_", "target_scale_"):
+        np.testing.assert_allclose(getattr(weighted, name), getattr(repeated, name), rtol=0.01)
+    moving = X[:, 1].repeat(counts)
+    centre = moving.mean() if form is np.asarray else 0
+    assert weighted.feature_scale_[1] == pytest.approx(np.sqrt(((moving - centre) ** 2).sum() / (moving != 0).sum()))
+
+
+def test_validation_rows_are_not_in_the_statistics():
+    X, y = raw_problem("regression")
+    held = []
+    model = estimator("regression", early_stopping=True, scoring=lambda _, X, y: held.append(y) or 0).fit(X, y)
+    training = ~np.isin(y, held[0])
+    assert model.target_offset_ == pytest.approx(y[training].mean(), rel=1e-12)
+    assert model.feature_offset_[1] == pytest.approx(X[training, 1].mean(), rel=1e-12)
+
+
+def test_sparse_columns_and_poisson_targets_are_not_centred():
+    X, y = raw_problem("poisson")
+    model = estimator("poisson").fit(sparse.csr_array(X), y)
+    assert not model.feature_offset_.any()
+    assert model.target_offset_ == 0
+    assert model.target_scale_ > 100
+    assert model.feature_scale_[1] > 1e4
+
+
+def test_a_centred_model_takes_sparse_rows():
+    X, y = raw_problem("regression")
+    model = estimator("regression", dtype="float64").fit(X, y)
+    before = model.predict(X)
+    np.testing.assert_array_equal(model.predict(sparse.csr_array(X)), before)
+    model.set_params(learning_rate_init=1e-18).partial_fit(sparse.csr_array(X), y)
+    assert not model.feature_offset_.any()
+    assert_near(model.predict(X), before, 1e-10)
+
+
+def test_later_calls_keep_the_scaling():
+    model = estimator("regression", warm_start=True).fit(*raw_problem("regression"))
+    before = [*model.feature_offset_, *model.feature_scale_, *model.target_scale_]
+    for seed in range(1, 6):
+        model.partial_fit(*raw_problem("regression", 30, seed)).fit(*raw_problem("regression", 200, seed))
+    assert [*model.feature_offset_, *model.feature_scale_, *model.target_scale_] == before
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_renewing_the_scaling_changes_no_prediction(kind):
+    X, y = raw_problem(kind)
+    model = estimator(kind, dtype="float64").fit(X, y)
+    before, scale = outputs(model, X), model.feature_scale_
+    piece(model.set_params(learning_rate_init=1e-20), X * 30 + 1, y if kind in KINDS[:3] else y * 30, kind)
+    assert (model.feature_scale_ > 10 * scale).all()
+    assert kind in KINDS[:3] or (model.target_scale_ > 10 * y.std(axis=0)).all()
+    assert_near(outputs(model, X), before, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "regression", "poisson"])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_stream_that_starts_with_one_row_learns(kind, rows):
+    late, scores = (np.arange(2500) > 100) & (np.arange(2500) % 7 == 0), []
+    for (X, y), unit, standardize in (
+        (problem(kind, 2500, seed=1), 1, False),
+        (raw_problem(kind, 2500, seed=1), 99_999, "auto"),
+    ):
+        X = np.column_stack([X, unit * late])
+        model = estimator(kind, hidden_layer_sizes=32, learning_rate_init=0.002 * rows**0.5, standardize=standardize)
+        for span in np.split(np.arange(2000), range(1, 2000, rows)):
+            piece(model, X[span], y[span], kind)
+        scores.append(model.score(X[2000:], y[2000:]))
+    assert scores[1] > scores[0] - 0.03 > 0.2
+
+
+def test_a_stream_with_a_timestamp_learns():
+    X, y = raw_problem("multiclass", 20_000)
+    X, model = np.column_stack([X, 1.7e9 + np.arange(20_000)]), estimator("multiclass", hidden_layer_sizes=100)
+    for rows in np.arange(19_200).reshape(-1, 32):
+        piece(model, X[rows], y[rows], "multiclass")
+    assert model.score(X[19_200:], y[19_200:]) > 0.96
+
+
+def test_assigned_weights_survive_a_young_models_renewals():
+    X, y = raw_problem("regression")
+    trained = estimator("regression", dtype="float64").fit(X, y)
+    model = estimator("regression", dtype="float64", learning_rate_init=1e-20).partial_fit(X[:1], y[:1])
+    model.coefs_, model.intercepts_ = trained.coefs_, trained.intercepts_
+    assert_near(model.partial_fit(X, y).predict(X), trained.predict(X), 1e-8)
+
+
+def test_hubers_delta_is_in_the_users_units():
+    X, y = problem("regression")
+    small, large = (
+        estimator("regression", loss=fm.losses.Huber(0.5 * unit), standardize=True).fit(X, y * unit)
+        for unit in (1, 1e4)
+    )
+    np.testing.assert_allclose(large.loss_curve_, small.loss_curve_, rtol=1e-5)
+    assert_near(large.predict(X), 1e4 * small.predict(X), 1e-5)
+
+
+def test_a_delta_that_is_tiny_beside_the_target_still_trains():
+    X, y = raw_problem("regression", 1000)
+    assert estimator("regression", loss="huber", learning_rate_init=0.005, max_iter=200).fit(X, y).score(X, y) > 0.99
