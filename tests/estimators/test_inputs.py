@@ -6,6 +6,7 @@ import fusedmlp as fm
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from cases import KINDS, assert_near, assert_same_model, estimator, few_epochs, outputs, partial_fit, problem, weights
 from fusedmlp._estimators import scaled_network, scaling, table
@@ -38,6 +39,7 @@ FORMS = {
     "lists": lambda X: X.tolist(),
     "pandas": lambda X: pd.DataFrame(X, columns=NAMES, index=np.arange(len(X))[::-1]),
     "mixed pandas": lambda X: pd.DataFrame(X, columns=NAMES).astype({"c0": "Int64", "c1": "float32", "c2": "str"}),
+    "Arrow": lambda X: pa.table(dict(zip(NAMES, X.T, strict=True))),
     "Polars": lambda X: pl.DataFrame(X, schema=NAMES, orient="row").cast({"c0": pl.Int32}),
 }
 
@@ -84,13 +86,13 @@ def test_sparse_input_gives_the_dense_result(form, index, monkeypatch):
     np.testing.assert_allclose(model.predict_proba(given), clean.predict_proba(dense), atol=1e-12)
 
 
-@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_columns_are_checked_by_name(make):
     frame = make({"age": X[:, 0], "income": X[:, 1]})
     model = estimator("multiclass").fit(frame, Y)
     for use in (model.predict, lambda X: model.partial_fit(X, Y), lambda X: model.fit(frame, Y, X_val=X, y_val=Y)):
         with pytest.raises(ValueError, match="same order"):
-            use(frame[["income", "age"]])
+            use(make({"income": X[:, 1], "age": X[:, 0]}))
     with pytest.warns(UserWarning, match="does not have valid feature names"):
         model.predict(X[:, :2])
     assert not hasattr(model.fit(X, Y), "feature_names_in_")
@@ -123,7 +125,9 @@ def test_labels_come_back_as_they_went_in(name, scoring):
     assert (predicted.tolist(), predicted.dtype.kind, model.best_validation_score_) == (list(y), kind, 1)
 
 
-@pytest.mark.parametrize("form", [np.asarray, lambda y: y > 0, pd.DataFrame, sparse.csr_matrix, sparse.csr_array])
+@pytest.mark.parametrize(
+    "form", [np.asarray, lambda y: y > 0, lambda y: pd.DataFrame(y, dtype="Int64"), sparse.csr_matrix, sparse.csr_array]
+)
 def test_several_labels_come_back_as_they_went_in(form):
     X, y = problem("multilabel")
     given = form(y)
@@ -169,6 +173,7 @@ def with_value(array, index, value):
     return array
 
 
+DATES = np.arange(120).astype("datetime64[D]")
 BAD = [
     ("multiclass", {"X": with_value(X, (97, 3), np.nan)}, r"X\[97, 3\] must be finite"),
     ("multiclass", {"X": sparse.csr_array(with_value(X, (97, 3), np.inf))}, r"X\[97, 3\] must be finite"),
@@ -176,6 +181,9 @@ BAD = [
     ("multiclass", {"X": FORMS["Polars"](X).with_columns(c3=None)}, r"X\[0, 3\], in column 'c3',"),
     ("multiclass", {"X": FORMS["pandas"](with_value(X, (97, 3), "1,5"))}, "Column 'c3' of X must hold numbers.*'1,5'"),
     ("multiclass", {"X": FORMS["pandas"](X).assign(c3=pd.NaT)}, "Column 'c3' of X must hold numbers"),
+    ("multiclass", {"X": FORMS["pandas"](X).assign(c3=pd.Categorical(DATES))}, "Column 'c3' of X .* dates"),
+    ("multiclass", {"X": FORMS["Polars"](X).with_columns(c3=pl.Series(DATES))}, "Column 'c3' of X .* dates"),
+    ("multiclass", {"X": [[date] * 70 for date in DATES]}, "X must hold real numbers"),
     ("multiclass", {"X": np.ma.masked_greater(X, 190)}, r"X\[0, \d+\] is masked"),
     ("multiclass", {"X": X[:0], "y": Y[:0]}, "X .*0 sample"),
     ("multiclass", {"X": X[:, 0]}, "Reshape your data"),
@@ -195,6 +203,7 @@ BAD = [
 ]
 BAD_FOR_FIT = [
     ("multiclass", {"sample_weight": 0 * Y}, "mean weight of the training rows must be finite and above zero"),
+    ("multiclass", {"X_val": X[:, 1:], "y_val": Y}, "X_val must have X's 70 columns"),
     ("multiclass", {"X_val": X}, "both X_val and y_val"),
     ("multiclass", {"X_val": with_value(X, (7, 3), np.nan), "y_val": Y}, r"X_val\[7, 3\] must be finite"),
     ("multiclass", {"X_val": X, "y_val": Y + 1}, r"y_val\[2\] must be one of the known classes"),
@@ -283,7 +292,7 @@ def test_a_piece_may_lack_a_class_but_not_bring_one():
     with pytest.raises(ValueError, match="classes must be passed"):
         model.partial_fit(X, Y)
     for label in range(3):
-        partial_fit(model, X[Y == label], Y[Y == label], "multiclass")
+        partial_fit(model, X[label == Y], Y[label == Y], "multiclass")
     assert model.predict_proba(X).shape == (120, 3)
     with pytest.raises(ValueError, match=r"y\[2\] must be one of the known classes, \[0, 1, 2\], but is 3"):
         model.partial_fit(X, Y + 1)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import assert_near, by_hand, estimator, few_epochs, raw_problem
+from scipy import sparse
 
 pytestmark = few_epochs
 
@@ -42,6 +43,13 @@ def large():
 def test_a_fit_makes_at_most_one_copy(large, form, copies):
     X, model = form(large), estimator("binary", max_iter=1, early_stopping=True)
     assert peak_bytes(lambda: model.fit(X, large[:, 0] > 0)) < (copies + 0.25) * large.nbytes
+
+
+def test_a_sparse_fit_that_needs_no_scaling_makes_no_copy():
+    rows, entries = 400_000, 20_000_000
+    indices = np.tile(np.arange(0, 100, 2, dtype=np.int32), rows)
+    X = sparse.csr_array((np.ones(entries, np.float32), indices, np.arange(0, entries + 1, 50, np.int32)), (rows, 100))
+    assert peak_bytes(lambda: estimator("binary", max_iter=1).fit(X, np.arange(rows) % 2)) < 0.25 * 8 * entries
 
 
 def test_prediction_needs_no_more_memory_for_more_rows():

@@ -149,9 +149,11 @@ def test_later_calls_keep_the_scaling():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_renewing_the_scaling_changes_no_prediction(kind):
+@pytest.mark.parametrize("began_with", ["fit", "lbfgs", "partial_fit"])
+def test_renewing_the_scaling_changes_no_prediction(kind, began_with):
     X, y = raw_problem(kind)
-    model = estimator(kind, dtype="float64").fit(X, y)
+    model = estimator(kind, dtype="float64", solver="lbfgs" if began_with == "lbfgs" else "adam")
+    (piece(model, X, y, kind) if began_with == "partial_fit" else model.fit(X, y)).set_params(solver="adam")
     before, scale = outputs(model, X), model.feature_scale_
     piece(model.set_params(learning_rate_init=1e-20), X * 30 + 1, y if kind in KINDS[:3] else y * 30, kind)
     assert (model.feature_scale_ > 10 * scale).all()
@@ -173,6 +175,49 @@ def test_a_stream_that_starts_with_one_row_learns(kind, rows):
             piece(model, X[span], y[span], kind)
         scores.append(model.score(X[2000:], y[2000:]))
     assert scores[1] > scores[0] - 0.03 > 0.2
+
+
+def test_a_fitted_model_keeps_what_it_knows_when_wider_rows_come():
+    X, y = raw_problem("regression", 1000)
+    model = estimator("regression", learning_rate_init=0.01, max_iter=50, batch_size=10_000).fit(X, y)
+    before, wider = model.predict(X), X.mean(axis=0) + 10 * (X - X.mean(axis=0))
+    model.set_params(learning_rate_init=1e-4).partial_fit(wider, model.predict(wider))
+    assert (model.feature_scale_ > 5 * X.std(axis=0)).all()
+    assert np.std(model.predict(X) - before) < 0.02 * y.std()
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_sorted_stream_does_as_well_as_one_standardised_beforehand(raw):
+    X, y = problem("regression", 10_000)
+    order, scores = np.argsort(X[:, 0]), []
+    for columns, standardize in ((X, False), (raw_problem("regression", 10_000)[0] if raw else X, "auto")):
+        model = estimator("regression", hidden_layer_sizes=100, standardize=standardize)
+        for rows in np.array_split(order, 300):
+            model.partial_fit(columns[rows], y[rows])
+        scores.append(model.score(columns, y))
+    assert scores[1] > scores[0] - 0.05 > 0.8
+
+
+def test_one_outlier_does_not_renew_a_scaling():
+    X, y = problem("regression", 1000)
+    model = estimator("regression").fit(X, y).partial_fit(X[:1] * 1e5, y[:1] * 1e5)
+    assert [*model.feature_scale_, *model.target_scale_] == [1] * 6
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(0.001, 0), (1, 1000), (1e4, 0)])
+def test_new_targets_in_other_units_are_learnt(scale, offset):
+    X, y = problem("multioutput", 1000)
+    model = estimator("regression", warm_start=True, early_stopping=True, learning_rate_init=0.01, max_iter=300)
+    new = scale * y[:, 1] + offset
+    assert model.fit(X, y[:, 0]).fit(X, new).score(X, new) > 0.98
+
+
+def test_a_rare_flag_and_an_odd_small_column_keep_their_say():
+    normal = np.random.default_rng(0).standard_normal((3000, 40))
+    flag = np.arange(3000) % 500 == 0
+    assert estimator("binary").fit(np.column_stack([1e4 * normal[:, :4], flag]), flag).feature_scale_[-1] == 1
+    scales = estimator("binary").fit(normal * ([0.02] + [0.3] * 39), flag).feature_scale_
+    assert scales == pytest.approx([0.02] + [1] * 39, rel=0.05)
 
 
 def test_a_stream_with_a_timestamp_learns():

@@ -251,6 +251,12 @@ def test_an_edit_that_cannot_take_effect_raises():
         model.coefs_[0] = np.zeros((8, 5))
     with pytest.raises(ValueError, match=r"intercepts_\[1\]\[0\] must be finite"):
         model.intercepts_[1] = [1e300]
+    with pytest.raises(AttributeError):
+        model.out_activation_ = "identity"
+    stale = model.coefs_
+    model.fit(*problem("binary"))
+    with pytest.raises(TypeError, match="before the last training"):
+        stale[0] = 0 * stale[0]
     duplicate = copy.deepcopy(model.coefs_)
     duplicate[0] *= 2
     np.testing.assert_array_equal(weights(model), before)
@@ -277,9 +283,10 @@ def test_every_activation(activation):
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "quantile", fm.losses.Huber(3e3)], ids=str)
-def test_robust_losses_ignore_outliers(loss):
+@pytest.mark.parametrize("outlier", [5e5, 1e12])
+def test_robust_losses_ignore_outliers(loss, outlier):
     X, y = raw_problem("regression", 1000)
-    spoilt = np.where(np.arange(1000) % 10 == 0, y + 5e5, y)
+    spoilt = np.where(np.arange(1000) % 10 == 0, y + outlier, y)
     assert estimator("regression", loss=loss, learning_rate_init=0.01, max_iter=100).fit(X, spoilt).score(X, y) > 0.98
 
 
@@ -290,6 +297,7 @@ def test_quantiles_and_their_early_stopping():
     model = estimator("regression", loss=fm.losses.Quantile([0.1, 0.9]), early_stopping=True, learning_rate_init=0.01)
     predicted = model.set_params(max_iter=100).fit(X[:4000], y[:4000], X_val=X[4000:], y_val=y[4000:]).predict(X[4000:])
     assert (y[4000:, np.newaxis] < predicted).mean(axis=0) == pytest.approx([0.1, 0.9], abs=0.03)
+    assert 0.5 < model.score(X[4000:], y[4000:]) < 0.8
     pinball = sum(mean_pinball_loss(y[4000:], p, alpha=q) for p, q in zip(predicted.T, (0.1, 0.9), strict=True))
     assert model.best_validation_score_ == pytest.approx(-pinball / model.target_scale_[0], rel=1e-4)
 
@@ -315,8 +323,41 @@ def test_a_callback_may_set_parameters():
     model = estimator("binary", callbacks=[lambda model, _: model.set_params(learning_rate_init=0.1)]).fit(X, y)
     staged = estimator("binary", max_iter=1, warm_start=True).fit(X, y)
     assert_same_model(model, staged.set_params(learning_rate_init=0.1, max_iter=4).fit(X, y))
-    with pytest.raises(ValueError, match="activation cannot change during a fit"):
-        estimator("binary", callbacks=[lambda model, _: model.set_params(activation="tanh")]).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), {"activation": "tanh", "class_weight": "balanced", "random_state": 3}.items()
+)
+def test_a_callback_may_not_set_what_the_fit_cannot_take_up(name, value):
+    with pytest.raises(ValueError, match=f"{name} cannot change during a fit"):
+        estimator("binary", callbacks=[lambda model, _: model.set_params(**{name: value})]).fit(*problem("binary"))
+
+
+def test_a_list_edited_in_place_takes_effect():
+    X, y = problem("regression")
+    model = estimator("regression", dropout=[0.0]).partial_fit(X, y)
+    twin = copy.deepcopy(model).set_params(dropout=0.5)
+    model.dropout[0] = 0.5
+    assert_same_model(model.partial_fit(X, y), twin.partial_fit(X, y))
+
+
+@pytest.mark.parametrize(
+    ("scoring", "rarest"), [("neg_log_loss", 1), ("roc_auc_ovr", 2), (lambda model, X, y: model.score(X, y), 1)]
+)
+def test_scorers_cope_with_rare_classes_and_weights(scoring, rarest):
+    X, y = problem("binary", 500)
+    y[:rarest] = 2
+    model = estimator("multiclass", early_stopping=True, scoring=scoring, class_weight={0: 2}).fit(X, y)
+    assert np.isfinite(model.validation_scores_).all()
+
+
+def test_new_labels_leave_every_class_a_training_row():
+    y, spy = np.arange(90) % 3, Spy()
+    model = estimator("multiclass", early_stopping=True, scoring=spy, warm_start=True, max_iter=1).fit(numbered(90), y)
+    y = np.arange(90) % 2
+    y[spy.rows[0][0]] = 2
+    model.fit(numbered(90), y)
+    assert spy.rows[1] == spy.rows[0][1:]
 
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])

@@ -24,6 +24,7 @@ from fusedmlp._problem import Problem
 from fusedmlp._settings import thread_count
 from fusedmlp.losses import Loss
 
+_MUTABLE = (list, np.ndarray)
 _values_of = operator.attrgetter(*PARAMETERS)
 
 
@@ -134,6 +135,12 @@ class BaseMLP(BaseEstimator):
         self._assign(self.coefs_, biases)
 
     @property
+    def out_activation_(self) -> str:
+        """The function after the last layer. ``to_network().predict(X, raw=True)`` leaves it out."""
+        output = self._fitted().model.net.output
+        return "logistic" if output == "sigmoid" else output
+
+    @property
     def feature_offset_(self) -> Array:
         """What is subtracted from each column of X before the network sees it."""
         return _read_only(self._fitted().model.inputs.offset.copy())
@@ -152,14 +159,13 @@ class BaseMLP(BaseEstimator):
         with np.errstate(all="ignore"):
             own_weights, own_biases = zip(*model.with_user_layers(layers), strict=True)
         net._set_layers(_checked_layers(net._architecture, own_weights, own_biases, ("coefs_", "intercepts_")))
-        model.layers, state.weights_were_given = layers, True
+        model.layers, state.origin = layers, "user"
 
     def _adopt(self, state: State) -> None:
         """Become a model that has not trained yet."""
         net = state.model.net
         self._state = state
         self.n_layers_, self.n_outputs_ = len(net.sizes), net.sizes[-1]
-        self.out_activation_ = "logistic" if net.output == "sigmoid" else net.output
         self.n_iter_, self.t_, self.stop_reason_ = 0, 0, "interrupted"
         self.loss_, self.loss_curve_ = math.nan, list[float]()
         self.validation_scores_ = self.validation_loss_curve_ = self.best_validation_score_ = self.best_loss_ = None
@@ -167,10 +173,11 @@ class BaseMLP(BaseEstimator):
     def _config(self, recheck: bool = False) -> Config:
         """Check the parameters, unless they are the very objects that were checked last time."""
         values = _values_of(self)
-        checked, config = vars(self).get("_checked", ((), None))
-        if recheck or config is None or not all(map(operator.is_, values, checked)):
+        contents = [repr(each) for each in (self.hidden_layer_sizes, self.dropout) if isinstance(each, _MUTABLE)]
+        checked, checked_contents, config = vars(self).get("_checked", ((), None, None))
+        if recheck or contents != checked_contents or not all(map(operator.is_, values, checked)):
             config = Config.of(self, self._checked_loss())
-            self._checked = values, config
+            self._checked = values, contents, config
         assert isinstance(config, Config)
         return config
 
@@ -234,8 +241,8 @@ class BaseMLP(BaseEstimator):
         """Undo `_read_y`, for a scorer."""
         raise NotImplementedError
 
-    def _score_suits(self, loss: Loss) -> bool:
-        """Tell whether `score` rewards what this loss does."""
+    def _aims_at_the_mean(self, loss: Loss) -> bool:
+        """Tell whether this loss rewards what `score` does, and heeds outliers."""
         return True
 
     def _class_weights(self, y: Array, sample_weight: Array | None, is_piece: bool) -> Array | None:
@@ -247,10 +254,12 @@ class _Layers(list[Array]):
 
     def __init__(self, estimator: BaseMLP, attribute: str, arrays: list[Array]) -> None:
         super().__init__(map(_read_only, arrays))
-        self._estimator, self._attribute = weakref.ref(estimator), attribute
+        self._estimator, self._state, self._attribute = weakref.ref(estimator), weakref.ref(estimator._state), attribute
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if (estimator := self._estimator()) is not None:
+            if estimator._state is not self._state():
+                raise TypeError(f"This {self._attribute} is from before the last training. Read it again, or copy it.")
             layers = list(getattr(estimator, self._attribute))
             layers[index] = value
             setattr(estimator, self._attribute, layers)

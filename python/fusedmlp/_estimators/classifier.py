@@ -255,7 +255,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if len(self._labels.classes) == 1:
             return np.ones(raw.shape)
         result = self._logits(raw)
-        if self.out_activation_ == "softmax":
+        if self._state.model.net.output == "softmax":
             isa.engine(isa.selected, result.dtype).apply_softmax(result, result)
         else:
             special.expit(result, out=result)
@@ -265,7 +265,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _log_probabilities(self, raw: Array) -> Array:
         if len(self._labels.classes) == 1:
             return np.zeros(raw.shape)
-        logits, is_softmax = self._logits(raw), self.out_activation_ == "softmax"
+        logits, is_softmax = self._logits(raw), self._state.model.net.output == "softmax"
         result: Array = special.log_softmax(logits, axis=1) if is_softmax else special.log_expit(logits)
         return result
 

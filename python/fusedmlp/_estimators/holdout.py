@@ -26,6 +26,9 @@ class Holdout:
         order = np.argsort(np.random.default_rng(self.seed).random(rows, np.float32), kind="stable")
         if (rows, fraction) == (self.rows, self.fraction):
             held = np.unpackbits(np.frombuffer(self.held, np.uint8), count=rows).view(bool)
+            if strata is not None:  # New labels may have put a whole class among the held rows.
+                stranded = np.flatnonzero(held & (np.bincount(strata, ~held) == 0)[strata])
+                held[stranded[np.unique(strata[stranded], return_index=True)[1]]] = False
         else:
             held = np.zeros(rows, bool)
             held[_choose(order if weights is None else order[weights[order] > 0], fraction, strata)] = True
@@ -34,7 +37,7 @@ class Holdout:
 
 
 def _choose(order: Array, fraction: float, strata: Array | None) -> Array:
-    """Take the same share from the front of each class, but never a class's last row."""
+    """Take the same share from the front of each class: never its last row, and its first if there is room."""
     wanted = math.ceil(fraction * len(order))
     if strata is None:
         sizes = np.array([len(order)])
@@ -45,6 +48,10 @@ def _choose(order: Array, fraction: float, strata: Array | None) -> Array:
     shares = wanted * sizes / len(order)
     quotas = np.minimum(shares.astype(np.int64), most)
     wanted = min(wanted, most.sum())
+    if len(sizes) <= wanted:  # Many scorers need every class.
+        quotas = np.maximum(quotas, np.minimum(most, 1))
+        while quotas.sum() > wanted:
+            quotas[quotas.argmax()] -= 1
     while (missing := wanted - quotas.sum()) > 0:
         open_classes = np.flatnonzero(quotas < most)
         quotas[open_classes[np.argsort((quotas - shares)[open_classes], kind="stable")[:missing]]] += 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fusedmlp._errors import DivergenceError
+from fusedmlp._errors import ArgumentError, DivergenceError
 from fusedmlp._estimators.config import Config, trainer_settings
 from fusedmlp._estimators.state import Plateau, State
 from fusedmlp._fit_options import call_back, check_callbacks
@@ -13,6 +13,7 @@ from fusedmlp._history import History
 
 Score = Callable[[History], float]
 
+_READ_ONCE = ("class_weight", "scoring", "random_state", "progress")  # the parameters outside `Config`
 _ADAPTIVE_DIVISOR = 5
 _LEAST_ADAPTIVE_RATE = 1e-6
 _BLOW_UP = 10  # times the first loss
@@ -59,11 +60,11 @@ class Monitor:
         self.record(history)
         score = -math.inf if self.score is None else self._validate(self.score, history)
         plateau_ends = self._judge(score if config.early_stopping else -history.loss[-1])
-        if self.call_back(history):
+        if asked := self.call_back(history):
             estimator.stop_reason_ = "callback"
         elif plateau_ends:
             estimator.stop_reason_ = "patience" if config.early_stopping else "converged"
-        return bool(estimator.stop_reason_ != "interrupted")
+        return asked or plateau_ends
 
     def record(self, history: History) -> None:
         """Take note of an iteration's loss, and that the weights have changed."""
@@ -80,7 +81,11 @@ class Monitor:
         if not self.estimator.callbacks:
             return False
         self.in_callback = True
+        before = {name: getattr(self.estimator, name, None) for name in _READ_ONCE}
         asked = call_back(self.estimator.callbacks, self.estimator, history)
+        for name, value in before.items():
+            if getattr(self.estimator, name, None) is not value:
+                raise ArgumentError(f"{name} cannot change during a fit.")
         config = self.estimator._config()
         config.require_usable_after(self.config)
         if config.learning_rate_init != self.config.learning_rate_init:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score
 from sklearn.utils.metaestimators import available_if
 
 from fusedmlp import _arrays, _checks, losses
@@ -144,6 +145,25 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         """
         return self._map_raw_outputs(X, self._predicted)
 
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return R² or, for several quantiles of one target, the mean share of their pinball loss that is explained.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            1 at best, and 0 for the best constant.
+        """
+        quantiles = self.loss.quantile if isinstance(self.loss, losses.Quantile) else None
+        if not isinstance(quantiles, tuple) or len(quantiles) == 1 or np.size(y) != np.shape(y)[0]:
+            return float(super().score(X, y, sample_weight))
+        pairs = zip(self.predict(X).T, quantiles, strict=True)
+        return float(np.mean([d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs]))
+
     @property
     def target_offset_(self) -> Array:
         """What is subtracted from each target before the network trains on it."""
@@ -156,7 +176,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def _predicted(self, raw: Array) -> Array:
         scaling = self._state.model.targets
-        if self.out_activation_ == "exp":
+        if self._state.model.net.output == "exp":
             predicted = _exp(raw) * scaling.scale
             if not np.isfinite(predicted).all():
                 raise ArgumentError("The predictions for this X overflow: it lies far outside the training data.")
@@ -201,7 +221,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             loss, gain = losses.Huber(deltas.tolist()), max(_LEAST_HUBER_SLOPE / deltas.max(), 1.0)
         return (y - scaling.offset) * scaling.factor, loss, gain
 
-    def _score_suits(self, loss: Loss) -> bool:
+    def _aims_at_the_mean(self, loss: Loss) -> bool:
         return isinstance(loss, losses.SquaredError | losses.Poisson)
 
     def _default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:

@@ -38,10 +38,15 @@ class Scaling:
             return self.view(matrix)
         if self.is_centred:
             return self.view(matrix.toarray())
-        with np.errstate(over="ignore"):
-            values = matrix.data if self.is_identity else matrix.data * self.factor[matrix.indices]
         indices, starts = np.asarray(matrix.indices, np.int32), np.asarray(matrix.indptr, np.int64)
-        return Csr(_arrays.cast(values, dtype), indices, starts, matrix.shape)
+        if self.is_identity:
+            return Csr(_arrays.cast(matrix.data, dtype), indices, starts, matrix.shape)
+        values = np.empty(len(indices), dtype)
+        with np.errstate(over="ignore", under="ignore"):
+            for first in range(0, len(values), BLOCK_VALUES):
+                span = slice(first, first + BLOCK_VALUES)
+                values[span] = matrix.data[span] * self.factor[indices[span]]
+        return Csr(values, indices, starts, matrix.shape)
 
     def for_training(self, table: Table, subsets: list[Array | None], dtype: np.dtype[Any]) -> list[Inputs]:
         """Standardise some sets of rows for training, with at most one copy of the table between them."""

@@ -18,6 +18,7 @@ _RARE_ROWS, _RARE_SHARE = 10, 0.01  # A column that varies in fewer rows than bo
 _ROUNDING = 1e-12  # of the mean; a smaller range is noise
 _FAR_SCALE, _FAR_OFFSET = 3.0, 2.0  # as a ratio, and in scales
 _MOST_ROWS_BETWEEN_REVIEWS = 4096
+_OUTLIERS, _ROWS_TO_TELL_OUTLIERS = 3, 500  # So few among so many prove nothing about a scale.
 
 
 @dataclass(slots=True)
@@ -40,6 +41,10 @@ class Standardizer:
         flags = np.ones(columns, bool), np.zeros(columns, bool)
         return cls(Scaling.identity(columns), *flags, survey, standardize is True, is_target, centres)
 
+    def restarted(self) -> "Standardizer":
+        """Forget the rows so far, but keep the scaling until new ones prove it far off."""
+        return replace(self, survey=self.survey and Survey.empty(self.survey.columns), next_review=0)
+
     def updated(self, table: Table, weights: Array | None, young: bool) -> "Standardizer":
         """Take in more rows. The scaling stays the same object unless a column's is far off, or the model is young."""
         if self.survey is None:
@@ -57,7 +62,7 @@ class Standardizer:
             self.next_review,
         )
         due = young or widened or centres != self.centres or survey.rows >= self.next_review
-        return new._reviewed(table.name, survey, young or self.survey.rows == 0) if due and survey.rows else new
+        return new._reviewed(table.name, survey, young) if due and survey.rows else new
 
     def _reviewed(self, name: str, survey: Survey, renew_all: bool) -> "Standardizer":
         offset, scale, guessed = self._choose(survey)
@@ -65,12 +70,14 @@ class Standardizer:
             if not (usable := np.isfinite(offset + scale + 1 / scale)).all():
                 raise ArgumentError(f"Column {np.argmin(usable)} of {name} is too large or too small to standardise.")
             old, ratio = self.scaling, scale / self.scaling.scale
-            far = (ratio > _FAR_SCALE) | (ratio < 1 / _FAR_SCALE) | renew_all
+            by_outliers = ~self.guessed & (survey.rows >= _ROWS_TO_TELL_OUTLIERS) & (survey.far_rows() < _OUTLIERS)
+            grown = (ratio > _FAR_SCALE) & ~by_outliers
+            far = grown | (ratio < 1 / _FAR_SCALE) | renew_all
             far |= abs(offset - old.offset) > (_FAR_OFFSET * np.maximum(scale, old.scale) if self.centres else 0)
         if far.any():
             old = Scaling(np.where(far, offset, old.offset), np.where(far, scale, old.scale))
         next_review = survey.rows + min(survey.rows, _MOST_ROWS_BETWEEN_REVIEWS)
-        outgrown = self.outgrown | ((ratio > _FAR_SCALE) & ~(self.guessed | renew_all))
+        outgrown = self.outgrown | (grown & ~(self.guessed | renew_all))
         return replace(self, scaling=old, guessed=guessed, outgrown=outgrown, next_review=next_review)
 
     def _choose(self, survey: Survey) -> tuple[Array, Array, Array]:
@@ -87,23 +94,25 @@ class Standardizer:
 
         shown = varies & (moving_share >= min(_RARE_SHARE, _RARE_ROWS / survey.rows))
         small, large = shown & (spread < _LEAST_SPREAD), spread > _MOST_SPREAD
-        scale = np.where(large | (small & ~_in_one_vector(small, large, spread, centre)), spread, 1)
+        scale = np.where(large | (small & ~_in_one_vector(small, large, spread, centre, moving_share)), spread, 1)
         if not shown.all():
             # Whatever such a column holds later, it should not drown the others.
             guess = np.maximum(np.median(scale[shown]) if shown.any() else 1, 0 if self.is_target else abs(centre))
-            scale = np.where(shown, scale, np.maximum(scale, guess))
+            is_flag = span == 1
+            scale = np.where(shown | is_flag, scale, np.maximum(scale, guess))
         off_centre = (scale != 1) | (abs(centre) > np.minimum(4 * spread, 1))
         return np.where(off_centre, centre, 0), scale, ~shown
 
 
-def _in_one_vector(small: Array, large: Array, spread: Array, centre: Array) -> Array:
+def _in_one_vector(small: Array, large: Array, spread: Array, centre: Array, moving_share: Array) -> Array:
     """Find the small columns that are of unit scale together, as an embedding's or an image's are.
 
     Their sizes say how much each matters, and scaling them one by one would bring up the noise.
     """
-    count, length = np.count_nonzero(small), np.linalg.norm(spread[small])
-    if count < max(_VECTOR_COLUMNS, 10 * np.count_nonzero(large)) or length < _VECTOR_LENGTH:
+    count, length = int(np.count_nonzero(small)), np.linalg.norm(spread[small])
+    if count < max(_VECTOR_COLUMNS, 10 * int(np.count_nonzero(large))) or length < _VECTOR_LENGTH:
         return np.zeros_like(small)
-    # A hundredth of the others, or of its own mean, is in some other unit.
-    result: Array = small & (100 * spread > np.maximum(length / math.sqrt(count), abs(centre)))
+    # One that is far smaller than the others, or than its own mean, is in some other unit. A border pixel may be faint.
+    least = np.median(spread[small]) / np.where(moving_share > 0.5, 10, 1000)
+    result: Array = small & (spread > np.maximum(least, abs(centre) / 100))
     return result

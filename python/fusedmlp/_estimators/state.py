@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, fields
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -23,6 +23,7 @@ from fusedmlp._trainer import Trainer
 
 _FORMAT = 1
 _YOUNG_ROWS = 32  # Until it has trained on this many, a model has learnt nothing that is worth a poor scaling.
+_LEAST_RATE_TO_RELEARN = 1e-5  # Below it, whatever a renewal lost would stay lost.
 
 
 class Plateau(NamedTuple):
@@ -46,8 +47,8 @@ class State:
     holdout: Holdout
     plateau: Plateau
     random_state: object  # the parameter that the trainer's seed came from
-    data_checksum: int | None = None  # of the last call's data, if that was a `fit`
-    weights_were_given: bool = False  # and so are never taken for a random draw
+    checksums: tuple[int, int] | None = None  # of the last call's rows and of its targets, if that was a `fit`
+    origin: Literal["stream", "fit", "user"] = "stream"  # the weightiest thing to have shaped the weights
 
     @classmethod
     def start(cls, net: Network, config: Config, random_state: object, random: Any, scales_targets: bool) -> Self:
@@ -89,26 +90,38 @@ class State:
             state.replace_network(layers, config.dtype, seed)
         return state
 
-    def standardize(self, X: Table, y: Table | None, weights: Array | None, rows_trained: int) -> None:
-        """Take in new training rows. Where they prove a scaling far off, renew it and re-express the weights."""
-        drawn, old_inputs, old_targets = not self.weights_were_given, self.inputs, self.targets
-        young = drawn and rows_trained < _YOUNG_ROWS
-        self.inputs = old_inputs.updated(X, weights, young)
+    def standardize(self, X: Table | None, y: Table | None, weights: Array | None, rate: float) -> None:
+        """Take in new training rows. Where they prove a scaling far off, renew it and re-express the weights.
+
+        Without X, these are new targets for the old rows, and take the place of the old ones.
+        """
+        old_inputs, old_targets = self.inputs, self.targets
+        young = self.origin == "stream" and self.trainer._weight_seen[0] < _YOUNG_ROWS
+        if X is not None:
+            self.inputs = old_inputs.updated(X, weights, young)
         if y is not None:
-            self.targets = old_targets.updated(y, weights, young)
+            self.targets = (old_targets.restarted() if X is None else old_targets).updated(y, weights, young)
         inputs, targets = self.inputs.scaling, self.targets.scaling
         if inputs is old_inputs.scaling and targets is old_targets.scaling:
             return
         if young:
             self.model = ScaledNetwork(self.model.net, inputs, targets)
         else:
-            # A column that keeps spreading, as a timestamp does, would see its weights multiplied without limit.
-            drifting = old_inputs.outgrown & (inputs.scale > old_inputs.scaling.scale)
-            kept_inputs = (old_inputs.guessed & drawn) | drifting
-            layers = self.model.layers_under(inputs, targets, kept_inputs, old_targets.guessed & drawn)
-            self.replace_network(layers, self.model.net.dtype)
+            kept = (False, False) if rate < _LEAST_RATE_TO_RELEARN else self._kept(old_inputs, old_targets, X is None)
+            self.replace_network(self.model.layers_under(inputs, targets, *kept), self.model.net.dtype)
         if targets is not old_targets.scaling:  # The loss has new units.
             self.plateau = self.plateau._replace(best=-math.inf, epochs_without_gain=0)
+
+    def _kept(self, old_inputs: Standardizer, old_targets: Standardizer, new_targets: bool) -> tuple[Array, Array]:
+        """Return the inputs and targets whose weights do better to stay as they are than to be re-expressed.
+
+        Re-expressing multiplies a column's weights by the growth of its scale. What was learnt from a narrow stretch of
+        a sorted stream, or is still a random draw, would become too large for training ever to undo.
+        """
+        drawn = self.origin != "user"
+        grew = self.inputs.scaling.scale > old_inputs.scaling.scale
+        inputs = (old_inputs.guessed & drawn) | (grew & (old_inputs.outgrown | (self.origin == "stream")))
+        return inputs, (old_targets.guessed & drawn) | new_targets
 
     def replace_network(self, layers: LayerArrays, dtype: np.dtype[Any], seed: int | None = None) -> None:
         """Move to a new network, taking the optimizer's state along."""
@@ -129,8 +142,8 @@ class State:
             "holdout": asdict(self.holdout),
             "plateau": self.plateau._asdict(),
             "random_state": self.random_state,
-            "data_checksum": self.data_checksum,
-            "weights_were_given": self.weights_were_given,
+            "checksums": self.checksums,
+            "origin": self.origin,
         }
 
     @classmethod
@@ -148,8 +161,8 @@ class State:
             Holdout(**plain["holdout"]),
             Plateau(**plain["plateau"]),
             plain["random_state"],
-            plain["data_checksum"],
-            plain["weights_were_given"],
+            plain["checksums"],
+            plain["origin"],
         )
 
 

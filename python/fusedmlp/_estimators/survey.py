@@ -7,7 +7,7 @@ import numpy as np
 
 from fusedmlp._architecture import Array
 from fusedmlp._cpu import isa, threads
-from fusedmlp._estimators.table import FLOAT64, Table
+from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table
 
 _WIDEST_VECTOR = 8  # The padding suits every build, so that a saved survey does too.
 
@@ -34,7 +34,11 @@ class Survey:
         sums, weight, widened = np.array(self.sums), self.weight, False
         if table.is_sparse:
             weights = np.ones(table.shape[0]) if weights is None else weights
-            weight, widened = _add_sparse(sums[:, : self.columns], weight, table.matrix, weights)
+            entries = max(BLOCK_VALUES // 4, self.columns)  # at a time, on average
+            for first, block in table.blocks(entries * table.shape[0] // max(table.matrix.nnz, 1) + 1):
+                own = weights[first : first + block.shape[0]]
+                weight, by_block = _add_sparse(sums[:, : self.columns], weight, block, own)
+                widened |= by_block
             return Survey(self.columns, sums, weight, rows), widened
         engine = isa.engine(isa.selected, FLOAT64)
         for first, block in table.blocks():
@@ -55,6 +59,13 @@ class Survey:
                 return np.zeros_like(mean), np.hypot(deviation, mean), np.maximum(high, -low), 1 - at_zero / self.weight
             return mean, deviation, high - low, 1 - np.maximum(np.maximum(at_low, at_high), at_zero) / self.weight
 
+    def far_rows(self) -> Array:
+        """Return how many rows, each a whole range away from the rest, would give each column its variance."""
+        _, squares, low, high = self.sums[:4, : self.columns]
+        with np.errstate(all="ignore"):
+            result: Array = squares / self.weight * self.rows / (high - low) ** 2
+        return result
+
 
 def _add_sparse(sums: Array, earlier: float, matrix: Any, weights: Array) -> tuple[float, bool]:
     """Do for a CSR matrix what the engine's survey does for a dense one, as far as statistics about zero need."""
@@ -65,6 +76,7 @@ def _add_sparse(sums: Array, earlier: float, matrix: Any, weights: Array) -> tup
     entry_weights = np.repeat(weights, np.diff(matrix.indptr))
     counted = (entry_weights > 0) & (matrix.data != 0)
     columns, values, entry_weights = matrix.indices[counted], matrix.data[counted], entry_weights[counted]
+    values = values.astype(FLOAT64)
     old_size, total = np.maximum(high, -low), earlier + added
     np.minimum.at(low, columns, values)
     np.maximum.at(high, columns, values)

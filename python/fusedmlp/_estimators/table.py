@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+import narwhals
 import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
@@ -27,7 +28,7 @@ class Table:
     name: str
     shape: tuple[int, int]
     matrix: Any  # an array or a checked CSR matrix; None for a large frame, which is converted a block at a time
-    frame: Any = None  # the data frame, if X is one
+    frame: Any = None  # Narwhals' view of X, if that is a data frame
     is_sparse: bool = False
 
     def blocks(self, rows: int | None = None) -> Iterator[tuple[int, Any]]:
@@ -40,17 +41,21 @@ class Table:
             return
         for first in range(0, total, rows):
             span = slice(first, first + rows)
-            yield first, _numbers(self.name, _rows_of(self.frame, span)) if self.matrix is None else self.matrix[span]
+            if self.matrix is None:
+                yield first, _numbers(self.name, self.frame[span].to_native(), self.frame)
+            else:
+                yield first, self.matrix[span]
 
     def as_given(self, rows: Array | None) -> Any:
         """Return these rows, or all, in a form that the estimator's `predict` takes."""
-        source = self.matrix if self.frame is None else self.frame
-        return source if rows is None else _rows_of(source, rows)
+        if self.frame is None:
+            return self.matrix if rows is None else self.matrix[rows]
+        return (self.frame if rows is None else self.frame[rows]).to_native()
 
     def require_finite(self, dtype: np.dtype[Any], n_threads: int | None) -> None:
         """Raise for the first value that is NaN or infinite, or would be in `dtype`."""
         if self.is_sparse:
-            if dtype != FLOAT64:
+            if dtype.itemsize < self.matrix.dtype.itemsize:
                 _arrays.as_csr(self.name, self.matrix, dtype)
             return
         whole = self.matrix
@@ -59,7 +64,7 @@ class Table:
         for first, block in self.blocks(max(BLOCK_VALUES // self.shape[1], 1)):
             if not (finite := np.isfinite(_arrays.cast(block, dtype))).all():
                 row, column = np.argwhere(~finite)[0]
-                heading = "" if self.frame is None else f", in column {list(self.frame.columns)[column]!r},"
+                heading = "" if self.frame is None else f", in column {self.frame.columns[column]!r},"
                 raise ArgumentError(
                     f"{_arrays.place(self.name, (first + row, column))}{heading} must be finite in {dtype}, "
                     f"but is {block[row, column]}. {_arrays.FINITE_REMEDY}"
@@ -74,66 +79,77 @@ def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Tab
         if not reset and X.shape[1] == estimator.n_features_in_ and "feature_names_in_" not in vars(estimator):
             return table
     else:
-        table = _read_frame(name, X) if hasattr(X, "columns") and hasattr(X, "dtypes") else _whole(name, X)
-    names = None if table.frame is None else list(table.frame.columns)
-    # Some versions of scikit-learn miss the names of some versions of Polars, and would take columns in any order.
-    own_check = names is not None and not hasattr(X, "iloc") and all(isinstance(each, str) for each in names)
-    if own_check and not reset and hasattr(estimator, "feature_names_in_"):
-        _require_same_names(name, names or [], estimator.feature_names_in_.tolist())
+        table = _read_frame(name, X) if narwhals.dependencies.is_into_dataframe(X) else _whole(name, X)
+
+    if name != "X" and table.shape[1] != estimator.n_features_in_:
+        raise ArgumentError(f"{name} must have X's {estimator.n_features_in_} columns, but has {table.shape[1]}.")
+    names = [] if table.frame is None or narwhals.dependencies.is_pandas_dataframe(X) else table.frame.columns
+    # Older versions of scikit-learn miss the names of other frames than pandas', and would take any order.
+    if names and not reset and hasattr(estimator, "feature_names_in_"):
+        _require_same_names(name, names, estimator.feature_names_in_.tolist())
         return table
     validate_data(estimator, table.as_given(None), reset=reset, skip_check_array=True)
-    if own_check and reset:
+    if names and reset:
         estimator.feature_names_in_ = np.array(names, object)
     return table
 
 
 def _require_same_names(name: str, given: list[str], fitted: list[str]) -> None:
-    if given != fitted:
-        at, (found, wanted) = next(pair for pair in enumerate(zip_longest(given, fitted)) if len(set(pair[1])) > 1)
-        raise ArgumentError(
-            f"The feature names of {name} must be those of the fit, in the same order, but column {at} is "
-            f"{found!r} where it was {wanted!r}."
-        )
+    for at, (found, wanted) in enumerate(zip_longest(given, fitted)):
+        if found != wanted:
+            raise ArgumentError(
+                f"The feature names of {name} must be those of the fit, in the same order, but column {at} is "
+                f"{found!r} where it was {wanted!r}."
+            )
 
 
 def _whole(name: str, X: Any, frame: Any = None) -> Table:
     if _arrays.is_sparse(X) and X.format == "csr":
-        _arrays.as_csr(name, X, FLOAT64)  # before anything follows its indices
-    matrix = _numbers(name, X)
+        _arrays.as_csr(name, X, _float_type(X))  # before anything follows its indices
+    matrix = _numbers(name, X, frame)
     if is_sparse := _arrays.is_sparse(matrix):
-        csr = _arrays.as_csr(name, matrix, FLOAT64)
-        matrix = type(matrix)((csr.values, csr.indices[: len(csr.values)], csr.starts), shape=csr.shape)
+        csr = _arrays.as_csr(name, matrix, _float_type(matrix))
+        starts = csr.starts.astype(np.int32) if csr.starts[-1] < 2**31 else csr.starts  # or SciPy widens the indices
+        matrix = type(matrix)((csr.values, csr.indices[: len(csr.values)], starts), shape=csr.shape)
     return Table(name, matrix.shape, matrix, frame, is_sparse)
 
 
-def _read_frame(name: str, frame: Any) -> Table:
-    for heading, dtype in zip(frame.columns, frame.dtypes, strict=True):
+def _float_type(matrix: Any) -> np.dtype[Any]:
+    return np.dtype(np.float32) if matrix.dtype == np.float32 else FLOAT64
+
+
+def _read_frame(name: str, X: Any) -> Table:
+    frame = narwhals.from_native(X, eager_only=True)
+    for heading, dtype in frame.schema.items():
         # Left to NumPy, a missing date would become the smallest integer.
-        if getattr(dtype, "kind", None) in ("m", "M"):
-            raise ArgumentError(f"Column {heading!r} of {name} must hold numbers, but holds {dtype}. {_REMEDY}")
+        if dtype.is_temporal() or (dtype in (narwhals.Categorical, narwhals.Enum) and _holds_dates(frame[:1], heading)):
+            raise ArgumentError(f"Column {heading!r} of {name} must hold numbers, but holds dates or times. {_REMEDY}")
     if frame.shape[0] * frame.shape[1] > BLOCK_VALUES:
         # Two conversions share memory only if neither is a copy.
-        head, again = (_numbers(name, _rows_of(frame, slice(2))) for _ in range(2))
+        head, again = (_numbers(name, frame[:2].to_native(), frame) for _ in range(2))
         if not _arrays.is_sparse(head) and not np.may_share_memory(head, again):
             return Table(name, frame.shape, None, frame)
-    return _whole(name, frame, frame)
+    return _whole(name, X, frame)
 
 
-def _numbers(name: str, X: Any) -> Any:
-    """Return a dense or CSR matrix with at least one row and one column."""
+def _holds_dates(frame: Any, heading: str) -> bool:
+    return np.asarray(frame.get_column(heading).to_native()).dtype.kind in "mM"
+
+
+def _numbers(name: str, X: Any, frame: Any) -> Any:
+    """Return a dense or CSR matrix with at least one row and one column. X is `frame`, if any, or part of it."""
     dtype: Any = [np.float64, np.float32]
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biufmM":
-        X, dtype = _arrays.numeric(name, X, _REMEDY), None  # which refuses dates and masked values
     try:
+        X = np.asarray(X) if isinstance(X, list | tuple) else X
+        if isinstance(X, np.ndarray) and X.dtype.kind in "biufmM":
+            X, dtype = _arrays.numeric(name, X, _REMEDY), None  # which refuses dates and masked values
         return check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, input_name=name)
+    except ArgumentError:
+        raise
     except (TypeError, ValueError) as error:
-        for heading in getattr(X, "columns", ()):
+        for column in () if frame is None else frame.iter_columns():
             try:
-                np.asarray(X[heading]).astype(np.float64)
+                column.to_numpy().astype(np.float64)
             except (TypeError, ValueError) as cause:
-                raise ArgumentError(f"Column {heading!r} of {name} must hold numbers: {cause}. {_REMEDY}") from None
+                raise ArgumentError(f"Column {column.name!r} of {name} must hold numbers: {cause}. {_REMEDY}") from None
         raise ArgumentError(f"{name} must be a matrix of numbers: {error}") from None
-
-
-def _rows_of(source: Any, rows: slice | Array) -> Any:
-    return getattr(source, "iloc", source)[rows]

@@ -17,6 +17,7 @@ from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.table import FLOAT64
 
+_OUTLIER_DISTANCE = 8  # median distances from the median, which is over five deviations of a normal target
 _LABEL_REMEDY = "Drop the rows without a label, and use one kind of label."
 
 
@@ -60,6 +61,23 @@ def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any]) -> Array:
     return array
 
 
+def without_outliers(y: Array, weights: Array | None) -> Array:
+    """Pull each column's far values in, so that they set no scale for a loss that is meant to ignore them."""
+    weights, columns = np.ones(len(y)) if weights is None else weights, y.astype(FLOAT64).T
+    for column in columns:
+        median = _median(column, weights)
+        distances = abs(column - median)
+        reach = _OUTLIER_DISTANCE * _median(distances, weights * (distances > 0))
+        np.clip(column, median - reach, median + reach, out=column)
+    return columns.T
+
+
+def _median(values: Array, weights: Array) -> float:
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(totals, totals[-1] / 2)]])
+
+
 def read_labels(name: str, y: Any, rows: int) -> Array:
     """Return a vector of labels, or a matrix with a column of 0 and 1 for each label."""
     array = as_column_or_matrix(name, y, rows)
@@ -70,9 +88,9 @@ def read_labels(name: str, y: Any, rows: int) -> Array:
         warnings.warn(message, DataConversionWarning, stacklevel=6)
         return array[:, 0]
     remedy = "Several columns mean several labels a row. For several sets of classes, use MultiOutputClassifier."
-    array = _arrays.numeric(name, array, remedy)
-    _arrays.require(name, array, lambda block: (block == 0) | (block == 1), "0 or 1", remedy)
-    return array
+    flags = _arrays.numeric(name, array, remedy)
+    _arrays.require(name, flags, lambda block: (block == 0) | (block == 1), "0 or 1", remedy)
+    return flags.astype(np.int64) if array.dtype == object else flags
 
 
 def distinct_labels(name: str, labels: Array) -> Array:

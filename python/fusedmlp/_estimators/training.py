@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, log_loss, make_scorer
 
 from fusedmlp import _checks
 from fusedmlp._architecture import Architecture, Array
@@ -18,6 +18,7 @@ from fusedmlp._estimators.lbfgs import train_by_lbfgs
 from fusedmlp._estimators.monitor import Monitor, Score
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.table import FLOAT64, Table, read_table
+from fusedmlp._estimators.targets import without_outliers
 from fusedmlp._fit_options import FitOptions, check_progress
 from fusedmlp._history import History
 from fusedmlp._problem import Problem, sample_weights
@@ -90,10 +91,11 @@ class Call:
                 len(training.y), config.validation_fraction, strata, training.weights
             )
             held_out = Rows(training.X, training.y, training.weights, held)
-        checksum = _checksum(training)
-        same_data, state.data_checksum = checksum == state.data_checksum, checksum
+        before, state.checksums = state.checksums, _checksums(training)
+        same_data = before == state.checksums
         if not same_data:
-            self._standardize(state, training)
+            self._standardize(state, training, config, same_rows=before is not None and before[0] == state.checksums[0])
+        state.origin = "fit" if state.origin == "stream" else state.origin
 
         shares_table = held_out is not None and held_out.X is training.X
         scaling, sets = state.model.inputs, [training] if held_out is None else [training, held_out]
@@ -131,8 +133,8 @@ class Call:
         piece = self._read("", X, y, sample_weight, config, fresh, classes)
         piece.weights = self._with_class_weights(piece, None)
         state = self._state(piece, config, fresh)
-        state.data_checksum = None
-        self._standardize(state, piece)
+        state.checksums = None
+        self._standardize(state, piece, config, same_rows=False)
 
         seen = state.trainer._weight_seen_with(len(piece.y), _mean_weight(piece, None))
         mean = seen[1] or 1.0
@@ -192,13 +194,17 @@ class Call:
             estimator._state = estimator._state.resumed(config, output, estimator.random_state, self._is_piece)
         return estimator._state
 
-    def _standardize(self, state: State, rows: Rows) -> None:
+    def _standardize(self, state: State, rows: Rows, config: Config, same_rows: bool) -> None:
         weights = rows.weights
         if rows.chosen is not None:
             weights = np.zeros(len(rows.y))
             weights[rows.chosen] = 1 if rows.weights is None else rows.pick(rows.weights)
-        y = Table("y", rows.y.shape, rows.y) if self._estimator._SCALES_TARGETS else None
-        state.standardize(rows.X, y, weights, self._estimator.t_)
+        y = None
+        if state.targets.survey is not None:
+            is_robust = not self._estimator._aims_at_the_mean(config.loss)
+            y = Table("y", rows.y.shape, without_outliers(rows.y, weights) if is_robust else rows.y)
+        rate = math.inf if config.solver == "lbfgs" else config.learning_rate_init
+        state.standardize(None if same_rows else rows.X, y, weights, rate)
 
     def _problem(self, rows: Rows, inputs: Inputs, mean_weight: float, state: State, config: Config) -> Problem:
         targets, loss, gain = self._estimator._objective(rows.pick(rows.y), state.model.targets, config)
@@ -208,7 +214,7 @@ class Call:
     def _score(self, rows: Rows, problem: Problem, state: State, config: Config) -> Score:
         estimator, y, weights = self._estimator, rows.pick(rows.y), problem.sample_weight
         scoring = estimator.scoring
-        if scoring == "loss" or (scoring is None and not estimator._score_suits(config.loss)):
+        if scoring == "loss" or (scoring is None and not estimator._aims_at_the_mean(config.loss)):
             return lambda history: -history.validation_loss[-1]
         if scoring is None:
             model, score = state.model.net._model, estimator._default_score(y, problem)
@@ -221,8 +227,20 @@ class Call:
         if not (isinstance(scoring, str) or callable(scoring)):
             _checks.refuse("scoring", scoring, "None, 'loss', a scorer's name or a function of (estimator, X, y)")
         scorer, X, y = get_scorer(scoring), rows.X.as_given(rows.chosen), estimator._as_given(y)
-        keywords = {} if weights is None else {"sample_weight": weights}
-        return lambda _: scorer(estimator, X, y, **keywords)
+        if scoring == "neg_log_loss" and y.ndim == 1 and hasattr(estimator, "classes_"):
+            # The validation rows may lack a class.
+            options = {"greater_is_better": False, "response_method": "predict_proba", "labels": estimator.classes_}
+            scorer = make_scorer(log_loss, **options)
+
+        def users_score(_: History) -> float:
+            try:
+                return float(scorer(estimator, X, y, **{} if weights is None else {"sample_weight": weights}))
+            except TypeError as error:  # Whether one of scikit-learn's scorers takes weights is not public.
+                if "unexpected keyword argument 'sample_weight'" not in str(error):
+                    raise
+            return float(scorer(estimator, X, y))
+
+        return users_score
 
 
 def _mean_weight(rows: Rows, label: str | None) -> float:
@@ -236,13 +254,12 @@ def _mean_weight(rows: Rows, label: str | None) -> float:
     return mean
 
 
-def _checksum(rows: Rows) -> int:
-    """Tell one data set from another by its targets, its weights and a sample of X."""
+def _checksums(rows: Rows) -> tuple[int, int]:
+    """Tell one data set from another: by a sample of X, and by the targets and weights."""
     _, block = next(rows.X.blocks())
     sample = block[:: len(rows.y) // 64 + 1]
-    parts = (rows.y, rows.weights, rows.chosen, sample.data if rows.X.is_sparse else sample)
-    checksum = 0
-    for part in parts:
+    of_rows, of_targets = zlib.crc32(np.ascontiguousarray(sample.data if rows.X.is_sparse else sample).data), 0
+    for part in (rows.y, rows.weights, rows.chosen):
         if part is not None:
-            checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
-    return checksum
+            of_targets = zlib.crc32(np.ascontiguousarray(part).data, of_targets)
+    return of_rows, of_targets
