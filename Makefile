@@ -3,8 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
+BENCH := $(BIN)/python -m pytest --quiet --benchmark-quiet
+BASE ?= HEAD
+BASE_COMMIT = $(shell git rev-parse $(BASE))
+BASE_VENV = build/base-$(BASE_COMMIT)
 
-.PHONY: demo test lint bench wheel clean
+.PHONY: demo test lint bench bench-tables bench-quick wheel clean
 
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
@@ -19,10 +23,22 @@ lint: .venv/.built .venv/.group-lint
 	PATH="$(BIN):$$PATH" cython-lint $(shell find csrc -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
 
+# Each writes pytest-benchmark's JSON to build/, and from it the tables and plots of docs/performance.md.
 bench: .venv/.built .venv/.group-bench
-	mkdir -p build
-	$(BIN)/python -m pytest bench --benchmark-json=build/bench.json --benchmark-columns=min,median,iqr,rounds
+	$(BENCH) bench --benchmark-json=build/bench.json
 	$(BIN)/python bench/report.py build/bench.json
+
+bench-tables: .venv/.built .venv/.group-bench
+	$(BENCH) bench/test_estimators.py -k test_table --tables=$(or $(TABLES),$(error Pass TABLES=folder)) \
+		--benchmark-json=build/tables.json
+	$(BIN)/python bench/report.py build/tables.json
+
+# Prints this working tree's times beside those of the commit BASE.
+bench-quick: .venv/.built .venv/.group-bench-quick
+	test -f $(BASE_VENV)/.built || { $(PYTHON) -m venv $(BASE_VENV) \
+		&& $(BASE_VENV)/bin/pip install --quiet git+file://$(CURDIR)@$(BASE_COMMIT) && touch $(BASE_VENV)/.built; }
+	$(BENCH) bench/test_quick.py --base=$(BASE_VENV)/bin/python --benchmark-json=build/quick.json
+	$(BIN)/python bench/report.py build/quick.json
 
 wheel: .venv/.pip
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .

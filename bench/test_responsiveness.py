@@ -1,59 +1,82 @@
-"""Times that matter besides an epoch's: the wait after Ctrl-C, too many threads, and dead units."""
+"""Times that matter besides an epoch's: Ctrl-C, the import, dead units, and fits that share the cores."""
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
+import tracemalloc
 
 import fusedmlp as fm
 import numpy as np
 import pytest
-from contenders import Case
+from cases import Case
 
-CASE = Case((784, 256, 128, 10), batch=128, rows=12_800)
-ROUNDS = 15
+CASE = Case((784, 256, 128, 10), 128, 100)
+ROUNDS = 11
 
 
-@pytest.mark.parametrize("batch_size", [1, 128, None])
-def test_wait_after_ctrl_c(benchmark, batch_size):
+def finding(record, label, seconds, result):
+    record(label, "fusedmlp", seconds, suite="findings", result=result)
+
+
+def test_wait_after_ctrl_c(record):
     X, y = np.ones((1_000_000, 64), np.uint8), np.zeros(1_000_000, np.uint8)
-    trainer, sent, waits = fm.Trainer(fm.Network([64, 1024, 1024, 2]), batch_size=batch_size), [], []
+    sent, waits = [], []
 
     def interrupt():
         sent.append(time.perf_counter())
         os.kill(os.getpid(), signal.SIGINT)
 
-    def interrupted_fit():
-        threading.Timer(0.2 + 0.007 * len(sent), interrupt).start()
+    for batch_size in [1, 128, None] * ROUNDS:
+        trainer = fm.Trainer(fm.Network([64, 1024, 1024, 2]), batch_size=batch_size)
+        threading.Timer(0.2 + 0.003 * len(sent), interrupt).start()
         with pytest.raises(KeyboardInterrupt):
             trainer.fit(X, y, epochs=1)
         waits.append(time.perf_counter() - sent[-1])
-
-    benchmark.group = "a fit interrupted after 0.2 to 0.3 s"
-    benchmark.pedantic(interrupted_fit, rounds=ROUNDS)
-    benchmark.extra_info["finding"] = f"Longest wait after Ctrl-C, batch_size={batch_size}: {max(waits) * 1e3:.0f} ms"
+    label = "Ctrl-C on 64-1024-1024-2, at batches of 1, 128 and a million rows"
+    finding(record, label, waits, f"The longest wait in {len(waits)} tries was {max(waits) * 1e3:.0f} ms")
 
 
-def compare(benchmark, label, trainer):
-    """Time the trainer's epochs, each after one of a trainer with the defaults."""
-    (X, y), plain, plain_seconds = CASE.data(), fm.Trainer(fm.Network(CASE.sizes)), []
-    benchmark.group = f"{CASE}, under strain"
-    benchmark.pedantic(
-        lambda: trainer.fit(X, y, epochs=1),
-        setup=lambda: plain_seconds.extend(plain.fit(X, y, epochs=1).seconds),
-        rounds=ROUNDS,
-    )
-    ratio = np.median(np.divide(benchmark.stats.stats.data, plain_seconds))
-    benchmark.extra_info["finding"] = f"An epoch with {label}: {ratio:.2f} times as long"
+def test_import(record):
+    code = "import numpy, time; start = time.perf_counter(); import fusedmlp; print(time.perf_counter() - start)"
+    seconds = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(ROUNDS)]
+    finding(record, "`import fusedmlp`, after NumPy", seconds, f"{np.median(seconds) * 1e3:.0f} ms")
 
 
-def test_eight_threads_a_core(benchmark):
-    compare(benchmark, "eight threads a core", fm.Trainer(fm.Network(CASE.sizes), n_threads=8 * os.cpu_count()))
+def test_dead_units(record):
+    (X, y), (dead, plain) = CASE.data(), (fm.Trainer(fm.Network(CASE.sizes)) for _ in range(2))
+    dead.fit(X, y, epochs=1)
+    dead.net.biases = [np.full(CASE.sizes[1], -100), *dead.net.biases[1:]]
+    dead.fit(X, y, epochs=20)
+    seconds = np.array([[each.fit(X, y, epochs=1).seconds[0] for each in (dead, plain)] for _ in range(ROUNDS)])
+    result = f"An epoch takes {np.median(seconds[:, 0] / seconds[:, 1]):.2f} times as long"
+    finding(record, f"{CASE}, with a layer dead for 2,000 steps", seconds[:, 0], result)
 
 
-def test_dead_units(benchmark):
-    trainer = fm.Trainer(fm.Network(CASE.sizes))
-    trainer.fit(*CASE.data(), epochs=1)
-    trainer.net.biases = [np.full(CASE.sizes[1], -100), *trainer.net.biases[1:]]
-    trainer.fit(*CASE.data(), epochs=20)
-    compare(benchmark, "a layer dead for 2,000 steps", trainer)
+@pytest.mark.parametrize("case", [CASE, Case((54, 100, 7), 200, 2000)], ids=str)
+def test_four_fits_at_once(arena, record, case):
+    workers = [arena.worker(f"fit {i}") for i in range(4)]
+    for worker in workers:
+        worker.ask("set_up", {"fit": ("ours.train", {"case": case})})
+    alone, slowest = [], []
+    for _ in range(ROUNDS):
+        alone.append(workers[0].ask("time", "fit")[0])
+        for worker in workers:
+            worker.send("time", "fit")
+        slowest.append(max([worker.receive()[0] for worker in workers]))
+    result = f"The slowest takes {np.median(np.divide(slowest, alone)):.1f} times as long as one alone"
+    finding(record, f"{case}, in four processes at once", slowest, result)
+
+
+def test_memory_of_more_rows(record):
+    peaks, seconds = [], []
+    for steps in (1000, 10_000):
+        (X, y), trainer = Case((54, 100, 7), 200, steps).data(), fm.Trainer(fm.Network((54, 100, 7)), batch_size=200)
+        tracemalloc.start()
+        seconds += trainer.fit(X, y, epochs=1).seconds
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    result = f"Working memory grows by {(peaks[1] - peaks[0]) / 1.8e6:.1f} bytes a row"
+    finding(record, "54-100-7, from 200,000 rows to two million", seconds, result)

@@ -1,36 +1,115 @@
-"""Each library trains in a process of its own, so that no two share a thread pool or a floating-point mode."""
+"""A library in a process of its own, so that no two share a thread pool or a floating-point mode.
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from typing import Self
+Run as a script, this is that process: it sets up the calls that it is asked to, and times them itself.
+"""
 
-from contenders import CONTENDERS, Case, Epoch
+import importlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
 
-_epochs: list[Epoch] = []  # in the child, its one contender
+import numpy as np
 
-
-def _set_up(library: str, case: Case) -> None:
-    _epochs.append(CONTENDERS[library](case))
-
-
-def _run_epoch() -> float:
-    return _epochs[0]()
+# Whatever would hold a peer back, or hand it all of a GPU's memory.
+_UNSET = ("OPENBLAS_CORETYPE", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_SET = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_KEPT_VALUES = 64  # of a result, for comparing libraries
 
 
 class Worker:
-    """A context that holds a library ready to train, compiled and warmed up by one epoch."""
+    """The process is stopped while it has no request, so that its spinning threads slow nobody else."""
 
-    def __init__(self, library: str, case: Case) -> None:
-        self.losses: list[float] = []
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _set_up, (library, case))
+    def __init__(self, python: str = sys.executable, one_core: bool = False) -> None:
+        environment = {name: value for name, value in os.environ.items() if name not in _UNSET} | _SET
+        command = [python, __file__, *["one core"] * one_core]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
-    def __enter__(self) -> Self:
-        self.epoch()
-        return self
+    def send(self, request: str, *arguments: object) -> None:
+        """Start one of `Server`'s methods."""
+        self._process.send_signal(signal.SIGCONT)
+        pickle.dump((request, arguments), self._process.stdin)
+        self._process.stdin.flush()
 
-    def epoch(self) -> None:
-        """Run an epoch and wait for its loss."""
-        self.losses.append(self._process.submit(_run_epoch).result())
+    def receive(self) -> Any:
+        """Wait for the result of what was sent."""
+        succeeded, result = pickle.load(self._process.stdout)
+        self._process.send_signal(signal.SIGSTOP)
+        if not succeeded:
+            raise RuntimeError(result)
+        return result
 
-    def __exit__(self, *error: object) -> None:
-        self._process.shutdown()
+    def ask(self, request: str, *arguments: object) -> Any:
+        """Send and receive."""
+        self.send(request, *arguments)
+        return self.receive()
+
+    def close(self) -> None:
+        """End the process."""
+        self._process.send_signal(signal.SIGCONT)
+        self._process.communicate()
+
+
+class Server:
+    """Holds the calls that are being timed."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, tuple[Callable[[], Any], int]] = {}
+
+    def call(self, path: str, keywords: dict[str, Any]) -> Any:
+        """Call a function in `contenders`, such as "ours.train"."""
+        module, name = path.split(".")
+        return getattr(importlib.import_module(f"contenders.{module}"), name)(**keywords)
+
+    def set_up(self, entries: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, Any]:
+        """Replace the calls with what these functions return. Run each, so that it compiles, and give its result."""
+        self._calls.clear()
+        for label, entry in entries.items():
+            self._calls[label] = self.call(*entry), 1
+        return {label: _summary(function()) for label, (function, _) in self._calls.items()}
+
+    def calibrate(self, label: str, seconds: float) -> None:
+        """Choose how often to repeat a call, so that a round takes at least this long."""
+        function, repeats, start = self._calls[label][0], 0, time.perf_counter()
+        while time.perf_counter() < start + seconds:
+            function()
+            repeats += 1
+        self._calls[label] = function, repeats
+
+    def time(self, label: str) -> tuple[float, Any]:
+        """Run a round. Return the seconds of one call, and the last one's result."""
+        function, repeats = self._calls[label]
+        for _ in range(repeats // 4):  # A short call would mostly measure caches that the last library emptied.
+            function()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            result = function()
+        return (time.perf_counter() - start) / repeats, _summary(result)
+
+
+def _summary(result: Any) -> Any:
+    return result.reshape(-1)[:_KEPT_VALUES].tolist() if np.ndim(result) else float(result)
+
+
+def _serve() -> None:
+    if sys.argv[1:] == ["one core"]:
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    replies, server = os.fdopen(os.dup(1), "wb"), Server()
+    os.dup2(2, 1)  # Libraries may print.
+    while sys.stdin.buffer.peek(1):
+        request, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            reply = True, getattr(server, request)(*arguments)
+        except Exception:
+            reply = False, traceback.format_exc()
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,90 @@
+"""Options, and the bridge from alternating rounds to pytest-benchmark, which knows one library at a time."""
+
+import shutil
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from arena import Arena
+from fusedmlp._cpu import isa
+
+VERSIONED = ("fusedmlp", "numpy", "scikit-learn", "torch", "jax", "onnxruntime")
+
+
+class ReplayClock:
+    """A timer that moves only when told to, by the seconds that a worker measured."""
+
+    __name__ = "the workers' perf_counter"
+
+    def __init__(self) -> None:
+        self.now = 0.0
+
+    def __call__(self) -> float:
+        """Return the time."""
+        return self.now
+
+
+CLOCK = ReplayClock()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu-check", action="store_true", help="a shorter sweep: fewer rounds and fewer CPU peers")
+    parser.addoption("--base", help="the Python of another build of fusedmlp, to compare with")
+    parser.addoption("--tables", type=Path, help="a folder of tables: see tables.py")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.benchmark(timer=CLOCK))
+
+
+def pytest_benchmark_update_machine_info(machine_info):
+    installed = {distribution.name: distribution.version for distribution in metadata.distributions()}
+    machine_info["versions"] = {name: installed[name] for name in VERSIONED if name in installed}
+    machine_info["instruction_set"] = isa.selected
+    if shutil.which("nvidia-smi"):
+        names = subprocess.run(
+            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True
+        )
+        machine_info["gpu"] = names.stdout.partition("\n")[0]
+
+
+@pytest.fixture(scope="session")
+def arena(pytestconfig):
+    arena = Arena({"base": pytestconfig.getoption("base") or sys.executable})
+    yield arena
+    arena.close()
+
+
+@pytest.fixture(scope="session")
+def contest(arena):
+    """Hold a contest for the first test that asks, and give each test its own entry's timing."""
+    held = {}
+
+    def timing_of(name, label, entries, rounds, seconds_each):
+        if name not in held:
+            held[name] = arena.contest(entries, rounds, seconds_each)
+        if isinstance(outcome := held[name][label], Exception):
+            raise outcome
+        return outcome
+
+    return timing_of
+
+
+@pytest.fixture
+def record(benchmark):
+    """Hand pytest-benchmark some rounds' seconds, and what the report needs to know of them."""
+
+    def record(group, label, seconds, **info):
+        remaining = iter(seconds)
+
+        def one_round():
+            CLOCK.now += next(remaining)
+
+        benchmark.group = group
+        benchmark.extra_info.update(label=label, **info)
+        benchmark.pedantic(one_round, rounds=len(seconds))
+
+    return record
