@@ -68,3 +68,7 @@ endif()
 if(FUSEDMLP_TEST_BUILDS)
   add_engine(avx512_geometry portable.h -DVECTOR_BYTES=64 -DTILE_VECTORS=4 -O1)
 endif()
+
+# CuPy compiles these where they are used, so building needs no CUDA toolkit.
+file(GLOB CUDA_SOURCES CONFIGURE_DEPENDS ${CSRC}/cuda/*.cu ${CSRC}/cuda/*.cuh)
+install(FILES ${CUDA_SOURCES} ${CSRC}/kernels/coefficients.h DESTINATION ${NATIVE}/cuda)

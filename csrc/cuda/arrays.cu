@@ -1,0 +1,31 @@
+// Passes over plain arrays, outside a step. But for the softmax, a thread takes one element.
+
+INLINE real element(const Matrix& matrix, long long row, long long column) {
+    return matrix.data[row * matrix.row_step + column * matrix.column_step];
+}
+
+KERNEL copy_matrix(Matrix source, real* target, long long target_stride, long long rows, long long columns) {
+    const long long row = thread_in_grid() / columns, column = thread_in_grid() % columns;
+    if (row < rows) target[row * target_stride + column] = element(source, row, column);
+}
+
+KERNEL find_overflow(Matrix source, long long rows, long long columns, int* found) {
+    const long long row = thread_in_grid() / columns, column = thread_in_grid() % columns;
+    if (row < rows && !is_finite(element(source, row, column))) *found = 1;
+}
+
+KERNEL apply_activation(const real* source, real* target, long long count, Activation kind, int derivative) {
+    if (thread_in_grid() >= count) return;
+    real slope;
+    const real z = source[thread_in_grid()], value = activate(kind, z, slope);
+    target[thread_in_grid()] = !derivative ? value : z == z ? slope : z;
+}
+
+KERNEL apply_softmax(const real* source, real* target, long long rows, int columns, int lanes) {
+    const Team team(lanes);
+    const long long row = thread_in_grid() / lanes;
+    if (row >= rows) return;
+    const real* z = source + row * columns;
+    const Softmax softmax(z, columns, team);
+    team.for_each(columns, [&](int j) { target[row * columns + j] = softmax.of(z[j]); });
+}

@@ -1,0 +1,93 @@
+// One step of SGD or Adam, with the CPU's roundings.
+
+constexpr double SMALLEST_NORMAL_FLOAT = 0x1p-126;
+
+// Counts the step and works out each layer's coefficients. One spare block does this while others take the rows.
+INLINE void prepare_update(const Job& job, Chunk chunk) {
+    const Optimizer& optimizer = job.optimizer;
+    for (int i = threadIdx.x; i < job.depth; i += THREADS) {
+        if (job.layers[i + 1].rate == 0) continue;
+        const double rate = job.steps[chunk.slot].rate * job.layers[i + 1].rate;
+        if (!optimizer.second_moment) {
+            optimizer.coefficients[i] = {real(rate), 0, 0};
+            continue;
+        }
+        double* sums = optimizer.beta_sums + 2 * i;
+        const double count = sums[0] = optimizer.beta1 * sums[0] + 1;
+        const double root_count = sqrt(sums[1] = optimizer.beta2 * sums[1] + 1);
+        const double epsilon = optimizer.epsilon_before_correction ? optimizer.epsilon / sqrt(1 - optimizer.beta2)
+                                                                   : optimizer.epsilon * root_count;
+        // Flushed to zero, epsilon would make 0 / 0.
+        optimizer.coefficients[i] = {real(rate * root_count / count), real(fmax(epsilon, SMALLEST_NORMAL_FLOAT)),
+                                     real(rate * optimizer.weight_decay)};
+    }
+}
+
+// The update of one tile. Its threads pass it their quads, and then all call `finish`.
+struct Update {
+    const Job& job;
+    const Chunk chunk;
+    const bool is_frozen;
+    Coefficients coefficients = {};
+    double penalty;  // l2, where there is one
+    real l2;         // what of that the gradient still lacks
+    real squares = 0;
+
+    INLINE Update(const Job& job, Chunk chunk, const Tile& tile) : job(job), chunk(chunk), is_frozen(tile.parts == 0) {
+        if (!is_frozen) coefficients = job.optimizer.coefficients[tile.layer - 1];
+        if (tile.is_bias) coefficients.decay = 0;
+        penalty = tile.is_bias ? 0 : job.steps[chunk.slot].l2;
+        l2 = job.gradient.clip_norm > 0 ? 0 : penalty;
+    }
+
+    INLINE void apply(long long at, Quad gradient) {
+        Quad weights = load(job.parameters + at);
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            squares = fma(weights.at[j], weights.at[j], squares);
+            gradient.at[j] = fma(l2, weights.at[j], gradient.at[j]);
+        }
+        if (is_frozen) return;
+        weights = job.optimizer.second_moment ? adam(at, weights, gradient) : sgd(at, weights, gradient);
+        store(job.parameters + at, weights);
+    }
+
+    INLINE Quad sgd(long long at, Quad weights, Quad gradient) const {
+        const Optimizer& optimizer = job.optimizer;
+        const real momentum = optimizer.beta1;
+        Quad velocity = optimizer.first_moment ? load(optimizer.first_moment + at) : Quad{};
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            const real change = gradient.at[j] * -coefficients.rate;
+            velocity.at[j] = fma(momentum, velocity.at[j], change);
+            weights.at[j] += optimizer.nesterov ? fma(momentum, velocity.at[j], change) : velocity.at[j];
+        }
+        if (optimizer.first_moment) store(optimizer.first_moment + at, velocity);
+        return weights;
+    }
+
+    INLINE Quad adam(long long at, Quad weights, Quad gradient) const {
+        const Optimizer& optimizer = job.optimizer;
+        const real beta1 = optimizer.beta1, beta2 = optimizer.beta2;
+        Quad total = load(optimizer.first_moment + at), total_square = load(optimizer.second_moment + at);
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            total.at[j] = fma(beta1, total.at[j], gradient.at[j]);
+            total_square.at[j] = fma(beta2, total_square.at[j], gradient.at[j] * gradient.at[j]);
+            const real direction = total.at[j] / (sqrt(total_square.at[j]) + coefficients.epsilon);
+            weights.at[j] -= fma(coefficients.rate, direction, coefficients.decay * weights.at[j]);
+        }
+        store(optimizer.first_moment + at, total);
+        store(optimizer.second_moment + at, total_square);
+        return weights;
+    }
+
+    // Records the penalty of the weights as they were before the update.
+    INLINE void finish() const {
+        if (penalty == 0) return;
+        const Objective& objective = job.objective;
+        const double total = block_sum(squares);
+        const long long term = (long long)chunk.slot * objective.slot_terms + objective.row_terms + blockIdx.x;
+        if (threadIdx.x == 0) objective.terms[term] = chunk.batch_rows * penalty / 2 * total;
+    }
+};

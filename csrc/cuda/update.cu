@@ -1,0 +1,128 @@
+// The second half of a step: every layer's gradient and update together, a block to each tile of the parameters.
+
+INLINE long long offset_in(const Tile& tile, int row, int column) {
+    return tile.offset + (long long)row * tile.stride + column;
+}
+
+// values[i - 1]^T deltas[i] for weights, or the column sums of deltas[i] for biases, over part blockIdx.y of the rows.
+// If `updates`, that is the whole gradient, and it goes to the optimizer without reaching memory.
+template <int SPAN>
+INLINE void gradient(const Job& job, Chunk chunk, bool updates) {
+    const Tile tile = job.tiles[blockIdx.x];
+    const Layer below = job.layers[tile.layer - 1], layer = job.layers[tile.layer];
+    const Product<SPAN> product{};
+    const int first_row = min(blockIdx.y * job.gradient.part_rows, (unsigned)chunk.rows);
+    const int rows = min(job.gradient.part_rows, chunk.rows - first_row);
+    if (tile.parts > 0) {
+        const Operand deltas{layer.deltas + offset_in(layer, first_row, tile.first_column), tile.stride, tile.columns};
+        if (tile.is_bias) {
+            product.sum_columns(deltas, rows);
+        } else {
+            const real* values = below.values + offset_in(below, first_row, tile.first_row);
+            product.template multiply<ALONG_LINES, ALONG_LINES>({values, padded(below.width), tile.rows}, deltas, rows);
+        }
+    }
+
+    if (updates) {
+        Update update(job, chunk, tile);
+        product.for_each_total(tile.rows, tile.columns, [&](const Quad& sums, int row, int column) {
+            update.apply(offset_in(tile, row, column), tile.parts > 0 ? sums : Quad{});
+        });
+        update.finish();
+    } else {
+        real* part = job.gradient.parts + blockIdx.y * job.gradient.vector_size;
+        product.for_each_total(tile.rows, tile.columns, [&](Quad sums, int row, int column) {
+            store(part + offset_in(tile, row, column), sums);
+        });
+    }
+}
+
+KERNEL gradient_small(const Job* __restrict__ jobs, Chunk chunk, int updates) {
+    gradient<1>(jobs[blockIdx.z], chunk, updates);
+}
+#if !FM_FLOAT64
+HEAVY_KERNEL gradient_large(const Job* __restrict__ jobs, Chunk chunk, int updates) {
+    gradient<2>(jobs[blockIdx.z], chunk, updates);
+}
+#endif
+
+// Calls visit(offset, sums) for each quad of a tile, with the sums of the first `parts` parts of its gradient.
+template <typename Visit>
+INLINE void for_each_sum(const Gradient& gradient, const Tile& tile, int parts, Visit visit) {
+    const int quads = tile.columns / 4;
+    for (int n = threadIdx.x; n < tile.rows * quads; n += THREADS) {
+        const long long at = offset_in(tile, n / quads, n % quads * 4);
+        double sums[4] = {};
+#pragma unroll 4
+        for (int part = 0; part < parts; part++) {
+            const Quad terms = load(gradient.parts + part * gradient.vector_size + at);
+#pragma unroll
+            for (int j = 0; j < 4; j++) sums[j] += terms.at[j];
+        }
+        visit(at, sums);
+    }
+}
+
+// Leaves the batch's gradient so far in the first part. For clipping, it also adds the penalty's and measures the sum.
+KERNEL settle(const Job* __restrict__ jobs, Chunk chunk) {
+    const Job& job = jobs[blockIdx.z];
+    const Gradient& gradient = job.gradient;
+    const Tile tile = job.tiles[blockIdx.x];
+    const bool measures = chunk.ends_batch && gradient.clip_norm > 0;
+    const real l2 = measures && !tile.is_bias ? job.steps[chunk.slot].l2 : 0;
+    double squares = 0;
+    for_each_sum(gradient, tile, tile.parts, [&](long long at, double (&sums)[4]) {
+        const Quad weights = l2 > 0 ? load(job.parameters + at) : Quad{};
+        Quad settled;
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            if (!chunk.starts_batch) sums[j] += gradient.wide_total[at + j];
+            if (!chunk.ends_batch) gradient.wide_total[at + j] = sums[j];
+            settled.at[j] = fma(l2, weights.at[j], real(sums[j]));
+            squares += (double)settled.at[j] * settled.at[j];
+        }
+        store(gradient.parts + at, settled);
+    });
+    if (!measures) return;
+    squares = block_sum(squares);
+    if (threadIdx.x == 0) gradient.squares[blockIdx.x] = squares;
+}
+
+// One block, over the tiles that are trained, which come first.
+KERNEL find_clip_scale(const Job* __restrict__ jobs, int trained_tiles) {
+    const Job& job = jobs[blockIdx.z];
+    const Gradient& gradient = job.gradient;
+    double squares = 0;
+    for (int n = threadIdx.x; n < trained_tiles; n += THREADS) squares += gradient.squares[n];
+    squares = block_sum(squares);
+    const double scale = gradient.clip_norm / fmax(sqrt(squares), gradient.clip_norm);
+    // The second term is NaN after an overflow, which a scale of 0 would hide.
+    if (threadIdx.x == 0) gradient.squares[job.tile_count] = scale + (squares - squares);
+}
+
+KERNEL update(const Job* __restrict__ jobs, Chunk chunk) {
+    const Job& job = jobs[blockIdx.z];
+    const Gradient& gradient = job.gradient;
+    const Tile tile = job.tiles[blockIdx.x];
+    const real scale = gradient.clip_norm > 0 ? gradient.squares[job.tile_count] : 1;
+    Update update(job, chunk, tile);
+    const int parts = gradient.is_settled ? min(tile.parts, 1) : tile.parts;
+    for_each_sum(gradient, tile, parts, [&](long long at, double (&sums)[4]) {
+        update.apply(at, {real(sums[0]) * scale, real(sums[1]) * scale, real(sums[2]) * scale, real(sums[3]) * scale});
+    });
+    update.finish();
+}
+
+// After a run of chunks, a block to each: adds up its terms into its loss, and clears them.
+KERNEL record_losses(const Job* __restrict__ jobs) {
+    const Job& job = jobs[blockIdx.z];
+    const Objective& objective = job.objective;
+    double* terms = objective.terms + (long long)blockIdx.x * objective.slot_terms;
+    double loss = 0;
+    for (int n = threadIdx.x; n < objective.slot_terms; n += THREADS) {
+        loss += terms[n];
+        terms[n] = 0;
+    }
+    loss = block_sum(loss);
+    if (threadIdx.x == 0) objective.losses[job.steps[blockIdx.x].record] = loss;
+}
