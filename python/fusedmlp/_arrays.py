@@ -14,6 +14,7 @@ from fusedmlp._errors import ArgumentError
 
 FINITE_REMEDY = "Fill in or drop missing values (NaN), and rescale huge ones."
 _ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."
+_DLPACK_CUDA = (2, 13)  # a GPU's own memory, and managed memory
 _SCAN_ELEMENTS = 1 << 17  # at a time, so that a scan's temporaries stay in the cache
 
 
@@ -64,6 +65,11 @@ def numeric(name: str, value: Any, remedy: str = "Fill in missing values, and co
         try:
             value = np.asarray(value)
         except (TypeError, ValueError) as error:
+            if (index := gpu_holding(value)) is not None:
+                raise ArgumentError(
+                    f"{name} is on 'cuda:{index}', but is needed on the host. Copy it there, or pass "
+                    f"device='cuda:{index}' if this call takes a device."
+                ) from None
             raise ArgumentError(f"{name} must be an array with rows of one length, but: {error}") from None
     array: Array = value
     if array.dtype.kind == "O":
@@ -104,6 +110,14 @@ def is_sparse(value: object) -> bool:
     return sparse is not None and bool(sparse.issparse(value))
 
 
+def gpu_holding(value: Any) -> int | None:
+    """Return the number of the GPU that holds an array, if one does, without importing its library."""
+    if not hasattr(type(value), "__dlpack_device__"):
+        return None
+    kind, index = value.__dlpack_device__()
+    return int(index) if kind in _DLPACK_CUDA else None
+
+
 def place(name: str, index: Any) -> str:
     """Spell an element as code would, such as ``X[3, 1]``."""
     return f"{name}[{', '.join(str(i) for i in index)}]" if len(index) else name
@@ -133,6 +147,12 @@ def as_inputs(name: str, value: Any, columns: int, dtype: np.dtype[Any]) -> Inpu
     """Check the shape and type of an input matrix. Dense values are left to `require_finite`."""
     sparse = type(value) is not np.ndarray and is_sparse(value)
     matrix = value if sparse else numeric(name, value)
+    require_shape(name, matrix, columns)
+    return as_csr(name, matrix, dtype) if sparse else matrix
+
+
+def require_shape(name: str, matrix: Any, columns: int) -> None:
+    """Refuse anything but a matrix with some rows and this many columns."""
     if matrix.ndim != 2:
         remedy = "Flatten each row: X.reshape(len(X), -1)." if matrix.ndim > 2 else _ONE_DIMENSION_REMEDY
         raise ArgumentError(f"{name} must have shape (rows, {columns}), but has shape {matrix.shape}. {remedy}")
@@ -142,7 +162,6 @@ def as_inputs(name: str, value: Any, columns: int, dtype: np.dtype[Any]) -> Inpu
         raise ArgumentError(
             f"{name} must have {columns} columns, one for each of the network's inputs, but has shape {matrix.shape}."
         )
-    return as_csr(name, matrix, dtype) if sparse else matrix
 
 
 def as_csr(name: str, matrix: Any, dtype: np.dtype[Any]) -> Csr:

@@ -1,7 +1,8 @@
 """What the network and the trainer ask of a device.
 
 The calls are coarse on purpose: whole steps and whole passes leave a backend free to fuse what is inside them.
-Arguments arrive checked. Arrays cross in NumPy's plain layout, whatever the backend keeps them in.
+Arguments arrive checked. Arrays cross in NumPy's plain layout, whatever the backend keeps them in. A GPU also
+takes inputs as CuPy arrays, and then returns its results as such.
 """
 
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ class Learner(Protocol):
         """Copy the parameters and the optimizer's state."""
 
     def restore(self, checkpoint: Any) -> None:
-        """Go back to a checkpoint."""
+        """Go back to a checkpoint, which uses it up and ends any run."""
 
     def is_finite(self) -> bool:
         """Return whether the parameters and the optimizer's state are free of NaN and infinity."""

@@ -22,6 +22,14 @@ class DivergenceError(FloatingPointError, ValueError):
         return error
 
 
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used. The message says what is missing, and what to do."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU has too little free memory."""
+
+
 class UnusableResultError(ArgumentError):
     """The user's loss or rate function returned something unusable, as opposed to raising an error of its own."""
 

@@ -1,53 +1,21 @@
 """The network: its parameters, and what can be computed from them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fusedmlp import _arrays, _checks, _problem
+from fusedmlp import _arrays, _checks, _devices, _problem
 from fusedmlp._architecture import Architecture, Array, LayerArrays
 from fusedmlp._backend import Model
-from fusedmlp._cpu.model import CpuModel
 from fusedmlp._errors import ArgumentError
+from fusedmlp._gradients import Gradients as Gradients
+from fusedmlp._gradients import Pullback as Pullback
 from fusedmlp._settings import thread_count
 from fusedmlp.losses import LossLike
 
-MatrixLike = Any  # an array-like or a SciPy sparse matrix
-
-
-@dataclass(frozen=True, eq=False)
-class Pullback:
-    """The gradient of one number with respect to a network's parameters and inputs.
-
-    Attributes
-    ----------
-    weights, biases : tuple of ndarray
-        Shaped like the network's own.
-    inputs : ndarray of shape (rows, inputs), or None
-        None if it was not asked for.
-    """
-
-    weights: tuple[Array, ...]
-    biases: tuple[Array, ...]
-    inputs: Array | None
-
-
-@dataclass(frozen=True, eq=False)
-class Gradients(Pullback):
-    """A loss and its gradient.
-
-    Attributes
-    ----------
-    loss : float
-        The mean over the rows.
-    weights, biases, inputs
-        As in `Pullback`.
-    """
-
-    loss: float
+MatrixLike = Any  # an array-like, a SciPy sparse matrix, or an array on a GPU
 
 
 class Network:
@@ -66,6 +34,11 @@ class Network:
     seed : int, optional
         Fixes the initial weights.
 
+    Notes
+    -----
+    A network belongs to no device: its parameters follow each call's `device`. An `X` that is already on that GPU
+    is read in place, and the results are then CuPy arrays.
+
     Examples
     --------
     >>> net = Network([4, 16, 3], seed=0)
@@ -73,9 +46,9 @@ class Network:
     (1, 3)
     """
 
-    __slots__ = ("__weakref__", "_architecture", "_model")
+    __slots__ = ("__weakref__", "_architecture", "_copies")
     _architecture: Architecture
-    _model: Model
+    _copies: _devices.Copies
 
     def __init__(
         self,
@@ -130,12 +103,29 @@ class Network:
         return network
 
     def _build(self, architecture: Architecture, layers: Iterable[tuple[Array, Array]]) -> None:
-        self._architecture, self._model = architecture, CpuModel(architecture)
+        self._architecture, self._copies = architecture, _devices.Copies(architecture)
         self._set_layers(layers)
 
     def _set_layers(self, layers: Iterable[tuple[Array, Array]]) -> None:
         for index, layer in enumerate(layers):
             self._model.set_layer(index, *layer)
+        self._copies.changed()
+
+    @property
+    def _model(self) -> Model:
+        """The model on the device that last changed the parameters, for reading."""
+        return self._copies.home
+
+    def _on(self, device: str) -> Model:
+        """Return the up-to-date model on a device, which the caller may change.
+
+        Copies on other devices are taken to be stale from now. Call this again if any may have been read since.
+        """
+        return self._copies.to_write(device)
+
+    def _for_prediction(self, device: str) -> Model:
+        """Return a model to read on a remembered device, or on the CPU if this was loaded where that is missing."""
+        return self._copies.to_read_with_fallback(device)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -180,7 +170,7 @@ class Network:
     def biases(self, biases: Sequence[ArrayLike]) -> None:
         self._set_layers(_checked_layers(self._architecture, self.weights, biases))
 
-    def predict(self, X: MatrixLike, *, raw: bool = False, n_threads: int | None = None) -> Array:
+    def predict(self, X: MatrixLike, *, raw: bool = False, n_threads: int | None = None, device: str = "cpu") -> Array:
         """Compute the output layer's values.
 
         Parameters
@@ -190,14 +180,16 @@ class Network:
             Leave out the output function, which gives logits in place of probabilities.
         n_threads : int, optional
             By default, chosen from the work and the cores allowed.
+        device : str, default "cpu"
+            Where to compute: "cpu", "cuda" or a numbered GPU such as "cuda:1".
 
         Returns
         -------
         ndarray of shape (rows, outputs)
         """
-        return self._forward(X, self._output(raw), False, n_threads)[0]
+        return self._forward(X, self._output(raw), False, n_threads, device)[0]
 
-    def activations(self, X: MatrixLike, *, n_threads: int | None = None) -> tuple[Array, ...]:
+    def activations(self, X: MatrixLike, *, n_threads: int | None = None, device: str = "cpu") -> tuple[Array, ...]:
         """Compute every layer's values.
 
         Parameters
@@ -205,13 +197,15 @@ class Network:
         X : array-like or sparse matrix of shape (rows, inputs)
         n_threads : int, optional
             By default, chosen from the work and the cores allowed.
+        device : str, default "cpu"
+            Where to compute: "cpu", "cuda" or a numbered GPU such as "cuda:1".
 
         Returns
         -------
         tuple of ndarray
             One of shape (rows, size) for each of ``sizes[1:]``. The last is what `predict` returns.
         """
-        return tuple(self._forward(X, self.output, True, n_threads))
+        return tuple(self._forward(X, self.output, True, n_threads, device))
 
     def gradients(
         self,
@@ -222,6 +216,7 @@ class Network:
         sample_weight: ArrayLike | None = None,
         inputs: bool = True,
         n_threads: int | None = None,
+        device: str = "cpu",
     ) -> Gradients:
         """Compute the mean loss over some rows, and its gradient.
 
@@ -238,14 +233,18 @@ class Network:
             Also find the gradient for `X`, which is dense even where `X` is sparse.
         n_threads : int, optional
             By default, chosen from the work and the cores allowed.
+        device : str, default "cpu"
+            Where to compute: "cpu", "cuda" or a numbered GPU such as "cuda:1".
 
         Returns
         -------
         Gradients
         """
         resolved = _problem.resolve_loss(loss, self._architecture)
-        problem = _problem.make_problem(self._architecture, resolved, self._inputs("X", X, n_threads), y, sample_weight)
-        value, pullback = self._differentiate(problem, inputs, n_threads)
+        matrix = self._inputs("X", X, n_threads, device)
+        y, sample_weight = _devices.to_host("y", y, device), _devices.to_host("sample_weight", sample_weight, device)
+        problem = _problem.make_problem(self._architecture, resolved, matrix, y, sample_weight)
+        value, pullback = self._differentiate(problem, inputs, n_threads, device)
         return Gradients(pullback.weights, pullback.biases, pullback.inputs, value)
 
     def vjp(
@@ -256,6 +255,7 @@ class Network:
         raw: bool = False,
         inputs: bool = True,
         n_threads: int | None = None,
+        device: str = "cpu",
     ) -> Pullback:
         """Carry a gradient back from the outputs: differentiate ``(predict(X) * output_gradient).sum()``.
 
@@ -269,6 +269,8 @@ class Network:
             Also find the gradient for `X`, which is dense even where `X` is sparse.
         n_threads : int, optional
             By default, chosen from the work and the cores allowed.
+        device : str, default "cpu"
+            Where to compute: "cpu", "cuda" or a numbered GPU such as "cuda:1".
 
         Returns
         -------
@@ -277,37 +279,45 @@ class Network:
         output = self._output(raw)
         if output == "step":
             _checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
-        matrix = self._inputs("X", X, n_threads)
-        rows = matrix.shape[0]
+        matrix = self._inputs("X", X, n_threads, device)
+        rows, output_gradient = matrix.shape[0], _devices.to_host("output_gradient", output_gradient, device)
         gradient = _problem.one_per_row("output_gradient", output_gradient, rows, self.dtype)
         gradient = _problem.one_per_output("output_gradient", gradient, self.sizes[-1])
         # Dividing by a mean weight of 1 / rows turns the mean over the rows into their sum.
         problem = _problem.Problem(matrix, gradient, _problem.Linear(), output, None, 1 / rows)
-        return self._differentiate(problem, inputs, n_threads)[1]
+        return self._differentiate(problem, inputs, n_threads, device)[1]
 
-    def _inputs(self, name: str, X: MatrixLike, n_threads: int | None) -> _arrays.Inputs:
+    def _inputs(self, name: str, X: MatrixLike, n_threads: int | None, device: str = "cpu") -> _arrays.Inputs:
         """Check an input matrix in full."""
-        inputs = _arrays.as_inputs(name, X, self.sizes[0], self.dtype)
-        if not self._model.is_surely_finite(inputs, thread_count(n_threads)):
-            _arrays.require_finite(name, inputs, self.dtype)
+        model = self._copies.to_read(device)
+        inputs = _devices.as_inputs(name, X, self._architecture, device)
+        if not model.is_surely_finite(inputs, thread_count(n_threads)):
+            _devices.require_finite(name, inputs, self.dtype)
         return inputs
 
     def _output(self, raw: bool) -> str:
         return "identity" if _checks.flag("raw", raw) else self._architecture.output
 
-    def _forward(self, X: MatrixLike, output: str, every_layer: bool, n_threads: int | None) -> list[Array]:
-        inputs = _arrays.as_inputs("X", X, self.sizes[0], self.dtype)
-        results = self._model.forward(inputs, output, every_layer, thread_count(n_threads))
+    def _forward(
+        self, X: MatrixLike, output: str, every_layer: bool, n_threads: int | None, device: str
+    ) -> list[Array]:
+        model = self._copies.to_read(device)
+        inputs = _devices.as_inputs("X", X, self._architecture, device)
+        results = model.forward(inputs, output, every_layer, thread_count(n_threads))
         if results is None:  # The backend looks as it goes, which saves a pass over X when all is well.
-            _arrays.require_finite("X", inputs, self.dtype)
+            _devices.require_finite("X", inputs, self.dtype)
             self._refuse_overflow("outputs")
         return results
 
-    def _differentiate(self, problem: _problem.Problem, inputs: bool, n_threads: int | None) -> tuple[float, Pullback]:
-        with_inputs = _checks.flag("inputs", inputs)
-        loss, layers, input_gradient = self._model.gradients(problem, with_inputs, thread_count(n_threads))
+    def _differentiate(
+        self, problem: _problem.Problem, inputs: bool, n_threads: int | None, device: str
+    ) -> tuple[float, Pullback]:
+        model, with_inputs = self._copies.to_read(device), _checks.flag("inputs", inputs)
+        loss, layers, input_gradient = model.gradients(problem, with_inputs, thread_count(n_threads))
         weights, biases = zip(*layers, strict=True)
-        if not all(np.isfinite(part).all() for part in (loss, *weights, *biases, input_gradient) if part is not None):
+        parts = (part for part in (*weights, *biases, input_gradient) if part is not None)
+        finite = (np.isfinite(p).all() if isinstance(p, np.ndarray) else model.is_surely_finite(p, None) for p in parts)
+        if not (np.isfinite(loss) and all(finite)):
             self._refuse_overflow("loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
         return loss, Pullback(weights, biases, input_gradient)
 
@@ -330,6 +340,7 @@ class Network:
         sizes = [len(state["weights"][0]), *map(len, state["biases"])]
         architecture = Architecture.from_arguments(sizes, state["activation"], state["output"], state["dtype"])
         self._build(architecture, zip(state["weights"], state["biases"], strict=True))
+        self._copies.was_loaded = True
         getattr(self, "__dict__", {}).update(state["subclass"])
 
     def __repr__(self) -> str:

@@ -22,9 +22,9 @@ class Linear(Loss):
     name = "linear"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Problem:
-    """What a backend needs in order to find a loss and its gradient."""
+    """What a backend needs in order to find a loss and its gradient. A GPU keeps its copy while this lives."""
 
     inputs: Inputs
     targets: Array  # for a built-in loss, int64 class indices (rows,) or values (rows, outputs)
@@ -58,6 +58,13 @@ def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunct
             f"Change the loss, or build the network with output={loss.outputs[0]!r}.",
         )
     _checks.one_for_each(f"The {loss.name} setting", loss.setting, architecture.sizes[-1], "outputs", _checks.number)
+    return loss
+
+
+def require_built_in(loss: Loss | LossFunction) -> Loss:
+    """Refuse a loss that a GPU cannot run."""
+    if not isinstance(loss, Loss):
+        raise ArgumentError("A loss written in Python runs only on the CPU. Pick from fm.losses, or use device='cpu'.")
     return loss
 
 

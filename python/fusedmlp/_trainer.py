@@ -1,25 +1,24 @@
 """The trainer: epochs, stopping and callbacks, for any backend."""
 
 import math
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fusedmlp import _checks
+from fusedmlp import _checks, _devices
 from fusedmlp._best_epoch import BestEpoch
+from fusedmlp._claims import exclusively, is_being_trained
 from fusedmlp._epochs import Epochs
 from fusedmlp._errors import DivergenceError, UnusableResultError
 from fusedmlp._fit_options import FitOptions, call_back
 from fusedmlp._history import History
 from fusedmlp._network import MatrixLike, Network
 from fusedmlp._optimizers import Adam, Optimizer
-from fusedmlp._problem import Problem, make_problem, resolve_loss
+from fusedmlp._problem import Problem, make_problem, require_built_in, resolve_loss
 from fusedmlp._progress import Progress, ProgressBar
 from fusedmlp._settings import Settings
 from fusedmlp.losses import Loss, LossFunction, LossLike
@@ -28,9 +27,6 @@ T = TypeVar("T")
 Callback = Callable[["Trainer", History], object]
 
 _DEFAULT_OPTIMIZER = Adam()
-
-_being_trained: dict[int, object] = {}  # by the network's id
-os.register_at_fork(after_in_child=_being_trained.clear)
 
 
 class _Setting(Generic[T]):
@@ -76,16 +72,31 @@ class Trainer:
         Fixes the shuffles and the dropout.
     n_threads : int, optional
         By default, chosen from the work and the cores allowed. It never changes the result.
-    device : {"cpu"}, default "cpu"
+    device : str, default "cpu"
+        Where to train: "cpu", "cuda" or a numbered GPU such as "cuda:1". Every device meets the same shuffles and
+        dropout masks. A GPU takes no sparse input and no loss written in Python.
 
     Notes
     -----
     `optimizer`, `batch_size`, `shuffle`, `l2`, `dropout`, `clip_norm`, `layer_rates` and `n_threads` are also
     attributes. Assigning to one, even from a callback, takes effect from the next epoch. A new optimizer
-    inherits the moments of the old if it keeps the same kind.
+    inherits the moments of the old if it keeps the same kind. `device` may be assigned between calls, and the
+    optimizer's state goes with it.
     """
 
-    __slots__ = ("__weakref__", "_epochs", "_key", "_learner", "_loss", "_net", "_seed", "_settings", "_weight_seen")
+    __slots__ = (
+        "__weakref__",
+        "_device",
+        "_epochs",
+        "_key",
+        "_learner",
+        "_learner_model",
+        "_loss",
+        "_net",
+        "_seed",
+        "_settings",
+        "_weight_seen",
+    )
 
     optimizer = _Setting[Optimizer]()
     batch_size = _Setting[int | None]()
@@ -114,8 +125,6 @@ class Trainer:
     ) -> None:
         if not isinstance(net, Network):
             _checks.refuse("net", net, "a fusedmlp.Network")
-        if device != "cpu":
-            _checks.refuse("device", device, "'cpu'", "This version of fusedmlp has no CUDA backend.")
         self._net = net
         self._loss = resolve_loss(loss, net._architecture)
         self._settings = Settings(
@@ -123,7 +132,10 @@ class Trainer:
         )
         self._seed = _checks.seed(seed)
         self._key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
-        self._learner = net._model.learner()
+        self._device = self._checked_device(device)
+        # The state waits on the CPU until there is a step to take, so that a trainer loads without its GPU.
+        self._learner_model = net._copies.cpu
+        self._learner = self._learner_model.learner()
         self._epochs = 0
         self._weight_seen = (0, 0.0)  # the rows so far and their mean weight
 
@@ -144,8 +156,20 @@ class Trainer:
 
     @property
     def device(self) -> str:
-        """Where training runs."""
-        return "cpu"
+        """Where training runs. Assign to move it, between calls."""
+        return self._device
+
+    @device.setter
+    def device(self, device: str) -> None:
+        if is_being_trained(self._net):
+            raise RuntimeError("device cannot change during a fit. Stop it, assign device, and call fit again.")
+        self._device = self._checked_device(device)
+
+    def _checked_device(self, device: str) -> str:
+        if _devices.full_name(device) != "cpu":
+            require_built_in(self._loss)
+            _devices.find_gpu(device)
+        return str(device)
 
     @property
     def epochs(self) -> int:
@@ -238,7 +262,10 @@ class Trainer:
         return rows, mean + (their_mean - mean) * (more_rows / rows)
 
     def _problem(self, X: Any, y: Any, weights: Any, prefix: str = "", weightless_allowed: bool = False) -> Problem:
-        inputs = self._net._inputs(prefix + "X", X, self.n_threads)
+        inputs = self._net._inputs(prefix + "X", X, self.n_threads, self._device)
+        if self._device != "cpu":
+            y = _devices.to_host(prefix + "y", y, self._device)
+            weights = _devices.to_host(prefix + "sample_weight", weights, self._device)
         return make_problem(self._net._architecture, self._loss, inputs, y, weights, prefix, weightless_allowed)
 
     def _validation_problem(self, validation: Any) -> Problem:
@@ -251,9 +278,9 @@ class Trainer:
         self, problem: Problem, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]
     ) -> History:
         history, runner, in_callback = History(), None, False
-        best = BestEpoch(history, options.tol, self._net._model if options.restore_best and options.patience else None)
-        with self._exclusively(), ProgressBar(options.progress, options.epochs, history) as bar:
-            before = self._begin(weight_seen)
+        with exclusively(self._net), ProgressBar(options.progress, options.epochs, history) as bar:
+            before, keeps_best = self._begin(weight_seen), options.restore_best and options.patience
+            best = BestEpoch(history, options.tol, self._net._model if keeps_best else None)
             try:
                 while history.stop_reason is None:
                     if runner is None or runner.settings is not self._settings:
@@ -276,7 +303,7 @@ class Trainer:
 
     def _fit_piece(self, problem: Problem, weight_seen: tuple[int, float]) -> float:
         """Run one epoch with nothing to watch or report, which on a few rows would take longer than the step."""
-        with self._exclusively():
+        with exclusively(self._net):
             before = self._begin(weight_seen)
             try:
                 runner = Epochs(self._learner, problem, self._settings)
@@ -291,15 +318,22 @@ class Trainer:
         return loss
 
     def _begin(self, weight_seen: tuple[int, float]) -> tuple[Any, ...]:
-        """Return what `_recover` needs."""
+        """Bring the parameters and the optimizer's state to the device, and return what `_recover` needs."""
+        model = self._net._on(self._device)
+        if model is not self._learner_model:
+            learner = model.learner()
+            learner.set_state(self._learner.get_state())
+            self._learner, self._learner_model = learner, model
         before = self._learner.checkpoint(), self._settings, self._epochs, self._weight_seen
         self._weight_seen = weight_seen
         return before
 
     def _recover(self, error: BaseException | None, before: tuple[Any, ...]) -> None:
         """Undo a call that we failed. Ctrl-C and other people's errors keep the training, if it is sound."""
-        if isinstance(error, DivergenceError | UnusableResultError) or not self._learner.is_finite():
-            checkpoint, self._settings, self._epochs, self._weight_seen = before
+        checkpoint, settings, epochs, weight_seen = before
+        is_ours = isinstance(error, DivergenceError | UnusableResultError)
+        if is_ours or self._epochs == epochs or not self._learner.is_finite():
+            self._settings, self._epochs, self._weight_seen = settings, epochs, weight_seen
             self._learner.restore(checkpoint)
 
     def _run_epoch(
@@ -308,6 +342,7 @@ class Trainer:
         """Add an epoch to the history, and return whether it met every row."""
         self._epochs += 1  # first, so that training after an interrupt does not repeat this shuffle
         loss, whole = runner.run(self._epochs - 1, self._key, options.deadline, bar.show)
+        self._net._copies.changed()  # for the callbacks, which may read it on another device
         history.loss.append(loss)
         if not math.isfinite(loss):
             raise _diverged(f"the loss became {loss}", len(history.loss))
@@ -342,20 +377,9 @@ class Trainer:
         if runner.overflows():
             raise _diverged("the last step made the loss overflow", epochs)
 
-    @contextmanager
-    def _exclusively(self) -> Iterator[None]:
-        claim, name = object(), id(self._net)
-        try:
-            if _being_trained.setdefault(name, claim) is not claim:
-                raise RuntimeError("This network is already being trained. Wait for that fit, or train a copy.")
-            yield
-        finally:
-            if _being_trained.get(name) is claim:
-                del _being_trained[name]
-
     def _arguments(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name, kind in vars(Trainer).items() if isinstance(kind, _Setting)}
-        return {"loss": self._loss, **settings, "seed": self._seed}
+        return {"loss": self._loss, **settings, "seed": self._seed, "device": self._device}
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -368,7 +392,8 @@ class Trainer:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Trainer.__init__(self, state["net"], **state["arguments"])
+        Trainer.__init__(self, state["net"], **state["arguments"] | {"device": "cpu"})
+        self._device = state["arguments"].get("device", "cpu")  # which need not exist here until `fit`
         self._learner.set_state(state["optimizer_state"])
         self._epochs, self._weight_seen = state["epochs"], state["weight_seen"]
         getattr(self, "__dict__", {}).update(state["subclass"])

@@ -1,7 +1,9 @@
 """The engine's matrix product and activations, on their own.
 
 Results are float32 where NumPy would promote the arguments and float32 to float32, and float64 otherwise.
-NaN, infinity and subnormal numbers behave as they do in NumPy.
+NaN, infinity and subnormal numbers behave as they do in NumPy, except that a GPU treats subnormal float32 numbers
+as zero. `device` is "cpu", "cuda" or a numbered GPU such as "cuda:1". If an argument is already on that GPU, it is
+read in place and the result is a CuPy array.
 """
 
 from collections.abc import Callable
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fusedmlp import _arrays, _checks
+from fusedmlp import _arrays, _checks, _devices
 from fusedmlp._architecture import Architecture
 from fusedmlp._cpu import isa, threads
 from fusedmlp._cpu.model import CpuModel
@@ -22,7 +24,7 @@ __all__ = ["exp", "gelu", "identity", "leaky_relu", "matmul", "relu", "sigmoid",
 _ELEMENT_WORK = 16  # an activation costs about as much as this many multiply-adds
 
 
-def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None) -> NDArray[Any]:
+def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None, device: str = "cpu") -> NDArray[Any]:
     """Multiply two matrices.
 
     Parameters
@@ -31,15 +33,22 @@ def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None) -> NDArr
     b : array-like of shape (k, n)
     n_threads : int, optional
         By default, chosen from the work and the cores allowed. It never changes the result.
+    device : str, default "cpu"
+        Where to compute.
 
     Returns
     -------
     ndarray of shape (m, n)
     """
-    left, right, n_threads = _arrays.numeric("a", a), _arrays.numeric("b", b), thread_count(n_threads)
+    gpu, n_threads = _devices.find_gpu(device), thread_count(n_threads)
+    left, right = _devices.numeric("a", a, device), _devices.numeric("b", b, device)
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
         raise ArgumentError(f"a and b must have shapes (m, k) and (k, n), but have {left.shape} and {right.shape}.")
     dtype = np.result_type(left.dtype, right.dtype, np.float32)
+    if gpu is not None:
+        from fusedmlp._cuda import kernels
+
+        return kernels.matmul(gpu, left, right, dtype)
     if left.size == 0 or right.size == 0:
         return np.zeros((len(left), right.shape[1]), dtype)
     # The product is the forward pass of one layer whose weights are b.
@@ -50,37 +59,51 @@ def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None) -> NDArr
     return results[0]
 
 
-def softmax(x: ArrayLike) -> NDArray[Any]:
+def softmax(x: ArrayLike, *, device: str = "cpu") -> NDArray[Any]:
     """Compute ``exp(x) / exp(x).sum()`` along the last axis, without overflow.
 
     Parameters
     ----------
     x : array-like with at least one dimension
+    device : str, default "cpu"
+        Where to compute.
 
     Returns
     -------
     ndarray
         Shaped like `x`.
     """
-    source = _floats(x)
-    if source.ndim == 0:
+    gpu, array = _devices.find_gpu(device), _devices.numeric("x", x, device)
+    if array.ndim == 0:
         _checks.refuse("x", x, "an array with at least one dimension")
+    if gpu is not None:
+        from fusedmlp._cuda import kernels
+
+        return kernels.softmax(gpu, array)
+    source = _floats(array)
     result = np.empty_like(source)
     if source.size:
         isa.engine(isa.selected, source.dtype).apply_softmax(source.reshape(-1, source.shape[-1]), result)
     return result
 
 
-def _floats(x: ArrayLike) -> NDArray[Any]:
-    array = _arrays.numeric("x", x)
+def _floats(array: NDArray[Any]) -> NDArray[Any]:
     return _arrays.cast(array, np.result_type(array.dtype, np.float32))
 
 
 def _elementwise(name: str, formula: str) -> Callable[..., NDArray[Any]]:
-    def function(x: ArrayLike, *, derivative: bool = False, n_threads: int | None = None) -> NDArray[Any]:
-        source, derivative = _floats(x), _checks.flag("derivative", derivative)
+    def function(
+        x: ArrayLike, *, derivative: bool = False, n_threads: int | None = None, device: str = "cpu"
+    ) -> NDArray[Any]:
+        gpu, array = _devices.find_gpu(device), _devices.numeric("x", x, device)
+        derivative, n_threads = _checks.flag("derivative", derivative), thread_count(n_threads)
+        if gpu is not None:
+            from fusedmlp._cuda import kernels
+
+            return kernels.activation(gpu, name, array, derivative)
+        source = _floats(array)
         result = np.empty_like(source)
-        count = threads.choose(thread_count(n_threads), source.size * _ELEMENT_WORK / threads.WORK_PER_THREAD_IN_A_CALL)
+        count = threads.choose(n_threads, source.size * _ELEMENT_WORK / threads.WORK_PER_THREAD_IN_A_CALL)
         engine = isa.engine(isa.selected, source.dtype)
         with threads.Team(count) as team:
             engine.apply_activation(team, name, source.reshape(-1), result, derivative)
@@ -96,6 +119,8 @@ def _elementwise(name: str, formula: str) -> Callable[..., NDArray[Any]]:
         Return the slope that backpropagation uses instead.
     n_threads : int, optional
         By default, chosen from the work and the cores allowed.
+    device : str, default "cpu"
+        Where to compute.
 
     Returns
     -------

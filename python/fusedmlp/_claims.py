@@ -1,0 +1,29 @@
+"""One fit at a time for each network."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fusedmlp._network import Network
+
+_being_trained: dict[int, object] = {}  # by the network's id
+os.register_at_fork(after_in_child=_being_trained.clear)
+
+
+def is_being_trained(net: Network) -> bool:
+    """Tell whether some fit is changing this network."""
+    return id(net) in _being_trained
+
+
+@contextmanager
+def exclusively(net: Network) -> Iterator[None]:
+    """Keep other fits from this network. Afterwards, its copies on other devices count as stale."""
+    claim, name = object(), id(net)
+    try:
+        if _being_trained.setdefault(name, claim) is not claim:
+            raise RuntimeError("This network is already being trained. Wait for that fit, or train a copy.")
+        yield
+    finally:
+        if _being_trained.get(name) is claim:
+            net._copies.changed()
+            del _being_trained[name]

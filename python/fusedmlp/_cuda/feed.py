@@ -1,0 +1,103 @@
+"""How a data set's rows reach the kernels: all at once, or a window at a time."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fusedmlp import _arrays
+from fusedmlp._architecture import Array
+from fusedmlp._arrays import View
+from fusedmlp._cuda import arrays, source
+from fusedmlp._cuda.gpu import DeviceArray, Gpu
+from fusedmlp._problem import Problem
+
+_BLOCK_BYTES = 16 << 20  # converted on the host at a time
+_MOST_OF_FREE_MEMORY = 0.75  # the rest is for the workspace and the checkpoints
+
+
+class Table(NamedTuple):
+    """The columns of a data set. Each is None, an array on the host or the device, or a `View`."""
+
+    inputs: Any
+    labels: Any = None
+    targets: Any = None
+    sample_weights: Any = None
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """Take a problem's arrays."""
+        labels, targets = (problem.targets, None) if problem.targets.ndim == 1 else (None, problem.targets)
+        return cls(problem.inputs, labels, targets, problem.sample_weight)
+
+    def types(self, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], ...]:
+        """Return the type that the kernels read each column in."""
+        return dtype, np.dtype(np.int64), dtype, np.dtype(np.float64)
+
+
+def is_on_host(column: object) -> bool:
+    """Tell a column that has yet to go to the device."""
+    return isinstance(column, np.ndarray | View)
+
+
+def upload_if_it_fits(gpu: Gpu, table: Table, dtype: np.dtype[Any]) -> Table:
+    """Return the table on the device, or else as it was."""
+    rows, pairs = table.inputs.shape[0], zip(table, table.types(dtype), strict=True)
+    size = sum(int(np.prod(column.shape)) * kind.itemsize for column, kind in pairs if is_on_host(column))
+    if is_on_host(table.inputs) and size > _MOST_OF_FREE_MEMORY * gpu.free_bytes():
+        return table
+    uploaded = _make_room(gpu, table, rows, dtype)
+    _send(uploaded, table, range(rows))
+    return uploaded
+
+
+class Feed:
+    """Readies up to `capacity` rows at a time, in the order given, if any. That order may change between calls."""
+
+    def __init__(self, gpu: Gpu, table: Table, order: Array | None, capacity: int, dtype: np.dtype[Any]) -> None:
+        self._table, self._order, self._is_streamed = table, order, is_on_host(table.inputs)
+        self._readable = _make_room(gpu, table, capacity, dtype) if self._is_streamed else table
+        self._readable_order = None if order is None or self._is_streamed else gpu.empty(capacity, np.int64)
+
+    def describe(self, weight_scale: float) -> Array:
+        """Return the kernels' `Data`."""
+        inputs, *others = self._readable
+        pointers = dict(zip(Table._fields[1:], map(arrays.address, others), strict=True))
+        order, matrix = arrays.address(self._readable_order), arrays.as_matrix(inputs)
+        return source.new("Data", inputs.dtype, inputs=matrix, order=order, weight_scale=weight_scale, **pointers)
+
+    def bring(self, first: int, end: int) -> int:
+        """Ready the rows at these positions, and return where the kernels will find the first."""
+        if self._is_streamed:
+            _send(self._readable, self._table, range(first, end) if self._order is None else self._order[first:end])
+        elif self._order is not None and self._readable_order is not None:
+            self._readable_order[: end - first].set(self._order[first:end])
+        else:
+            return first
+        return 0
+
+
+def _make_room(gpu: Gpu, table: Table, rows: int, dtype: np.dtype[Any]) -> Table:
+    pairs = zip(table, table.types(dtype), strict=True)
+    return Table(*(gpu.empty((rows, *c.shape[1:]), kind) if is_on_host(c) else c for c, kind in pairs))
+
+
+def _send(targets: Table, table: Table, rows: range | Array) -> None:
+    """Copy these rows of the host's columns to the start of the device's."""
+    for target, column in zip(targets, table, strict=True):
+        if is_on_host(column):
+            block_rows = max(_BLOCK_BYTES * len(target) // target.nbytes, 1)
+            for first in range(0, len(rows), block_rows):
+                _send_block(target[first:], column, rows[first : first + block_rows])
+
+
+def _send_block(target: DeviceArray, column: Array | View, rows: range | Array) -> None:
+    if isinstance(column, np.ndarray):
+        block = _arrays.cast(column[rows.start : rows.stop] if isinstance(rows, range) else column[rows], target.dtype)
+    elif isinstance(rows, range):
+        block = column.read(rows.start, rows.stop, target.dtype)
+    else:
+        block = replace(column, rows=rows if column.rows is None else column.rows[rows]).read(
+            0, len(rows), target.dtype
+        )
+    target[: len(rows)].set(block)

@@ -1,0 +1,166 @@
+"""One GPU, through CuPy. This is the glue that only hardware can run for real.
+
+All work goes to CuPy's current stream, so it is in order with whatever made the caller's arrays.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusedmlp._cuda import source
+from fusedmlp._errors import DeviceError, DeviceMemoryError
+
+# A cupy.ndarray. The other files use only its attributes and views, and `get`, `set` and `astype`.
+DeviceArray = Any
+
+_INSTALL = "Install 'fusedmlp[cuda12]' or 'fusedmlp[cuda13]', to match the CUDA version that nvidia-smi shows"
+_OR_CPU = "or use device='cpu'."
+_OUT_OF_MEMORY = 2
+_PROBLEMS = {  # by CUDA's error code
+    _OUT_OF_MEMORY: "it has too little free memory. Free some",
+    3: "CUDA could not start, as happens after a fork. Start processes with 'spawn'",
+    35: "there is no NVIDIA driver, or it is too old for this CuPy. Install a current one",
+    100: "the driver finds none. Check nvidia-smi and CUDA_VISIBLE_DEVICES",
+}
+
+
+class Launch(NamedTuple):
+    """A call of one of our kernels. CuPy checks no argument, so each is a NumPy value of exactly the right type."""
+
+    kernel: str
+    grid: tuple[int, int, int]
+    shared_bytes: int
+    arguments: tuple[Any, ...]
+
+
+class Gemm(NamedTuple):
+    """A call of cuBLAS. `transposes` has "N" or "T" for each operand."""
+
+    transposes: str
+    left: DeviceArray
+    right: DeviceArray
+    result: DeviceArray
+
+
+class Gpu:
+    """Get one from `open_gpu`, and call its other methods inside `active`."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self._cupy, self._device, self.index = cupy, cupy.cuda.Device(index), index
+        self._kernels: dict[tuple[str, np.dtype[Any]], Any] = {}
+        properties = cupy.cuda.runtime.getDeviceProperties(index)
+        self.name: str = properties["name"].decode()
+        self.memory_bytes: int = properties["totalGlobalMem"]
+        self.multiprocessors: int = properties["multiProcessorCount"]
+        self.shared_bytes: int = properties["sharedMemPerBlockOptin"]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the current device, and turn CuPy's errors into ours."""
+        cuda = self._cupy.cuda
+        try:
+            with self._device:
+                yield
+        except cuda.memory.OutOfMemoryError as error:
+            raise DeviceMemoryError(
+                f"cuda:{self.index} ({self.name}, {self.memory_bytes / 2**30:,.1f} GiB) has too little free memory. "
+                f"{error} Free some, use smaller layers or batches, {_OR_CPU}"
+            ) from None
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+            kind = DeviceMemoryError if error.status == _OUT_OF_MEMORY else DeviceError
+            raise kind(f"cuda:{self.index} failed: {_explain(error)}") from error
+
+    def free_bytes(self) -> int:
+        """Return how much more CuPy's pool can give out."""
+        pool = self._cupy.get_default_memory_pool()
+        free: int = self._device.mem_info[0] + pool.free_bytes()
+        return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> DeviceArray:
+        return self._cupy.empty(shape, dtype)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> DeviceArray:
+        return self._cupy.zeros(shape, dtype)
+
+    def copy(self, target: DeviceArray, array: DeviceArray) -> None:
+        """Copy between contiguous arrays of one size."""
+        target.data.copy_from_device_async(array.data, array.nbytes)
+
+    def borrow(self, array: Any) -> DeviceArray:
+        """View another library's array. DLPack makes our stream wait for whatever is writing it."""
+        return array if isinstance(array, self._cupy.ndarray) else self._cupy.from_dlpack(array)
+
+    def wait(self) -> None:
+        self._cupy.cuda.get_current_stream().synchronize()
+
+    def run(self, calls: Sequence[Launch | Gemm], dtype: np.dtype[Any]) -> None:
+        """Enqueue these calls, without waiting for them."""
+        for call in calls:
+            if isinstance(call, Gemm):
+                self.cublas().gemm(*call.transposes, call.left, call.right, out=call.result)
+            else:
+                kernel = self._kernels.get((call.kernel, dtype)) or self._load(call.kernel, dtype)
+                kernel(call.grid, (source.THREADS, 1, 1), call.arguments, shared_mem=call.shared_bytes)
+
+    def capture(self, calls: Sequence[Launch | Gemm], dtype: np.dtype[Any]) -> Callable[[], None]:
+        """Return a function that enqueues these calls as one graph. They must have run before, and hold no Gemm."""
+        with self._cupy.cuda.Stream(non_blocking=True) as stream:  # The default stream cannot be captured.
+            stream.begin_capture()
+            try:
+                self.run(calls, dtype)
+            finally:
+                graph = stream.end_capture()
+        replay: Callable[[], None] = graph.launch
+        return replay
+
+    def compile(self, dtype: np.dtype[Any]) -> Any:
+        """Return the module of kernels for a float type. CuPy keeps it, in memory and on disk."""
+        module = self._cupy.RawModule(code=source.text(dtype), options=source.OPTIONS)
+        try:
+            module.compile()
+        except (RuntimeError, OSError, self._cupy.cuda.compiler.CompileException) as error:
+            raise DeviceError(f"CuPy could not compile or load the kernels: {error}\n{_INSTALL}, {_OR_CPU}") from error
+        return module
+
+    def cublas(self) -> Any:
+        try:
+            return import_module("cupy.cublas")
+        except ImportError as error:
+            raise DeviceError(f"Layers this large need cuBLAS: {error}\n{_INSTALL}, {_OR_CPU}") from error
+
+    def _load(self, name: str, dtype: np.dtype[Any]) -> Any:
+        kernel = self.compile(dtype).get_function(name)
+        kernel.max_dynamic_shared_size_bytes = self.shared_bytes
+        self._kernels[name, dtype] = kernel
+        return kernel
+
+
+def find_gpus() -> tuple[Any, int]:
+    """Return CuPy and the number of GPUs, or raise an error that says what is missing."""
+    try:
+        cupy = import_module("cupy")
+    except ImportError as error:
+        problem = "is not installed" if error.name == "cupy" else f"failed to load ({str(error).strip()})"
+        raise DeviceError(f"A GPU needs CuPy, which {problem}. {_INSTALL}, {_OR_CPU}") from None
+    try:
+        return cupy, cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise DeviceError(f"There is no GPU to use: {_explain(error)}") from None
+
+
+def _explain(error: Any) -> str:
+    return f"{_PROBLEMS.get(error.status, 'CUDA reports an error. Check nvidia-smi')}, {_OR_CPU} ({error})"
+
+
+@cache
+def open_gpu(index: int) -> Gpu:
+    """Return the GPU that "cuda:index" names."""
+    cupy, count = find_gpus()
+    if index >= count:
+        names = ", ".join(f"'cuda:{i}'" for i in range(count))
+        raise DeviceError(f"There is no GPU 'cuda:{index}'. Choose from {names}, {_OR_CPU}")
+    return Gpu(cupy, index)

@@ -1,0 +1,109 @@
+"""The training step, and the passes that are parts of it, as a list of launches over a workspace's buffers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._cuda import arrays
+from fusedmlp._cuda.gpu import Gemm, Launch
+from fusedmlp._cuda.layout import divide_up, padded
+from fusedmlp._cuda.plan import SUM_BYTES, product_shared_bytes
+from fusedmlp._cuda.source import CONSTANTS, THREADS
+from fusedmlp._cuda.workspace import Workspace
+
+Calls = Iterator[Launch | Gemm]
+
+
+class Launches:
+    """Makes the lists for one or more workspaces of one shape and task. Each kernel serves them all at once."""
+
+    def __init__(self, workspaces: Sequence[Workspace]) -> None:
+        self._workspaces, self._space, self._plan = workspaces, workspaces[0], workspaces[0].plan
+        model = self._space.model
+        self._sizes, self._layout, self._dtype = model.architecture.sizes, model.layout, model.architecture.dtype
+        jobs = np.concatenate([space.job for space in workspaces], dtype=self._space.job.dtype)
+        self._jobs = arrays.upload(model.gpu, jobs)
+
+    def of_window(self, chunks: Array) -> list[Launch | Gemm]:
+        """Return the calls for consecutive chunks, given as the kernels' structs."""
+        calls = [call for i in range(len(chunks)) for call in self._chunk(chunks[i : i + 1])]
+        if self._space.task.loss is not None:
+            calls.append(self._launch("record_losses", len(chunks), SUM_BYTES))
+        return calls
+
+    def _chunk(self, chunk: Array) -> Calls:
+        space, narrow = self._space, self._plan.narrow
+        rows, ends_step = int(chunk["rows"][0]), space.task.optimizer is not None and bool(chunk["ends_batch"][0])
+        scoring_blocks = divide_up(rows, self._plan.scored_rows) + ends_step  # one more prepares the update
+        if narrow:
+            yield self._launch(
+                "propagate_narrow", scoring_blocks, narrow.shared_bytes, chunk, narrow.groups, narrow.pitch
+            )
+        else:
+            yield self._launch("gather", self._quad_blocks(rows, 0), 0, chunk)
+            for i in range(1, space.depth + 1):
+                yield from self._forward(chunk, rows, i)
+            yield self._launch("score", scoring_blocks, SUM_BYTES, chunk)
+            for i in reversed(range(space.lowest_delta, space.depth)):
+                yield from self._backward(chunk, rows, i)
+
+        if space.updates_from_registers:
+            yield self._product("gradient", self._plan.gradient_tile, space.tile_count, chunk, True)
+            return
+        if space.trained_tiles:
+            yield from self._gradient(chunk, rows)
+        if ends_step:
+            if space.task.clip_norm is not None:
+                yield self._launch("find_clip_scale", 1, SUM_BYTES, space.trained_tiles)
+            yield self._launch("update", space.tile_count, SUM_BYTES, chunk)
+
+    def _forward(self, chunk: Array, rows: int, i: int) -> Calls:
+        if self._plan.by_cublas[i - 1]:
+            for space in self._workspaces:
+                weights = self._weights(space.model.parameters, i)
+                yield Gemm("NN", space.values[i - 1][:rows], weights, space.values[i][:rows])
+            yield self._launch("finish_forward", self._quad_blocks(rows, i), 0, chunk, i)
+        else:
+            yield self._product("forward", self._plan.tiles[i], self._tile_blocks(rows, i), chunk, i)
+
+    def _backward(self, chunk: Array, rows: int, i: int) -> Calls:
+        if self._plan.by_cublas[i]:
+            for space in self._workspaces:
+                weights = self._weights(space.model.parameters, i + 1)
+                yield Gemm("NT", space.deltas[i + 1][:rows], weights, space.deltas[i][:rows])
+            yield self._launch("finish_backward", self._quad_blocks(rows, i), 0, chunk, i)
+        else:
+            yield self._product("backward", self._plan.tiles[i], self._tile_blocks(rows, i), chunk, i)
+
+    def _gradient(self, chunk: Array, rows: int) -> Calls:
+        plan = self._plan
+        yield self._product("gradient", plan.gradient_tile, self._space.own_tiles, chunk, False, parts=plan.parts)
+        for space in self._workspaces:
+            for i, rate in enumerate(space.task.layer_rates, 1):
+                if plan.by_cublas[i - 1] and rate > 0:
+                    result = self._weights(space.parts[0], i)
+                    yield Gemm("TN", space.values[i - 1][:rows], space.deltas[i][:rows], result)
+        if self._space.is_settled:
+            yield self._launch("settle", self._space.trained_tiles, SUM_BYTES, chunk)
+
+    def _weights(self, vector: Array, i: int) -> Array:
+        return self._layout.matrix(vector, i - 1)[:-1]
+
+    def _quad_blocks(self, rows: int, i: int) -> int:
+        return divide_up(rows * padded(self._sizes[i]) // 4, THREADS)
+
+    def _tile_blocks(self, rows: int, i: int) -> int:
+        return divide_up(rows, self._plan.tiles[i]) * divide_up(self._sizes[i], self._plan.tiles[i])
+
+    def _product(self, name: str, tile: int, blocks: int, *arguments: Any, parts: int = 1) -> Launch:
+        kernel = f"{name}_{'small' if tile == CONSTANTS['SMALL_TILE'] else 'large'}"
+        return self._launch(kernel, blocks, product_shared_bytes(tile, self._dtype.itemsize), *arguments, parts=parts)
+
+    def _launch(self, kernel: str, blocks: int, shared_bytes: int, *arguments: Any, parts: int = 1) -> Launch:
+        """Every kernel of a step takes the jobs first, and its whole numbers as `int`."""
+        typed = (np.int32(argument) if isinstance(argument, int) else argument for argument in arguments)
+        return Launch(
+            kernel, (blocks, parts, len(self._workspaces)), shared_bytes, (arrays.address(self._jobs), *typed)
+        )

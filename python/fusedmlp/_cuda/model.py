@@ -1,0 +1,153 @@
+"""A network's parameters on a GPU, and the passes that leave them unchanged."""
+
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fusedmlp import _machine
+from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._arrays import Csr, Inputs
+from fusedmlp._cpu.model import is_surely_finite
+from fusedmlp._cuda import arrays
+from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
+from fusedmlp._cuda.gpu import DeviceArray, Gpu
+from fusedmlp._cuda.layout import Layout
+from fusedmlp._cuda.learner import CudaLearner
+from fusedmlp._cuda.runner import Runner
+from fusedmlp._cuda.workspace import Task, Workspace
+from fusedmlp._errors import ArgumentError
+from fusedmlp._problem import Problem, require_built_in
+
+
+class CudaModel:
+    """A GPU's `fusedmlp._backend.Model`. Results lie where the inputs did, and `n_threads` is for the host alone.
+
+    Inputs on the device must be CuPy arrays of the network's float type. Passes that only read the parameters may run
+    in many threads at once.
+    """
+
+    def __init__(self, architecture: Architecture, gpu: Gpu) -> None:
+        self.architecture, self.gpu, self.layout = architecture, gpu, Layout(architecture)
+        self._tables: WeakKeyDictionary[Problem, Table] = WeakKeyDictionary()
+        with gpu.active():
+            gpu.compile(architecture.dtype)  # now, so that a failure comes before anything has changed
+            self.parameters = self.new_vector()
+
+    def new_vector(self) -> DeviceArray:
+        """Return zeros in the parameters' layout."""
+        return self.gpu.zeros(self.layout.size, self.architecture.dtype)
+
+    def pack(self, vector: DeviceArray, index: int, weights: Array, biases: Array) -> None:
+        """Copy one layer into a vector."""
+        matrix: DeviceArray = self.layout.matrix(vector, index)
+        matrix.set(self.layout.pack(index, weights, biases))
+
+    def unpack(self, vector: DeviceArray) -> LayerArrays:
+        """Copy every layer out of a vector, to the host."""
+        return [(weights.copy(), biases.copy()) for weights, biases in self.layout.views(vector.get())]
+
+    def get_layers(self) -> LayerArrays:
+        with self.gpu.active():
+            return self.unpack(self.parameters)
+
+    def set_layer(self, index: int, weights: Array, biases: Array) -> None:
+        with self.gpu.active():
+            self.pack(self.parameters, index, weights, biases)
+            self.gpu.wait()  # The next call may come on another stream.
+
+    def checkpoint(self) -> DeviceArray:
+        with self.gpu.active():
+            return arrays.duplicate(self.gpu, self.parameters)
+
+    def restore(self, checkpoint: DeviceArray) -> None:
+        with self.gpu.active():
+            self.gpu.copy(self.parameters, checkpoint)
+            self.gpu.wait()
+
+    def learner(self) -> CudaLearner:
+        return CudaLearner(self)
+
+    def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
+        if is_on_host(_dense(inputs)):
+            return isinstance(inputs, np.ndarray) and is_surely_finite(inputs, self.architecture.dtype, n_threads)
+        with self.gpu.active():
+            return arrays.is_finite(self.gpu, inputs)
+
+    def forward(
+        self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None, *, ieee: bool = False
+    ) -> list[Array] | None:
+        rows, sizes = _dense(inputs).shape[0], self.architecture.sizes
+        layers = range(1 if every_layer else len(sizes) - 1, len(sizes))
+        with self.gpu.active():
+            space = Workspace(self, Task(output, rows, every_layer=every_layer), Table(inputs))
+            results = [self._new_result(inputs, sizes[i]) for i in layers]
+            for positions in Runner(space, rows).windows():
+                for result, i in zip(results, layers, strict=True):
+                    self._export(result[positions], space.values[i])
+            overflowed = space.overflowed.get()[0]
+        return None if overflowed and not ieee else results
+
+    def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
+        return self.sum_losses(problem, problem.rows) / problem.rows
+
+    def sum_losses(self, problem: Problem, rows: int) -> float:
+        """Return the weighted sum of the losses of a problem's first rows."""
+        task = replace(self.scoring_task(problem), batch_rows=rows)
+        with self.gpu.active():
+            runner = Runner(Workspace(self, task, self.table(problem)), rows)
+            return runner.sum_losses(list(runner.windows()))
+
+    def gradients(
+        self, problem: Problem, with_inputs: bool, n_threads: int | None
+    ) -> tuple[float, LayerArrays, Array | None]:
+        every_layer = (1.0,) * len(self.architecture.shapes)
+        task = replace(self.scoring_task(problem), layer_rates=every_layer, input_gradient=with_inputs)
+        with self.gpu.active():
+            input_gradient = self._new_result(problem.inputs, self.architecture.sizes[0]) if with_inputs else None
+            space = Workspace(self, task, self.table(problem))
+            runner, windows = Runner(space, problem.rows), []
+            for positions in runner.windows():
+                windows.append(positions)
+                if input_gradient is not None:
+                    self._export(input_gradient[positions], space.deltas[0])
+            if is_on_host(problem.inputs):
+                layers = self.unpack(space.parts[0])
+            else:
+                views = self.layout.views(space.parts[0])
+                layers = [(arrays.contiguous(self.gpu, w), arrays.contiguous(self.gpu, b)) for w, b in views]
+            return runner.sum_losses(windows) / problem.rows, layers, input_gradient
+
+    def scoring_task(self, problem: Problem) -> Task:
+        """Return the task of finding a problem's loss, as one batch."""
+        loss = require_built_in(problem.loss)
+        return Task(problem.output, problem.rows, loss=loss, weight_scale=1 / problem.mean_weight)
+
+    def table(self, problem: Problem) -> Table:
+        """Return a problem's arrays. If they fit on the device they go there once, for as long as the problem lives."""
+        if problem not in self._tables:
+            _dense(problem.inputs)
+            self._tables[problem] = upload_if_it_fits(self.gpu, Table.of(problem), self.architecture.dtype)
+        return self._tables[problem]
+
+    def _new_result(self, inputs: Inputs, columns: int) -> Any:
+        shape, dtype = (inputs.shape[0], columns), self.architecture.dtype
+        if not is_on_host(inputs):
+            return self.gpu.empty(shape, dtype)
+        _machine.require_memory(shape[0] * columns * dtype.itemsize, f"A result of shape {shape}", "Pass fewer rows.")
+        return np.empty(shape, dtype)
+
+    def _export(self, target: Any, buffer: DeviceArray) -> None:
+        """Copy the first rows of one of a workspace's buffers, without their padding."""
+        rows, columns = target.shape
+        if is_on_host(target):
+            target[:] = buffer[:rows].get()[:, :columns]
+        else:
+            arrays.copy_matrix(self.gpu, target, buffer[:rows, :columns])
+
+
+def _dense(inputs: Inputs) -> Inputs:
+    if isinstance(inputs, Csr):
+        raise ArgumentError("Sparse input runs only on the CPU. Pass X.toarray(), or use device='cpu'.")
+    return inputs

@@ -1,0 +1,118 @@
+"""Which kernels take a batch, and how its work is cut up.
+
+Sums follow the plan, so only the shapes and the kind of GPU may decide it: never the free memory, or the time.
+The thresholds come from counting operations and bytes. None has been tuned on hardware.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from fusedmlp._architecture import Architecture
+from fusedmlp._cuda.gpu import Gpu
+from fusedmlp._cuda.layout import divide_up, padded
+from fusedmlp._cuda.source import CONSTANTS, THREADS
+
+SUM_BYTES = 64  # of shared memory, which `block_sum` takes
+_SMALL_TILE = CONSTANTS["SMALL_TILE"]
+
+_CHUNK_BYTES = 512 << 20  # of values, slopes and deltas
+_MOST_CHUNK_ROWS = 1 << 16
+_MOST_NARROW_WIDTH = CONSTANTS["NARROW_WIDTH"]
+_MOST_NARROW_INPUTS = 1024  # beyond this, more blocks should share the first layer
+# In multiply-adds. CuPy cannot capture cuBLAS, so the whole pass must also be long enough to hide Python's launches.
+_LEAST_CUBLAS_PRODUCT = 1 << 28
+_LEAST_CUBLAS_PASS = 1 << 30
+_LEAST_LARGE_TILES = 0.75  # for each multiprocessor; with fewer, small tiles keep more of them busy
+_LEAST_PART_ROWS = 256  # with fewer, a kernel to add up the parts costs more than they save
+_MOST_PARTS = 64
+_MOST_PART_ELEMENTS = 1 << 26  # in all the parts together
+_MOST_WINDOW_CHUNKS = 32
+_MOST_WINDOW_WORK = 1 << 33  # multiply-adds going forward: milliseconds, as a window cannot be interrupted
+_MOST_WINDOW_BYTES = 64 << 20  # of inputs and targets, which a window may have to bring with it
+
+
+@dataclass(frozen=True, slots=True)
+class Narrow:
+    """The shape of the blocks that take rows through every layer."""
+
+    groups: int
+    rows: int
+    pitch: int
+    shared_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A batch goes through in *chunks*, a chunk's gradient is the sum of its *parts*, and a graph holds a *window*."""
+
+    chunk_rows: int
+    window_chunks: int
+    narrow: Narrow | None  # None for a launch to each layer
+    by_cublas: tuple[bool, ...]  # for each layer's three products
+    tiles: tuple[int, ...]  # the side of a tile of each layer's values, from the inputs on
+    gradient_tile: int
+    parts: int
+    lanes: int  # the threads that score one row
+
+    @property
+    def scored_rows(self) -> int:
+        """The rows that one block scores."""
+        return self.narrow.rows if self.narrow else THREADS // self.lanes
+
+
+def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: int, input_gradient: bool) -> Plan:
+    """Plan a pass of some batches, each of at most this many rows."""
+    sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
+    weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
+    fitting = max(_CHUNK_BYTES // (3 * sum(map(padded, sizes)) * itemsize), 1)
+    rows = min(batch_rows, _MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
+
+    narrow = _narrow(architecture, gpu, rows, input_gradient)
+    is_long = narrow is None and rows * sum(weights) >= _LEAST_CUBLAS_PASS
+    by_cublas = tuple(is_long and rows * count >= _LEAST_CUBLAS_PRODUCT for count in weights)
+
+    def tile_side(large_tiles: int) -> int:
+        return _SMALL_TILE * (2 if itemsize == 4 and large_tiles >= _LEAST_LARGE_TILES * gpu.multiprocessors else 1)
+
+    def gradient_tiles(side: int) -> int:
+        own = (shape for shape, elsewhere in zip(pairwise(sizes), by_cublas, strict=True) if not elsewhere)
+        return sum(divide_up(fan_in, side) * divide_up(fan_out, side) for fan_in, fan_out in own)
+
+    large = 2 * _SMALL_TILE
+    tiles = (tile_side(divide_up(rows, large) * divide_up(size, large) * (size > _SMALL_TILE)) for size in sizes)
+    most_parts = max(min(rows // _LEAST_PART_ROWS, _MOST_PARTS, _MOST_PART_ELEMENTS // sum(weights)), 1)
+    gradient_tile = tile_side(gradient_tiles(large) * most_parts)
+    parts = min(max(2 * gpu.multiprocessors // max(gradient_tiles(gradient_tile), 1), 1), most_parts)
+
+    window_rows = min(_MOST_WINDOW_WORK // sum(weights), _MOST_WINDOW_BYTES // ((sizes[0] + sizes[-1]) * itemsize))
+    window = min(max(window_rows // rows, 1), _MOST_WINDOW_CHUNKS, batches) if rows == batch_rows else 1
+    lanes = min(lanes_for(sizes[-1]), THREADS // narrow.rows if narrow else THREADS)
+    return Plan(rows, window, narrow, by_cublas, tuple(tiles), gradient_tile, parts, lanes)
+
+
+def lanes_for(outputs: int) -> int:
+    """Return how many threads should share a row of this many outputs."""
+    return min(1 << (outputs - 1).bit_length(), CONSTANTS["WARP"])
+
+
+def product_shared_bytes(tile: int, itemsize: int) -> int:
+    """Return the shared memory of a product with tiles of this side: its totals, and a slab of each operand."""
+    return SUM_BYTES + (tile * tile + 2 * (CONSTANTS["SLAB_SIZE"] // tile) * (tile + 4)) * itemsize
+
+
+def _narrow(architecture: Architecture, gpu: Gpu, rows: int, input_gradient: bool) -> Narrow | None:
+    """Give each block as few rows as leave no block waiting for a multiprocessor, if the network is narrow."""
+    sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
+    if max(sizes if input_gradient else sizes[1:]) > _MOST_NARROW_WIDTH or sizes[0] > _MOST_NARROW_INPUTS:
+        return None
+    group_rows, pitch = CONSTANTS["NARROW_ROW_BYTES"] // itemsize, padded(max(sizes)) // 4 | 1
+    chosen, groups = None, 1
+    while groups <= CONSTANTS["NARROW_GROUPS"]:
+        shared_bytes = SUM_BYTES + group_rows * (CONSTANTS["NARROW_PLANE"] + groups * pitch) * 4 * itemsize
+        if shared_bytes > gpu.shared_bytes:
+            break
+        chosen = Narrow(groups, groups * group_rows, pitch, shared_bytes)
+        if divide_up(rows, chosen.rows) < gpu.multiprocessors:  # one more prepares the update
+            break
+        groups *= 2
+    return chosen

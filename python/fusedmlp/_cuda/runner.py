@@ -1,0 +1,86 @@
+"""Takes batches through a workspace, a window of chunks at a time."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._backend import Steps
+from fusedmlp._cuda import source
+from fusedmlp._cuda.gpu import Gemm, Launch
+from fusedmlp._cuda.launches import Launches
+from fusedmlp._cuda.workspace import Workspace
+
+
+class Runner:
+    """A window runs launch by launch when its shape is new, and as a graph from then on."""
+
+    def __init__(self, space: Workspace, rows: int) -> None:
+        self._space, self._rows, self._launches = space, rows, Launches([space])
+        self._gpu, self._dtype = space.model.gpu, space.model.architecture.dtype
+        self._calls: dict[bytes, list[Launch | Gemm]] = {}
+        self._graphs: dict[bytes, Callable[[], None]] = {}
+
+    def windows(self, steps: Steps | None = None) -> Iterator[slice]:
+        """Enqueue these steps, or else all the rows as one batch. After each window, yield its rows' positions."""
+        space = self._space
+        chunks, table = self.cut(steps or Steps(0, np.zeros(1), np.zeros(1), 0))
+        for start in range(0, len(chunks), space.plan.window_chunks):
+            window, entries = (array[start : start + space.plan.window_chunks] for array in (chunks, table))
+            positions = self.stage(window, entries)
+            self._enqueue(window)
+            yield positions
+
+    def stage(self, window: Array, entries: Array) -> slice:
+        """Send all that a window's launches do not freeze: its rows or their order, and its steps."""
+        first, end = int(entries["position"][0]), int(entries["position"][-1] + window["rows"][-1])
+        entries["first_row"] = entries["position"] + (self._space.feed.bring(first, end) - first)
+        self._space.steps[: len(entries)].set(entries.view(np.uint8).reshape(len(entries), -1))
+        return slice(first, end)
+
+    def sum_losses(self, windows: list[slice], loss: float = 0.0) -> float:
+        """Wait for these windows, and add their chunks' losses to `loss` one by one, so that no cut changes a bit."""
+        chunks = sum(len(range(w.start, w.stop, self._space.plan.chunk_rows)) for w in windows)
+        with np.errstate(all="ignore"):
+            return float(np.cumsum(np.r_[loss, self._space.losses[:chunks].get()])[-1])
+
+    def cut(self, steps: Steps) -> tuple[Array, Array]:
+        """Return the kernels' `Chunk` and `Step` for each chunk of these steps."""
+        plan, batch_rows = self._space.plan, self._space.task.batch_rows
+        starts = steps.first_position + batch_rows * np.arange(len(steps.rates))
+        sizes = np.minimum(self._rows - starts, batch_rows)
+        step, piece = np.nonzero(np.arange(0, batch_rows, plan.chunk_rows) < sizes[:, None])
+        done, index = piece * plan.chunk_rows, np.arange(len(step))
+        left = sizes[step] - done
+        chunks = source.new(
+            "Chunk",
+            self._dtype,
+            len(step),
+            batch_rows=sizes[step],
+            rows=np.minimum(left, plan.chunk_rows),
+            slot=index % plan.window_chunks,
+            starts_batch=piece == 0,
+            ends_batch=left <= plan.chunk_rows,
+        )
+        table = source.new(
+            "Step",
+            self._dtype,
+            len(step),
+            position=starts[step] + done,
+            record=index,
+            rate=steps.rates[step],
+            l2=steps.l2[step],
+            dropout_key=np.uint64(steps.dropout_key),
+        )
+        return chunks, table
+
+    def _enqueue(self, window: Array) -> None:
+        shape = window.tobytes()
+        if shape not in self._calls:
+            self._calls[shape] = self._launches.of_window(window)
+        elif shape not in self._graphs and not any(self._space.plan.by_cublas):
+            self._graphs[shape] = self._gpu.capture(self._calls[shape], self._dtype)
+        if shape in self._graphs:
+            self._graphs[shape]()
+        else:
+            self._gpu.run(self._calls[shape], self._dtype)

@@ -1,0 +1,151 @@
+"""Devices by name, and one network's parameters across them. The CUDA backend loads when it is first asked for."""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusedmlp import _arrays, _checks
+from fusedmlp._architecture import Architecture, Array
+from fusedmlp._backend import Model
+from fusedmlp._cpu.model import CpuModel
+from fusedmlp._errors import ArgumentError, DeviceError
+
+if TYPE_CHECKING:
+    from fusedmlp._cuda.gpu import Gpu
+
+
+def full_name(device: object) -> str:
+    """Check a `device` argument, without looking for the device. Return "cpu" or a name such as "cuda:0"."""
+    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", device) if isinstance(device, str) else None
+    if match is None:
+        _checks.refuse("device", device, "'cpu', 'cuda' or a numbered GPU such as 'cuda:1'")
+    return "cpu" if device == "cpu" else f"cuda:{int(match[1] or 0)}"
+
+
+def find_gpu(device: str) -> Gpu | None:
+    """Return the GPU that `device` names, or None for the CPU. Raise `DeviceError` if it cannot be used."""
+    return None if isinstance(device, str) and device == "cpu" else _require_gpu(device)
+
+
+def numeric(name: str, value: Any, device: str) -> Any:
+    """Return an array of real numbers: a CuPy view if `value` lies on this GPU, and otherwise NumPy's."""
+    array = _borrow(name, value, device)
+    return _arrays.numeric(name, value) if array is None else array
+
+
+def as_inputs(name: str, value: Any, architecture: Architecture, device: str) -> _arrays.Inputs:
+    """Check the shape and type of an input matrix, which may lie on this GPU."""
+    if device == "cpu" or (matrix := _borrow(name, value, device)) is None:
+        return _arrays.as_inputs(name, value, architecture.sizes[0], architecture.dtype)
+    _arrays.require_shape(name, matrix, architecture.sizes[0])
+    with _require_gpu(device).active():
+        inputs: Array = matrix.astype(architecture.dtype, copy=False)
+    return inputs
+
+
+def require_finite(name: str, inputs: Any, dtype: np.dtype[Any]) -> None:
+    """Raise for the first element of an input matrix that is not finite, wherever the matrix lies."""
+    _arrays.require_finite(name, inputs if _arrays.gpu_holding(inputs) is None else inputs.get(), dtype)
+
+
+def to_host(name: str, value: Any, device: str) -> Any:
+    """Bring targets or weights from this GPU to the host, where they are checked. Leave anything else as it is."""
+    array = _borrow(name, value, device)
+    return value if array is None else array.get()
+
+
+def _borrow(name: str, value: Any, device: str) -> Any:
+    if device == "cpu" or (index := _arrays.gpu_holding(value)) is None:
+        return None
+    gpu = _require_gpu(device)
+    if index != gpu.index:
+        raise ArgumentError(f"{name} is on 'cuda:{index}', but device is {device!r}. Move it, or change the device.")
+    with gpu.active():
+        try:
+            array = gpu.borrow(value)
+        except (BufferError, TypeError, ValueError, RuntimeError) as error:
+            raise ArgumentError(f"{name} cannot be shared through DLPack: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ArgumentError(f"{name} must hold real numbers, but holds {array.dtype}. Convert it to float32.")
+    return array
+
+
+def _require_gpu(device: str) -> Gpu:
+    from fusedmlp._cuda.gpu import open_gpu
+
+    return open_gpu(int(full_name(device).removeprefix("cuda:")))
+
+
+class Copies:
+    """A network's parameters: at *home* on the device that last changed them, and copied to others on demand."""
+
+    __slots__ = (
+        "_architecture",
+        "_copying",
+        "_current",
+        "_has_warned",
+        "_home_name",
+        "_models",
+        "cpu",
+        "home",
+        "was_loaded",
+    )
+
+    def __init__(self, architecture: Architecture) -> None:
+        self._architecture, self._copying = architecture, threading.Lock()
+        self.cpu: Model = CpuModel(architecture)  # current or not
+        self._models: dict[str, Model] = {"cpu": self.cpu}  # A learner is tied to its model, so each one is kept.
+        self.home: Model = self.cpu
+        self._home_name = "cpu"
+        self.was_loaded = self._has_warned = False
+        self.changed()
+
+    def changed(self) -> None:
+        """Take note that the model at home has been written to."""
+        self._current = {self._home_name: self.home}
+
+    def to_read(self, device: Any) -> Model:
+        """Return an up-to-date model on this device."""
+        current = self._current
+        if type(device) is str and device in current:
+            return current[device]
+        name = full_name(device)
+        with self._copying:  # or a slow reader could overwrite a model that another thread has begun to train
+            current = self._current  # A change during the copy replaces this, so that the copy is forgotten.
+            if name not in current:
+                if name not in self._models:
+                    self._models[name] = self._new_model(name)
+                for index, layer in enumerate(self.home.get_layers()):
+                    self._models[name].set_layer(index, *layer)
+                current[name] = self._models[name]
+            return current[name]
+
+    def to_read_with_fallback(self, device: str) -> Model:
+        """As `to_read`, but what was loaded where the GPU is missing is read on the CPU, with one warning."""
+        if self.was_loaded:
+            try:
+                find_gpu(device)
+            except DeviceError as error:
+                if not self._has_warned:
+                    message = f"This model was saved with device={device!r}, but predicts on the CPU. {error}"
+                    warnings.warn(message, stacklevel=3)
+                    self._has_warned = True
+                device = "cpu"
+        return self.to_read(device)
+
+    def to_write(self, device: Any) -> Model:
+        """Return an up-to-date model on this device, and make it the home."""
+        if (model := self.to_read(device)) is not self.home:
+            self.home, self._home_name = model, full_name(device)
+        self.changed()
+        return model
+
+    def _new_model(self, name: str) -> Model:
+        from fusedmlp._cuda.model import CudaModel
+
+        return CudaModel(self._architecture, _require_gpu(name))
