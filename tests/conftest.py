@@ -1,3 +1,4 @@
+import gpus
 import hypothesis
 import pytest
 from fusedmlp._cpu import isa
@@ -12,11 +13,49 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """To save time, the emulator takes the forced paths in float64 only in the tests that have no other type."""
+
+    def is_needed(item):
+        case = item.callspec.params if hasattr(item, "callspec") else {}
+        kind, _, path = str(case.get("device")).partition("_")
+        return kind != "emulator" or path == "planned" or case.get("dtype") != "float64"
+
+    items[:] = filter(is_needed, items)
+
+
 @pytest.fixture(params=isa.runnable())
 def build(request, monkeypatch):
     """Each build of the engine that this CPU runs. Networks made in the test use it."""
     monkeypatch.setattr(isa, "selected", request.param)
     return request.param
+
+
+@pytest.fixture(params=gpus.backends())
+def device(request, monkeypatch):
+    """Every backend, as a `device` argument: each build for the CPU, and each path of the kernels on each GPU."""
+    if request.param in isa.runnable():
+        monkeypatch.setattr(isa, "selected", request.param)
+        yield "cpu"
+        return
+    kind, _, path = request.param.partition("_")
+    with gpus.using(kind, monkeypatch):
+        gpus.force(path, monkeypatch)
+        yield "cuda"
+
+
+@pytest.fixture(params=gpus.KINDS)
+def cupy(request, monkeypatch):
+    """The emulator's stand-in for CuPy, and CuPy itself if there is a GPU. In the test, "cuda" means that one."""
+    with gpus.using(request.param, monkeypatch) as module:
+        yield module
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """The emulator's GPUs, for tests that change them or watch what they are asked to do."""
+    with gpus.using("emulator", monkeypatch) as module:
+        yield module.machine
 
 
 @pytest.fixture(params=["float32", "float64"])

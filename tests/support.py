@@ -54,6 +54,11 @@ def assert_all_close(actual, expected, dtype, roundings=64):
         assert_close(one, other, dtype, roundings)
 
 
+def flushes_subnormals(device, dtype):
+    """CuPy compiles every kernel to treat subnormal float32 numbers as zero."""
+    return device != "cpu" and dtype == "float32"
+
+
 def parameters(net):
     return np.concatenate([array.ravel() for array in (*net.weights, *net.biases)])
 

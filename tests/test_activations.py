@@ -3,13 +3,15 @@
 from functools import cache
 
 import fusedmlp as fm
+import gpus
 import mpmath
 import numpy as np
 import pytest
 import reference
 from scipy.special import softmax
+from support import flushes_subnormals
 
-pytestmark = pytest.mark.usefixtures("build")
+pytestmark = pytest.mark.parametrize("device", gpus.backends(["planned"]), indirect=True)
 
 # name: (the exact function, the budget in ULP)
 BUDGETS = {
@@ -51,23 +53,28 @@ def exact_values(name, dtype):
 
 
 @pytest.mark.parametrize("name", reference.FUNCTIONS)
-def test_error_is_within_its_budget(name, dtype):
+def test_error_is_within_its_budget(name, dtype, device):
     x, nearest, ulp, rest = exact_values(name, dtype)
-    result = getattr(fm.kernels, name)(x)
+    result = getattr(fm.kernels, name)(x, device=device)
     assert result.dtype == dtype
-    assert abs((result - nearest) / ulp - rest).max() <= BUDGETS[name][1]
+    tiny = np.finfo(dtype).smallest_normal
+    flushed = flushes_subnormals(device, dtype) & ((abs(x) < tiny) | (abs(nearest) <= tiny))
+    assert abs((result - nearest)[~flushed] / ulp[~flushed] - rest[~flushed]).max() <= BUDGETS[name][1]
+    at_zero = reference.FUNCTIONS[name][0](np.zeros(1))
+    assert (abs(result - np.where(abs(x) < tiny, at_zero, nearest))[flushed] <= tiny).all()
 
 
 @pytest.mark.parametrize("name", reference.FUNCTIONS)
-def test_slopes_are_within_a_few_roundings(name, dtype):
+def test_slopes_are_within_a_few_roundings(name, dtype, device):
     x = np.linspace(-30, 30, 6001).astype(dtype)
     expected = reference.FUNCTIONS[name][1](x.astype(float))
     eps = np.finfo(dtype).eps
-    np.testing.assert_allclose(getattr(fm.kernels, name)(x, derivative=True), expected, rtol=2 * eps, atol=3 * eps)
+    slopes = getattr(fm.kernels, name)(x, derivative=True, device=device)
+    np.testing.assert_allclose(slopes, expected, rtol=2 * eps, atol=3 * eps)
 
 
 @pytest.mark.parametrize("name", reference.FUNCTIONS)
-def test_extremes(name, dtype):
+def test_extremes(name, dtype, device):
     big, inf = np.finfo(dtype).max, np.inf
     function, x = getattr(fm.kernels, name), np.array([-inf, -big, 0, big, inf, np.nan], dtype)
     values = {
@@ -78,41 +85,41 @@ def test_extremes(name, dtype):
         "tanh": [-1, -1, 0, 1, 1],
         "step": [0, 0, 0, 1, 1],
     }.get(name, [0, 0, 0, big, inf])
-    np.testing.assert_array_equal(function(x), [*values, np.nan])
+    np.testing.assert_array_equal(function(x, device=device), [*values, np.nan])
     with np.errstate(over="ignore"):
         slopes = reference.FUNCTIONS[name][1](np.array([-1e4, -1e4, 0, 1e4, 1e4]))
-    np.testing.assert_allclose(function(x, derivative=True), [*slopes, np.nan], rtol=2e-7)
+    np.testing.assert_allclose(function(x, derivative=True, device=device), [*slopes, np.nan], rtol=2e-7)
 
 
-def test_every_length_and_thread_count_gives_the_same_values(dtype):
+def test_every_length_and_thread_count_gives_the_same_values(dtype, device):
     x = np.random.default_rng(0).normal(size=40_001).astype(dtype)
-    whole = fm.kernels.gelu(x, n_threads=1)
-    np.testing.assert_array_equal(fm.kernels.gelu(x, n_threads=3), whole)
+    whole = fm.kernels.gelu(x, n_threads=1, device=device)
+    np.testing.assert_array_equal(fm.kernels.gelu(x, n_threads=3, device=device), whole)
     for length in range(35):
-        np.testing.assert_array_equal(fm.kernels.gelu(x[1 : 1 + length]), whole[1 : 1 + length])
+        np.testing.assert_array_equal(fm.kernels.gelu(x[1 : 1 + length], device=device), whole[1 : 1 + length])
 
 
-def test_shapes_are_kept():
+def test_shapes_are_kept(device):
     x = np.arange(-12, 12).reshape(2, 3, 4).T
-    np.testing.assert_array_equal(fm.kernels.relu(x), np.maximum(x, 0))
-    assert fm.kernels.sigmoid(0).shape == ()
+    np.testing.assert_array_equal(fm.kernels.relu(x, device=device), np.maximum(x, 0))
+    assert fm.kernels.sigmoid(0, device=device).shape == ()
 
 
 @pytest.mark.parametrize("columns", [1, 2, 7, 31, 32, 33, 100])
-def test_softmax(columns, dtype):
+def test_softmax(columns, dtype, device):
     for rows in (1, 3, 8, 16, 17):
         # Quarters, so that taking away the largest is exact.
         x = np.random.default_rng(rows).integers(-80, 80, (2, rows, columns)) / 4 + 1000
-        result = fm.kernels.softmax(x.astype(dtype))
+        result = fm.kernels.softmax(x.astype(dtype), device=device)
         np.testing.assert_allclose(result, softmax(x, axis=-1), rtol=6 * np.finfo(dtype).eps)
 
 
-def test_softmax_keeps_many_small_terms():
+def test_softmax_keeps_many_small_terms(device):
     x = np.r_[0, np.full(50_000, -17.0)]
-    assert fm.kernels.softmax(x.astype(np.float32))[0] == pytest.approx(softmax(x)[0], rel=5e-5)
+    assert fm.kernels.softmax(x.astype(np.float32), device=device)[0] == pytest.approx(softmax(x)[0], rel=5e-5)
 
 
-def test_softmax_at_the_extremes(dtype):
+def test_softmax_at_the_extremes(dtype, device):
     big = np.finfo(dtype).max
-    result = fm.kernels.softmax(np.array([[big, -big], [-np.inf, 0], [np.nan, 0], [0, np.nan]], dtype))
+    result = fm.kernels.softmax(np.array([[big, -big], [-np.inf, 0], [np.nan, 0], [0, np.nan]], dtype), device=device)
     np.testing.assert_array_equal(result, [[1, 0], [0, 1], [np.nan] * 2, [np.nan] * 2])

@@ -2,11 +2,10 @@ import ctypes
 import mmap
 
 import fusedmlp as fm
+import gpus
 import numpy as np
 import pytest
-from support import EDGE_WIDTHS
-
-pytestmark = pytest.mark.usefixtures("build")
+from support import EDGE_WIDTHS, flushes_subnormals
 
 
 def check_product(m, k, n, dtype, **options):
@@ -18,52 +17,56 @@ def check_product(m, k, n, dtype, **options):
     np.testing.assert_array_equal(product, a.astype(float) @ b)
 
 
-def test_rows_and_columns_around_every_tile(dtype):
+def test_rows_and_columns_around_every_tile(dtype, device):
     for m in range(1, 20):
         for n in EDGE_WIDTHS:
-            check_product(m, 5, n, dtype)
+            check_product(m, 5, n, dtype, device=device)
 
 
 @pytest.mark.parametrize("k", [1, 255, 256, 257, 511, 512, 513, 1000])
-def test_depths_around_a_block(k, dtype):
-    check_product(13, k, 70, dtype)
+def test_depths_around_a_block(k, dtype, device):
+    check_product(13, k, 70, dtype, device=device)
 
 
 @pytest.mark.parametrize("m", [191, 192, 193, 257, 769, 4095, 4096, 4097])
 @pytest.mark.parametrize("n_threads", [1, 3])
+@pytest.mark.usefixtures("build")
 def test_rows_around_a_task_and_a_chunk(m, n_threads, dtype):
     check_product(m, 7, 9, dtype, n_threads=n_threads)
 
 
-def test_rounding_error_is_a_few_ulp_of_the_terms(dtype):
+@pytest.mark.parametrize("device", gpus.backends(["small_tiles", "large_tiles"]), indirect=True)  # not cuBLAS's
+def test_rounding_error_is_a_few_ulp_of_the_terms(dtype, device):
     generator = np.random.default_rng(0)
     a, b = generator.random((20, 3000), np.float32), generator.random((3000, 20), np.float32)
     exact = a.astype(np.longdouble) @ b.astype(np.longdouble)
-    error = abs(fm.kernels.matmul(a.astype(dtype), b.astype(dtype)) - exact) / exact
+    error = abs(fm.kernels.matmul(a.astype(dtype), b.astype(dtype), device=device) - exact) / exact
     assert error.max() < 4 * np.finfo(dtype).eps
 
 
-def test_any_strides_and_types():
+def test_any_strides_and_types(device):
     a, b = np.arange(120).reshape(10, 12), np.arange(84, dtype=np.float32).reshape(7, 12)
-    np.testing.assert_array_equal(fm.kernels.matmul(a[::-2], b.T), a[::-2] @ b.T)
-    assert fm.kernels.matmul(a, b.T).dtype == np.float64
-    assert fm.kernels.matmul(a.astype(np.uint8), b.T).dtype == np.float32
+    np.testing.assert_array_equal(fm.kernels.matmul(a[::-2], b.T, device=device), a[::-2] @ b.T)
+    assert fm.kernels.matmul(a, b.T, device=device).dtype == np.float64
+    assert fm.kernels.matmul(a.astype(np.uint8), b.T, device=device).dtype == np.float32
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 2), (3, 0, 2), (3, 2, 0)])
-def test_empty_matrices(shape):
-    check_product(*shape, "float32")
+def test_empty_matrices(shape, device):
+    check_product(*shape, "float32", device=device)
 
 
-def test_special_values_behave_as_in_numpy(dtype):
+def test_special_values_behave_as_in_numpy(dtype, device):
     tiny = np.finfo(dtype).smallest_subnormal
-    product = fm.kernels.matmul(np.array([[np.nan], [np.inf], [tiny], [1]], dtype), np.array([[2, 0]], dtype))
-    np.testing.assert_array_equal(product, [[np.nan, np.nan], [np.inf, np.nan], [2 * tiny, 0], [2, 0]])
+    a, b = np.array([[np.nan], [np.inf], [tiny], [1]], dtype), np.array([[2, 0]], dtype)
+    product = fm.kernels.matmul(a, b, device=device)
+    np.testing.assert_array_equal(product[[0, 1, 3]], [[np.nan, np.nan], [np.inf, np.nan], [2, 0]])
+    assert product[2].tolist() == [0 if flushes_subnormals(device, dtype) else 2 * tiny, 0]
 
 
-def test_shapes_that_do_not_fit():
+def test_shapes_that_do_not_fit(device):
     with pytest.raises(fm.ArgumentError, match=r"\(2, 3\) and \(2, 3\)"):
-        fm.kernels.matmul(np.ones((2, 3)), np.ones((2, 3)))
+        fm.kernels.matmul(np.ones((2, 3)), np.ones((2, 3)), device=device)
 
 
 def at_the_edge_of_memory(values):
@@ -75,12 +78,12 @@ def at_the_edge_of_memory(values):
     return copy
 
 
-def test_nothing_is_read_past_the_end_of_an_array(dtype):
+def test_nothing_is_read_past_the_end_of_an_array(dtype, device):
     a, b, y = (at_the_edge_of_memory(np.ones(shape, dtype)) for shape in [(7, 5), (5, 3), (7, 3)])
-    assert (fm.kernels.matmul(a, b) == 5).all()
-    assert (fm.kernels.relu(a) == 1).all()
-    assert fm.kernels.softmax(a) == pytest.approx(0.2)
+    assert (fm.kernels.matmul(a, b, device=device) == 5).all()
+    assert (fm.kernels.relu(a, device=device) == 1).all()
+    assert fm.kernels.softmax(a, device=device) == pytest.approx(0.2)
     net = fm.Network.from_weights([b], [b[-1]], output="identity", dtype=dtype)
     weights = at_the_edge_of_memory(np.ones(7))
-    trainer = fm.Trainer(net, optimizer=fm.SGD(0), batch_size=3)
+    trainer = fm.Trainer(net, optimizer=fm.SGD(0), batch_size=3, device=device)
     assert trainer.fit(a, y, epochs=1, sample_weight=weights).loss == [37.5]

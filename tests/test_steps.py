@@ -1,4 +1,4 @@
-"""Whole training runs against the reference, step for step, in every build."""
+"""Whole training runs against the reference, step for step, on every backend."""
 
 import copy
 
@@ -20,8 +20,6 @@ from support import (
     random_data,
     random_network,
 )
-
-pytestmark = pytest.mark.usefixtures("build")
 
 # A large epsilon keeps Adam from turning a gradient's rounding error near 0 into a whole step.
 OPTIMIZERS = {
@@ -56,37 +54,40 @@ def check_run(trainer, X, y, epochs=3, sample_weight=None, roundings=256):
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("options", OPTIONS)
-def test_every_optimizer_with_every_option(optimizer, options, dtype):
+def test_every_optimizer_with_every_option(optimizer, options, dtype, device):
     net = random_network([7, 19, 9, 3], activation=["tanh", "gelu"], dtype=dtype)
-    trainer = fm.Trainer(net, optimizer=OPTIMIZERS[optimizer], seed=3, **{"batch_size": 8} | OPTIONS[options])
+    trainer = fm.Trainer(
+        net, optimizer=OPTIMIZERS[optimizer], seed=3, device=device, **{"batch_size": 8} | OPTIONS[options]
+    )
     assert check_run(trainer, *random_data(net, 27), sample_weight=np.arange(27.0) % 4) > 1e-3
 
 
-def test_adam_with_its_defaults():
+def test_adam_with_its_defaults(device):
     net = random_network([7, 19, 3], dtype="float64")
-    check_run(fm.Trainer(net, batch_size=8, seed=0), *random_data(net, 50), epochs=30)
+    check_run(fm.Trainer(net, batch_size=8, seed=0, device=device), *random_data(net, 50), epochs=30)
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES, ids=objective_id)
-def test_every_loss(objective):
+def test_every_loss(objective, device):
     net = random_network([5, 9, 2], output=objective[0], dtype="float64")
-    trainer = fm.Trainer(net, loss=objective[1], optimizer=fm.SGD(0.002), batch_size=6, seed=0)
+    trainer = fm.Trainer(net, loss=objective[1], optimizer=fm.SGD(0.002), batch_size=6, seed=0, device=device)
     check_run(trainer, *random_data(net, 20, objective[1]))
 
 
 @pytest.mark.parametrize("activation", HIDDEN)
-def test_every_activation_with_dropout(activation, dtype):
+def test_every_activation_with_dropout(activation, dtype, device):
     net = random_network([5, 70, 9, 2], activation=activation, dtype=dtype)
-    check_run(fm.Trainer(net, optimizer=fm.SGD(0.05), batch_size=9, dropout=0.25, seed=0), *random_data(net, 20))
+    trainer = fm.Trainer(net, optimizer=fm.SGD(0.05), batch_size=9, dropout=0.25, seed=0, device=device)
+    check_run(trainer, *random_data(net, 20))
 
 
 @pytest.mark.parametrize("optimizer", ["momentum", "adam"])
-def test_updates_around_every_tile_and_block(optimizer, dtype):
+def test_updates_around_every_tile_and_block(optimizer, dtype, device):
     for inputs, width in zip(
         [*range(1, 14), 47, 48, 49, 96, 97, 98], [*range(1, 65, 5), 63, 64, 65, 127, 128, 129], strict=True
     ):
         net = random_network([inputs, width, 2], activation="tanh", dtype=dtype)
-        trainer = fm.Trainer(net, optimizer=OPTIMIZERS[optimizer], batch_size=5, l2=0.1, seed=0)
+        trainer = fm.Trainer(net, optimizer=OPTIMIZERS[optimizer], batch_size=5, l2=0.1, seed=0, device=device)
         check_run(trainer, *random_data(net, 9), epochs=1)
 
 
@@ -104,6 +105,7 @@ SCHEDULES = {
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("clip_norm", [None, 0.5])
+@pytest.mark.usefixtures("build")
 def test_every_schedule_is_right_and_the_same_on_any_threads(schedule, clip_norm, dtype):
     sizes, batch, rows, is_planned = SCHEDULES[schedule]
     net = random_network(sizes, activation="silu", dtype=dtype)
@@ -132,6 +134,7 @@ def test_every_schedule_is_right_and_the_same_on_any_threads(schedule, clip_norm
 
 
 @pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.usefixtures("build")
 def test_sparse_inputs(options, dtype):
     net = random_network([300, 19, 9, 3], activation="tanh", dtype=dtype)
     X, y = random_data(net, 27)
@@ -146,6 +149,7 @@ def test_sparse_inputs(options, dtype):
     assert_same_bits(alone.net, net)
 
 
+@pytest.mark.usefixtures("build")
 def test_sparse_batches_of_several_parts_and_chunks():
     net = random_network([30, 9, 3], dtype="float64")
     X, y = random_data(net, 4500)
@@ -171,7 +175,7 @@ def test_sparse_batches_of_several_parts_and_chunks():
     ),
     data=st.data(),
 )
-def test_any_shape_and_options(sizes, rows, steps, objective, options, data):
+def test_any_shape_and_options(sizes, rows, steps, objective, options, data, device):
     activations = [data.draw(st.sampled_from(HIDDEN)) for _ in sizes[2:]]
     dropout = [data.draw(st.sampled_from([0, 0.25])) for _ in sizes[2:]]
     layer_rates = [data.draw(st.sampled_from([0.1, 0.03, 0])) for _ in sizes[1:]]
@@ -179,7 +183,8 @@ def test_any_shape_and_options(sizes, rows, steps, objective, options, data):
     trainer = fm.Trainer(
         net, loss=objective[1], batch_size=-(-rows // steps), dropout=dropout, layer_rates=layer_rates, **options
     )
+    trainer.device = device
     X, y = random_data(net, rows, objective[1])
-    if data.draw(st.booleans()):
+    if data.draw(st.booleans()) and device == "cpu":
         X = scipy.sparse.csr_array(np.maximum(X, 0))
     check_run(trainer, X, y, epochs=2, sample_weight=data.draw(st.sampled_from([None, np.arange(1.0, rows + 1)])))

@@ -362,7 +362,7 @@ def test_a_tiny_epsilon_does_not_divide_zero_by_zero():
         ({"n_threads": -1}, "n_threads must be at least 1, but is -1. Pass None"),
         ({"n_threads": 10**6}, "at most 1,024"),
         ({"seed": 1.5}, "seed must be an integer"),
-        ({"device": "cuda"}, "no CUDA backend"),
+        ({"device": "gpu"}, "device must be 'cpu', 'cuda'"),
     ],
 )
 def test_bad_settings(options, message):

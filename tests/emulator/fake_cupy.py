@@ -1,0 +1,331 @@
+"""The part of CuPy that the backend uses, with the emulator for a GPU.
+
+It refuses what CuPy or the driver refuses, as read from CuPy 14's source, and test_cuda_compile.py compares its names
+and signatures with CuPy's. Work runs at once, so it cannot show a race between streams.
+"""
+
+import math
+import threading
+import weakref
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from emulator import library, memory
+
+DLPACK_CUDA = 2
+DEFAULT_SHARED_BYTES = 48 << 10
+
+
+class Event(NamedTuple):
+    kind: str  # upload, download, copy, wait, kernel, graph or gemm
+    detail: object  # the bytes moved, or a kernel's name
+    device: int
+    stream: object
+
+
+class Machine:
+    """What tests set and watch. By default, two H100s."""
+
+    def __init__(self):
+        self.devices, self.multiprocessors, self.shared_bytes = 2, 132, 227 << 10
+        self.memory_bytes, self.used_bytes, self.pool_limit = 80 << 30, 0, 0
+        self.driver_status = 0
+        self.skipped_barrier = ("", 0)
+        self.events = []
+
+    def count(self, kind):
+        return sum(event.kind == kind for event in self.events)
+
+    def release(self, size):
+        self.used_bytes -= size
+
+
+class Current(threading.local):
+    device, stream = 0, None
+
+
+machine, current = Machine(), Current()
+
+
+def note(kind, detail=None):
+    """Record work that a stream cannot capture."""
+    if machine.driver_status:
+        raise CUDARuntimeError(machine.driver_status)
+    if get_current_stream().captured is not None:
+        raise RuntimeError(f"a {kind} during stream capture")
+    machine.events.append(Event(kind, detail, current.device, get_current_stream()))
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class CUDADriverError(CUDARuntimeError):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CompileException(Exception):
+    pass
+
+
+class MemoryPointer:
+    def __init__(self, host):
+        self._host, self.ptr = host, host.ctypes.data
+
+    def copy_from_device_async(self, src, size, stream=None):
+        assert self._host.flags.c_contiguous
+        assert src._host.flags.c_contiguous
+        note("copy", size)
+        self._host.reshape(-1).view(np.uint8)[:size] = src._host.reshape(-1).view(np.uint8)[:size]
+
+
+class ndarray:
+    def __init__(self, host, device):
+        self._host, self.device, self.data = host, device, MemoryPointer(host)
+        for name in ("shape", "dtype", "strides", "ndim", "size", "itemsize", "nbytes", "flags"):
+            setattr(self, name, getattr(host, name))
+
+    def __len__(self):
+        return len(self._host)
+
+    def __getitem__(self, key):
+        view = self._host[key]
+        assert view.size == 0 or np.may_share_memory(view, self._host), "this would launch one of CuPy's kernels"
+        return ndarray(view, self.device)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __dlpack_device__(self):
+        return DLPACK_CUDA, self.device.id
+
+    def __dlpack__(self, *, stream=None):
+        return self
+
+    def reshape(self, *shape):
+        assert self.flags.c_contiguous, "this would launch one of CuPy's kernels"
+        return ndarray(self._host.reshape(*shape), self.device)
+
+    def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
+        with np.errstate(over="ignore"):
+            converted = self._host.astype(dtype, order, copy=copy)
+        if converted is self._host:
+            return self
+        note("copy", converted.nbytes)
+        result = empty(self.shape, dtype)
+        result._host[...] = converted
+        return result
+
+    def get(self):
+        note("download", self.nbytes)
+        note("wait")
+        return self._host.copy()
+
+    def set(self, arr):
+        if not isinstance(arr, np.ndarray) or arr.dtype != self.dtype:
+            raise TypeError(f"{arr!r} cannot be set to a {self.dtype} array")
+        if arr.shape != self.shape or not self.flags.forc:
+            raise ValueError(f"shape {arr.shape} cannot be set to shape {self.shape} with strides {self.strides}")
+        note("upload", self.nbytes)
+        self._host[...] = arr
+
+
+def empty(shape, dtype):
+    size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+    assert get_current_stream().captured is None, "a graph would not keep this array alive"
+    if machine.used_bytes + size > (machine.pool_limit or machine.memory_bytes):
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes (allocated so far: {machine.used_bytes:,}).")
+    room = memory.allocate(size)
+    machine.used_bytes += size
+    weakref.finalize(room.base, machine.release, size)
+    return ndarray(room.view(dtype).reshape(shape), Device(current.device))
+
+
+def zeros(shape, dtype):
+    array = empty(shape, dtype)
+    array._host[...] = 0
+    return array
+
+
+def asarray(a):
+    """For tests to make inputs with."""
+    array = empty(np.shape(a), np.asarray(a).dtype)
+    array._host[...] = a
+    return array
+
+
+def from_dlpack(array):
+    return array.__dlpack__(stream=get_current_stream().ptr or 1)  # DLPack calls the default stream 1
+
+
+def gemm(transa, transb, a, b, out=None):
+    assert a.dtype == b.dtype == out.dtype
+    assert all(matrix.ndim == 2 and matrix.flags.c_contiguous for matrix in (a, b, out)), "CuPy would copy it"
+    note("gemm")
+    left, right = ({"N": x._host, "T": x._host.T}[trans] for x, trans in ((a, transa), (b, transb)))
+    assert out.shape == (len(left), right.shape[1])
+    with np.errstate(all="ignore"):
+        out._host[...] = left @ right
+
+
+class Device:
+    def __init__(self, device):
+        self.id, self._outer = device, threading.local()
+
+    def __enter__(self):
+        vars(self._outer).setdefault("stack", []).append(current.device)
+        current.device = self.id
+
+    def __exit__(self, *error):
+        current.device = self._outer.stack.pop()
+
+    @property
+    def mem_info(self):
+        return machine.memory_bytes - machine.used_bytes, machine.memory_bytes
+
+
+class MemoryPool:
+    def free_bytes(self):
+        return 0
+
+    def used_bytes(self):
+        return machine.used_bytes
+
+    def get_limit(self):
+        return machine.pool_limit
+
+
+class Stream:
+    def __init__(self, null=False, non_blocking=False):
+        self.ptr, self.captured = 0 if null else id(self), None
+
+    def __enter__(self):
+        self._outer, current.stream = current.stream, self
+        return self
+
+    def __exit__(self, *error):
+        current.stream = self._outer
+
+    def synchronize(self):
+        note("wait")
+
+    def begin_capture(self):
+        if self.ptr == 0:
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        self.captured = []
+
+    def end_capture(self):
+        graph, self.captured = Graph(self.captured), None
+        return graph
+
+
+NULL_STREAM = Stream(null=True)
+
+
+def get_current_stream():
+    return current.stream or NULL_STREAM
+
+
+class Graph:
+    """As on a GPU, it holds the bytes of its arguments and none of the arrays that they point to."""
+
+    def __init__(self, launches):
+        self._launches = launches
+
+    def launch(self):
+        note("graph", len(self._launches))
+        for launch in self._launches:
+            library.launch(*launch, machine.skipped_barrier)
+
+
+class RawModule:
+    def __init__(self, *, code, options=()):
+        assert "--fmad=false" in options, "the emulator never contracts"
+        self._code = code
+
+    def compile(self):
+        library.load(self._code)
+
+    def get_function(self, name):
+        return RawKernel(self._code, name)
+
+
+class RawKernel:
+    def __init__(self, code, name):
+        assert get_current_stream().captured is None, "a module is loaded during stream capture"
+        self._library, self._name = library.load(code), name
+        self._flushes = "#define FM_FLOAT64 0" in code  # CuPy compiles with -ftz=true, which affects only float32
+        self.max_dynamic_shared_size_bytes = DEFAULT_SHARED_BYTES
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        assert isinstance(args, tuple)
+        assert block[1:] == (1, 1)
+        # CuPy would turn a 0 into a 1.
+        assert all(1 <= count <= most for count, most in zip(grid, (2**31 - 1, 65535, 65535), strict=True))
+        assert shared_mem <= self.max_dynamic_shared_size_bytes <= machine.shared_bytes
+        # Like CuPy, this passes a Python int or float as 64 bits, and a NumPy array of one element by value.
+        values = [np.asarray(argument) for argument in args]
+        assert all(value.size == 1 and value.dtype.kind in "iufV" for value in values)
+        launch = (self._library, self._name, grid, block[0], shared_mem, [v.tobytes() for v in values], self._flushes)
+        if get_current_stream().captured is not None:
+            get_current_stream().captured.append(launch)
+        else:
+            note("kernel", self._name)
+            library.launch(*launch, machine.skipped_barrier)
+
+
+def getDeviceCount():
+    if machine.driver_status:
+        raise CUDARuntimeError(machine.driver_status)
+    return machine.devices
+
+
+def getDeviceProperties(device):
+    return {
+        "name": b"Emulated GPU",
+        "totalGlobalMem": machine.memory_bytes,
+        "multiProcessorCount": machine.multiprocessors,
+        "sharedMemPerBlockOptin": machine.shared_bytes,
+    }
+
+
+def get_default_memory_pool():
+    return MemoryPool()
+
+
+__version__ = "14 (emulated)"
+cublas = SimpleNamespace(gemm=gemm)
+cuda = SimpleNamespace(
+    Device=Device,
+    Graph=Graph,
+    MemoryPointer=MemoryPointer,
+    MemoryPool=MemoryPool,
+    Stream=Stream,
+    get_current_stream=get_current_stream,
+    set_allocator=lambda allocator: None,  # There is no pool to turn off.
+    compiler=SimpleNamespace(CompileException=CompileException),
+    driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+    runtime=SimpleNamespace(
+        CUDARuntimeError=CUDARuntimeError, getDeviceCount=getDeviceCount, getDeviceProperties=getDeviceProperties
+    ),
+)
+__all__ = [
+    "RawKernel",
+    "RawModule",
+    "asarray",
+    "cuda",
+    "empty",
+    "from_dlpack",
+    "get_default_memory_pool",
+    "ndarray",
+    "zeros",
+]

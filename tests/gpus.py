@@ -1,0 +1,54 @@
+"""What "cuda" means in a test: the emulator or the hardware, on the plan's own path or a forced one."""
+
+import sys
+import warnings
+from contextlib import contextmanager
+
+from emulator import fake_cupy
+from fusedmlp._cpu import isa
+from fusedmlp._cuda import gpu, plan
+from fusedmlp._errors import DeviceError
+
+
+def has_hardware():
+    with warnings.catch_warnings(action="ignore"):  # CuPy warns about a missing toolkit
+        try:
+            gpu.open_gpu(0)
+        except DeviceError:
+            return False
+    return True
+
+
+KINDS = ["emulator"] + ["hardware"] * has_hardware()
+
+# Small networks would all take the narrow kernel, so these move the plan's thresholds.
+PATHS = {
+    "planned": {},
+    "small_tiles": {"_MOST_NARROW_WIDTH": 0},
+    "large_tiles": {"_MOST_NARROW_WIDTH": 0, "_LEAST_LARGE_TILES": 0},
+    "cublas": {"_MOST_NARROW_WIDTH": 0, "_LEAST_CUBLAS_PASS": 0, "_LEAST_CUBLAS_PRODUCT": 0},
+}
+
+
+def backends(paths=PATHS):
+    """Parameters for the `device` fixture: each build for the CPU, and these paths on each kind of GPU."""
+    return [*isa.runnable(), *(f"{kind}_{path}" for kind in KINDS for path in paths)]
+
+
+def force(path, monkeypatch):
+    for name, value in PATHS[path].items():
+        monkeypatch.setattr(plan, name, value)
+
+
+@contextmanager
+def using(kind, monkeypatch):
+    """Yield the module that the library will take for CuPy."""
+    if kind == "emulator":
+        monkeypatch.setattr(fake_cupy, "machine", fake_cupy.Machine())
+        monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
+        monkeypatch.setitem(sys.modules, "cupy.cublas", fake_cupy.cublas)
+    gpu.open_gpu.cache_clear()
+    try:
+        yield sys.modules["cupy"]
+    finally:
+        gpu.open_gpu.cache_clear()

@@ -1,0 +1,40 @@
+"""A little work that reaches every kernel, checked against the CPU. As a script, it is compute-sanitizer's subject."""
+
+import copy
+
+import fusedmlp as fm
+import gpus
+import pytest
+from support import assert_all_close, assert_close, parameters, random_data, random_network
+
+
+def run(cupy, dtype):
+    """Raise AssertionError if the GPU disagrees with the CPU."""
+    net = random_network([70, 67, 9, 5], activation=["gelu", "tanh"], dtype=dtype)
+    X, y = random_data(net, 70)
+    assert_close(net.predict(cupy.asarray(X), device="cuda").get(), net.predict(X), dtype)
+    on_gpu, on_cpu = (net.gradients(X, y, device=device) for device in ("cuda", "cpu"))
+    assert_all_close([on_gpu.inputs, *on_gpu.weights], [on_cpu.inputs, *on_cpu.weights], dtype)
+
+    for optimizer, clip_norm in [(fm.Adam(0.01, epsilon=1e-3), None), (fm.SGD(0.1, momentum=0.9), 0.3)]:
+        options = {"optimizer": optimizer, "clip_norm": clip_norm, "batch_size": 40, "l2": 0.1, "dropout": 0.25}
+        trainers = [fm.Trainer(copy.copy(net), seed=0, device=device, **options) for device in ("cuda", "cpu")]
+        assert_close(*(trainer.fit(X, y, epochs=2).loss for trainer in trainers), dtype)
+        assert_close(*(parameters(trainer.net) for trainer in trainers), dtype)
+
+    for function in (fm.kernels.silu, fm.kernels.softmax):
+        assert_close(function(X.astype(dtype), device="cuda"), function(X), dtype)
+
+
+def main(dtype):
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # In a pool's large blocks, the sanitizer would miss a step past an array's end.
+    for path in gpus.PATHS:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            gpus.force(path, monkeypatch)
+            run(cupy, dtype)
+
+
+if __name__ == "__main__":
+    main("float32")
