@@ -8,7 +8,7 @@ BASE ?= HEAD
 BASE_COMMIT = $(shell git rev-parse $(BASE))
 BASE_VENV = build/base-$(BASE_COMMIT)
 
-.PHONY: demo test lint bench bench-tables bench-quick wheel clean
+.PHONY: demo test lint bench bench-tables bench-quick gpu-check wheel clean
 
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
@@ -39,6 +39,10 @@ bench-quick: .venv/.built .venv/.group-bench-quick
 		&& $(BASE_VENV)/bin/pip install --quiet git+file://$(CURDIR)@$(BASE_COMMIT) && touch $(BASE_VENV)/.built; }
 	$(BENCH) bench/test_quick.py --base=$(BASE_VENV)/bin/python --benchmark-json=build/quick.json
 	$(BIN)/python bench/report.py build/quick.json
+
+# Unlike the others, this uses the packages that PYTHON already has.
+gpu-check:
+	PYTHON=$(PYTHON) scripts/gpu-check
 
 wheel: .venv/.pip
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .

@@ -9,6 +9,15 @@ KERNEL copy_matrix(Matrix source, real* target, long long target_stride, long lo
     if (row < rows) target[row * target_stride + column] = element(source, row, column);
 }
 
+// Chooses rows unless `chosen` is null, and scales the columns in float64.
+KERNEL read_view(Matrix source, const long long* chosen, const double* offsets, const double* factors, real* target,
+                 long long rows, long long columns) {
+    const long long row = thread_in_grid() / columns, column = thread_in_grid() % columns;
+    if (row >= rows) return;
+    const double value = element(source, chosen ? chosen[row] : row, column);
+    target[thread_in_grid()] = real((value - offsets[column]) * factors[column]);
+}
+
 KERNEL find_overflow(Matrix source, long long rows, long long columns, int* found) {
     const long long row = thread_in_grid() / columns, column = thread_in_grid() % columns;
     if (row < rows && !is_finite(element(source, row, column))) *found = 1;

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 from fusedmlp import datasets, kernels, losses, schedules
 from fusedmlp._config import show_config
-from fusedmlp._errors import ArgumentError, DivergenceError
+from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
+from fusedmlp._gradients import Gradients, Pullback
 from fusedmlp._history import History
-from fusedmlp._network import Gradients, Network, Pullback
+from fusedmlp._network import Network
 from fusedmlp._optimizers import SGD, Adam
 from fusedmlp._trainer import Trainer
 from fusedmlp._version import __version__
@@ -23,6 +24,8 @@ __all__ = [
     "SGD",
     "Adam",
     "ArgumentError",
+    "DeviceError",
+    "DeviceMemoryError",
     "DivergenceError",
     "Gradients",
     "History",

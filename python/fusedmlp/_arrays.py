@@ -13,6 +13,7 @@ from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 
 FINITE_REMEDY = "Fill in or drop missing values (NaN), and rescale huge ones."
+SPARSE_ON_A_GPU = "Sparse input runs only on the CPU. Pass X.toarray(), or use device='cpu'."
 _ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."
 _DLPACK_CUDA = (2, 13)  # a GPU's own memory, and managed memory
 _SCAN_ELEMENTS = 1 << 17  # at a time, so that a scan's temporaries stay in the cache

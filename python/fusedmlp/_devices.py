@@ -59,6 +59,17 @@ def to_host(name: str, value: Any, device: str) -> Any:
     return value if array is None else array.get()
 
 
+def read_view(matrix: Any, rows: Array | None, offset: Array, factor: Array, dtype: np.dtype[Any]) -> Any:
+    """Choose rows and scale columns of a CuPy matrix, on its own GPU. If that changes nothing, it is not copied."""
+    from fusedmlp._cuda import arrays
+
+    gpu = _require_gpu(f"cuda:{_arrays.gpu_holding(matrix)}")
+    with gpu.active():
+        if rows is None and not offset.any() and (factor == 1).all():
+            return matrix.astype(dtype, copy=False)
+        return arrays.read_view(gpu, matrix, rows, offset, factor, dtype)
+
+
 def _borrow(name: str, value: Any, device: str) -> Any:
     if device == "cpu" or (index := _arrays.gpu_holding(value)) is None:
         return None

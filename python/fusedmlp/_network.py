@@ -10,7 +10,7 @@ from fusedmlp import _arrays, _checks, _devices, _problem
 from fusedmlp._architecture import Architecture, Array, LayerArrays
 from fusedmlp._backend import Model
 from fusedmlp._errors import ArgumentError
-from fusedmlp._gradients import Gradients as Gradients
+from fusedmlp._gradients import Gradients as Gradients  # Old pickles look for these two here.
 from fusedmlp._gradients import Pullback as Pullback
 from fusedmlp._settings import thread_count
 from fusedmlp.losses import LossLike

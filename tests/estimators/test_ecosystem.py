@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from cases import KINDS, assert_same_model, estimator, few_epochs, outputs, partial_fit, problem, raw_problem
+from problems import KINDS, assert_same_model, estimator, few_epochs, outputs, partial_fit, problem, raw_problem
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError

@@ -8,8 +8,18 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from cases import KINDS, assert_near, assert_same_model, estimator, few_epochs, outputs, partial_fit, problem, weights
 from fusedmlp._estimators import scaled_network, scaling, table
+from problems import (
+    KINDS,
+    assert_near,
+    assert_same_model,
+    estimator,
+    few_epochs,
+    outputs,
+    partial_fit,
+    problem,
+    weights,
+)
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import log_loss

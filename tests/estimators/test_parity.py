@@ -7,7 +7,7 @@ import fusedmlp as fm
 import numpy as np
 import pandas as pd
 import pytest
-from cases import KINDS, assert_near, estimator, few_epochs, outputs, partial_fit, problem, weights
+from problems import KINDS, assert_near, estimator, few_epochs, outputs, partial_fit, problem, weights
 from scipy import sparse
 from sklearn import neural_network
 from sklearn.exceptions import ConvergenceWarning, NotFittedError

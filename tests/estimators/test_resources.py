@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from cases import assert_near, by_hand, estimator, few_epochs, raw_problem
+from problems import assert_near, by_hand, estimator, few_epochs, raw_problem
 from scipy import sparse
 
 pytestmark = few_epochs

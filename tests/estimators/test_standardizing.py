@@ -3,8 +3,18 @@
 import fusedmlp as fm
 import numpy as np
 import pytest
-from cases import KINDS, assert_near, assert_same_model, by_hand, estimator, few_epochs, outputs, problem, raw_problem
-from cases import partial_fit as piece
+from problems import (
+    KINDS,
+    assert_near,
+    assert_same_model,
+    by_hand,
+    estimator,
+    few_epochs,
+    outputs,
+    problem,
+    raw_problem,
+)
+from problems import partial_fit as piece
 from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.feature_extraction.text import TfidfTransformer

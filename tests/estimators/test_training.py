@@ -6,7 +6,8 @@ import pickle
 import fusedmlp as fm
 import numpy as np
 import pytest
-from cases import (
+from fusedmlp._architecture import ACTIVATIONS
+from problems import (
     KINDS,
     assert_near,
     assert_same_model,
@@ -19,7 +20,6 @@ from cases import (
     raw_problem,
     weights,
 )
-from fusedmlp._architecture import ACTIVATIONS
 from sklearn.metrics import log_loss, mean_pinball_loss
 from sklearn.utils import compute_sample_weight
 

@@ -57,6 +57,18 @@ def contiguous(gpu: Gpu, view: DeviceArray) -> DeviceArray:
     return copy
 
 
+def read_view(
+    gpu: Gpu, matrix: DeviceArray, rows: Array | None, offset: Array, factor: Array, dtype: np.dtype[Any]
+) -> DeviceArray:
+    """Return what a `fusedmlp._arrays.View` of this matrix would read. The other arrays are on the host."""
+    wide = matrix.astype(np.result_type(matrix.dtype, dtype), copy=False)
+    target = gpu.empty((len(matrix if rows is None else rows), matrix.shape[1]), wide.dtype)
+    uploaded = [None if array is None else upload(gpu, array) for array in (rows, offset, factor)]
+    arguments = as_matrix(wide), *map(address, (*uploaded, target)), *map(np.int64, target.shape)
+    for_each(gpu, target.size, "read_view", wide.dtype, *arguments)
+    return target.astype(dtype, copy=False)
+
+
 def is_finite(gpu: Gpu, *arrays: DeviceArray) -> bool:
     """Return whether these matrices, or contiguous vectors, are free of NaN and infinity."""
     found = gpu.zeros(1, np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusedmlp import _machine
 from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._arrays import Csr, Inputs
+from fusedmlp._arrays import SPARSE_ON_A_GPU, Csr, Inputs
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
@@ -149,5 +149,5 @@ class CudaModel:
 
 def _dense(inputs: Inputs) -> Inputs:
     if isinstance(inputs, Csr):
-        raise ArgumentError("Sparse input runs only on the CPU. Pass X.toarray(), or use device='cpu'.")
+        raise ArgumentError(SPARSE_ON_A_GPU)
     return inputs

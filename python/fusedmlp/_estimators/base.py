@@ -92,7 +92,7 @@ class BaseMLP(BaseEstimator):
         model = self._fitted().model
         table = read_table(self, "X", X)
         results = [np.empty((table.shape[0], size)) for size in model.net.sizes[1:-1]]
-        for first, values in model.forward(table, True, thread_count(self.n_threads)):
+        for first, values in model.forward(table, True, (self.device, thread_count(self.n_threads))):
             for result, block in zip(results, values[:-1], strict=True):
                 result[first : first + len(block)] = block
         return results
@@ -191,7 +191,7 @@ class BaseMLP(BaseEstimator):
 
     def _map_raw_outputs(self, X: MatrixLike, finish: Callable[[Array], Array]) -> Array:
         model = self._fitted().model
-        return model.map_raw_outputs(read_table(self, "X", X), finish, thread_count(self.n_threads))
+        return model.map_raw_outputs(read_table(self, "X", X), finish, (self.device, thread_count(self.n_threads)))
 
     def _has_partial_fit(self) -> bool:
         if self.solver == "lbfgs":
@@ -217,6 +217,7 @@ class BaseMLP(BaseEstimator):
         self.__dict__.update(state)
         if "_state" in state:
             self._state = State.from_plain(state["_state"])
+            self._state.model.net._copies.was_loaded = self.device != "cpu"
 
     def _checked_loss(self) -> Loss:
         raise NotImplementedError

@@ -96,6 +96,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         Whether `fit` draws a bar on standard error. "auto" does so after a second, in a terminal or a notebook.
     n_threads : int, optional
         By default, chosen from the work and the cores allowed. It never changes the result.
+    device : str, default "cpu"
+        Where to train and predict: "cpu", "cuda" or a numbered GPU such as "cuda:1".
     class_weight : dict, "balanced" or None, default None
         A factor on the sample weights for each class. "balanced" gives every class the same total.
 
@@ -181,6 +183,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         callbacks: Sequence[Callable[[Any, History], object]] | None = None,
         progress: Progress = False,
         n_threads: int | None = None,
+        device: str = "cpu",
         class_weight: Mapping[Any, float] | str | None = None,
     ) -> None:
         self._store_parameters(locals())

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fusedmlp import _checks
+from fusedmlp import _checks, _devices
 from fusedmlp._architecture import ACTIVATIONS, MAX_WIDTH, Architecture, float_type
 from fusedmlp._errors import ArgumentError
 from fusedmlp._optimizers import SGD, Optimizer, ScikitLearnAdam
@@ -28,6 +28,7 @@ _FIXED_DURING_A_FIT = (
     "validation_fraction",
     "standardize",
     "dtype",
+    "device",
 )
 
 
@@ -62,6 +63,7 @@ class Config:
     dtype: np.dtype[Any]
     dropout: tuple[float, ...]
     n_threads: int | None
+    device: str
 
     @classmethod
     def of(cls, e: Any, loss: Loss) -> Self:
@@ -99,6 +101,7 @@ class Config:
             dtype=_dtype(e.dtype, solver),
             dropout=_dropout(e.dropout, len(hidden), solver),
             n_threads=thread_count(e.n_threads),
+            device=_devices.full_name(e.device),
         )
 
     def require_usable_after(self, earlier: Self) -> None:

@@ -18,7 +18,7 @@ from fusedmlp._progress import Progress, ProgressBar
 def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> str | None:
     """Minimise the loss over all the rows. Return why it stopped short of converging, if it did."""
     estimator, config, net = monitor.estimator, monitor.config, monitor.state.model.net
-    model, shapes, history, start = net._model, net._architecture.shapes, History(), time.monotonic()
+    model, shapes, history, start = net._on(config.device), net._architecture.shapes, History(), time.monotonic()
     n_weights = sum(map(math.prod, shapes))
     ends = np.cumsum([*map(math.prod, shapes), *net.sizes[1:]])
     l2 = config.alpha / (problem.rows * monitor.mean_weight)
@@ -27,7 +27,7 @@ def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> st
     def move_to(vector: Array) -> None:
         parts = [vector[first:end] for first, end in zip([0, *ends], ends, strict=False)]
         for index, shape in enumerate(shapes):
-            model.set_layer(index, parts[index].reshape(shape), parts[len(shapes) + index])
+            net._on(config.device).set_layer(index, parts[index].reshape(shape), parts[len(shapes) + index])
 
     def loss_and_gradient(vector: Array) -> tuple[float, Array]:
         nonlocal first_loss

@@ -98,7 +98,7 @@ class Monitor:
         """Under early stopping, go back to the weights of the best score."""
         self.state.model.layers = None
         if self._best_weights is not None:
-            self.state.model.net._model.restore(self._best_weights)
+            self.state.model.net._on(self.config.device).restore(self._best_weights)
 
     def require_progress(self, history: History) -> None:
         """Refuse to pass off a first fit that only blew up, or one that was never scored, as trained."""

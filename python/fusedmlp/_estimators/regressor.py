@@ -52,6 +52,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         R² for the squared and Poisson losses, and "loss" for those that do not aim at the mean.
     n_threads : int, optional
         By default, chosen from the work and the cores allowed. It never changes the result.
+    device : str, default "cpu"
+        Where to train and predict: "cpu", "cuda" or a numbered GPU such as "cuda:1".
 
     Attributes
     ----------
@@ -112,6 +114,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         callbacks: Sequence[Callable[[Any, History], object]] | None = None,
         progress: Progress = False,
         n_threads: int | None = None,
+        device: str = "cpu",
     ) -> None:
         self._store_parameters(locals())
 

@@ -12,6 +12,8 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table
 from fusedmlp._network import Network
 
+Place = tuple[str, int | None]  # a device, and a number of threads
+
 
 @dataclass(slots=True)
 class ScaledNetwork:
@@ -58,12 +60,12 @@ class ScaledNetwork:
         )
         return plain.layers_under(self.inputs, self.targets)
 
-    def map_raw_outputs(self, table: Table, finish: Callable[[Array], Array], n_threads: int | None) -> Array:
+    def map_raw_outputs(self, table: Table, finish: Callable[[Array], Array], place: Place) -> Array:
         """Apply `finish` to the standardised outputs before the output function, a block of rows at a time."""
         if table.matrix is not None and table.shape[0] * table.shape[1] <= BLOCK_VALUES // self.net.sizes[-1]:
-            return finish(self._forward_block(table, table.matrix, False, n_threads)[0])
+            return finish(self._forward_block(table, table.matrix, False, place)[0])
         result = None
-        for first, (raw,) in self.forward(table, False, n_threads):
+        for first, (raw,) in self.forward(table, False, place):
             part = finish(raw)
             if result is None:
                 result = np.empty((table.shape[0], *part.shape[1:]), part.dtype)
@@ -71,23 +73,30 @@ class ScaledNetwork:
         assert result is not None
         return result
 
-    def forward(self, table: Table, every_layer: bool, n_threads: int | None) -> Iterator[tuple[int, list[Array]]]:
-        """Yield each block's first row, and the values of its last layer or of every layer."""
+    def forward(self, table: Table, every_layer: bool, place: Place) -> Iterator[tuple[int, list[Array]]]:
+        """Yield each block's first row and, on the host, the values of its last layer or of every layer."""
         sizes = self.net.sizes
         widest = max(sizes[1:]) if every_layer else sizes[-1]
         if table.is_sparse and self.inputs.is_centred:
             widest = max(widest, sizes[0])
-        for first, block in table.blocks(BLOCK_VALUES // 4 // widest + 1):
-            yield first, self._forward_block(table, block, every_layer, n_threads)
+        rows = BLOCK_VALUES // 4 // widest + 1
+        if table.on_gpu is None:
+            for first, block in table.blocks(rows):
+                yield first, self._forward_block(table, block, every_layer, place)
+            return
+        for first in range(0, table.shape[0], rows):
+            values: list[Any] = self._forward_block(table, table.on_gpu[first : first + rows], every_layer, place)
+            yield first, [layer.get() for layer in values]
 
-    def _forward_block(self, table: Table, block: Any, every_layer: bool, n_threads: int | None) -> list[Array]:
-        net = self.net
-        values = net._model.forward(self.inputs.inputs(block, net.dtype), "identity", every_layer, n_threads)
+    def _forward_block(self, table: Table, block: Any, every_layer: bool, place: Place) -> list[Array]:
+        net, (device, n_threads) = self.net, place
+        model = net._for_prediction(device)
+        values = model.forward(self.inputs.inputs(block, net.dtype), "identity", every_layer, n_threads)
         if values is None:
             # Either X is at fault, or it lies so far from the training data that float32 overflows.
             table.require_finite(FLOAT64, n_threads)
-            net = like(net, net._model.get_layers(), FLOAT64)
-            values = net._model.forward(self.inputs.inputs(block, FLOAT64), "identity", every_layer, n_threads)
+            net, device = like(net, model.get_layers(), FLOAT64), "cpu" if model is net._copies.cpu else device
+            values = net._on(device).forward(self.inputs.inputs(block, FLOAT64), "identity", every_layer, n_threads)
         return net._refuse_overflow("outputs") if values is None else values
 
 

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fusedmlp import _arrays
+from fusedmlp import _arrays, _devices
 from fusedmlp._architecture import Array
 from fusedmlp._arrays import Csr, Inputs, View
 from fusedmlp._estimators.table import BLOCK_VALUES, Table
@@ -32,10 +32,17 @@ class Scaling:
         """Standardise some rows of a dense matrix, as they are read."""
         return View(matrix, rows) if self.is_identity else View(matrix, rows, self.offset, self.factor)
 
+    def on_gpu(self, matrix: Any, rows: Array | None, dtype: np.dtype[Any]) -> Inputs:
+        """Standardise some rows of a CuPy matrix, where it lies."""
+        inputs: Inputs = _devices.read_view(matrix, rows, self.offset, self.factor, dtype)
+        return inputs
+
     def inputs(self, matrix: Any, dtype: np.dtype[Any]) -> Inputs:
         """Standardise a block of a table. A sparse one turns dense if it must be centred."""
         if isinstance(matrix, np.ndarray):
             return self.view(matrix)
+        if not _arrays.is_sparse(matrix):
+            return self.on_gpu(matrix, None, dtype)
         if self.is_centred:
             return self.view(matrix.toarray())
         indices, starts = np.asarray(matrix.indices, np.int32), np.asarray(matrix.indptr, np.int64)
@@ -50,6 +57,8 @@ class Scaling:
 
     def for_training(self, table: Table, subsets: list[Array | None], dtype: np.dtype[Any]) -> list[Inputs]:
         """Standardise some sets of rows for training, with at most one copy of the table between them."""
+        if table.on_gpu is not None:
+            return [self.on_gpu(table.on_gpu, rows, dtype) for rows in subsets]
         if table.is_sparse:
             return [self.inputs(table.matrix if rows is None else table.matrix[rows], dtype) for rows in subsets]
         if table.matrix is not None and not self._is_worth_copying(table.matrix):

@@ -127,8 +127,9 @@ class State:
         """Move to a new network, taking the optimizer's state along."""
         net = like(self.model.net, layers, dtype)
         self.model = ScaledNetwork(net, self.inputs.scaling, self.targets.scaling)
-        progress = _progress_of(self.trainer)
+        progress, device = _progress_of(self.trainer), self.trainer.device
         self.trainer = _resumed_trainer(net, **progress if seed is None else progress | {"seed": seed})
+        self.trainer.device = device
 
     def to_plain(self) -> dict[str, Any]:
         """Return everything in built-in types, arrays and public classes, so that later versions can read it."""

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from fusedmlp import _arrays
+from fusedmlp import _arrays, _devices
 from fusedmlp._architecture import Array
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError
@@ -30,9 +30,13 @@ class Table:
     matrix: Any  # an array or a checked CSR matrix; None for a large frame, which is converted a block at a time
     frame: Any = None  # Narwhals' view of X, if that is a data frame
     is_sparse: bool = False
+    on_gpu: Any = None  # in place of `matrix`, a CuPy array
 
     def blocks(self, rows: int | None = None) -> Iterator[tuple[int, Any]]:
-        """Yield each block of this many rows with its first row's index. By default a whole matrix is one block."""
+        """Yield each block of this many rows with its first row's index. By default a whole matrix is one block.
+
+        They are on the host, wherever the table is.
+        """
         total, columns = self.shape
         if self.matrix is None:
             rows = min(rows or total, max(BLOCK_VALUES // columns, 1))
@@ -41,13 +45,19 @@ class Table:
             return
         for first in range(0, total, rows):
             span = slice(first, first + rows)
-            if self.matrix is None:
+            if self.on_gpu is not None:
+                yield first, self.on_gpu[span].get()
+            elif self.matrix is None:
                 yield first, _numbers(self.name, self.frame[span].to_native(), self.frame)
             else:
                 yield first, self.matrix[span]
 
     def as_given(self, rows: Array | None) -> Any:
         """Return these rows, or all, in a form that the estimator's `predict` takes."""
+        if self.on_gpu is not None:
+            unscaled = np.zeros(self.shape[1]), np.ones(self.shape[1])
+            dtype = np.result_type(self.on_gpu.dtype, np.float32)
+            return self.on_gpu if rows is None else _devices.read_view(self.on_gpu, rows, *unscaled, dtype)
         if self.frame is None:
             return self.matrix if rows is None else self.matrix[rows]
         return (self.frame if rows is None else self.frame[rows]).to_native()
@@ -78,8 +88,14 @@ def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Tab
         # This is all that scikit-learn would find, at many times the cost of predicting a row.
         if not reset and X.shape[1] == estimator.n_features_in_ and "feature_names_in_" not in vars(estimator):
             return table
+    elif narwhals.dependencies.is_into_dataframe(X):
+        table = _read_frame(name, X)
+    elif _arrays.gpu_holding(X) is None:
+        table = _whole(name, X)
     else:
-        table = _read_frame(name, X) if narwhals.dependencies.is_into_dataframe(X) else _whole(name, X)
+        matrix = _devices.numeric(name, X, estimator.device)
+        _arrays.require_shape(name, matrix, max((1, *matrix.shape[-1:])))
+        table = Table(name, matrix.shape, None, on_gpu=matrix)
 
     if name != "X" and table.shape[1] != estimator.n_features_in_:
         raise ArgumentError(f"{name} must have X's {estimator.n_features_in_} columns, but has {table.shape[1]}.")

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.metrics import get_scorer, log_loss, make_scorer
 
-from fusedmlp import _checks
+from fusedmlp import _checks, _devices
 from fusedmlp._architecture import Architecture, Array
-from fusedmlp._arrays import Inputs
+from fusedmlp._arrays import SPARSE_ON_A_GPU, Inputs
 from fusedmlp._errors import ArgumentError, DivergenceError
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.lbfgs import train_by_lbfgs
@@ -157,6 +157,11 @@ class Call:
         table = read_table(estimator, "X" + suffix, X, reset=fresh)
         rows, limit = table.shape[0], FLOAT64 if config.standardize else config.dtype
         table.require_finite(limit, config.n_threads)
+        if config.device != "cpu":
+            if table.is_sparse:
+                raise ArgumentError(SPARSE_ON_A_GPU)
+            y = _devices.to_host("y" + suffix, y, config.device)
+            weights = _devices.to_host("sample_weight" + suffix, weights, config.device)
         targets = estimator._read_y("y" + suffix, y, rows, config, fresh, self._is_piece, classes)
         if weights is not None:
             weights = np.full(rows, weights) if np.isscalar(weights) else weights
@@ -192,6 +197,8 @@ class Call:
             estimator._adopt(State.draw(architecture, config, estimator.random_state, estimator._SCALES_TARGETS))
         else:
             estimator._state = estimator._state.resumed(config, output, estimator.random_state, self._is_piece)
+        if estimator._state.trainer.device != config.device:
+            estimator._state.trainer.device = config.device
         return estimator._state
 
     def _standardize(self, state: State, rows: Rows, config: Config, same_rows: bool) -> None:
@@ -217,11 +224,11 @@ class Call:
         if scoring == "loss" or (scoring is None and not estimator._aims_at_the_mean(config.loss)):
             return lambda history: -history.validation_loss[-1]
         if scoring is None:
-            model, score = state.model.net._model, estimator._default_score(y, problem)
+            net, score = state.model.net, estimator._default_score(y, problem)
 
             def default_score(_: History) -> float:
-                raw = model.forward(problem.inputs, "identity", False, config.n_threads)
-                return math.nan if raw is None else score(raw[0])
+                raw = net._model.forward(problem.inputs, "identity", False, config.n_threads)
+                return math.nan if raw is None else score(_devices.to_host("scores", raw[0], config.device))
 
             return default_score
         if not (isinstance(scoring, str) or callable(scoring)):
