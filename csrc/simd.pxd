@@ -18,6 +18,7 @@ cdef extern from * nogil:
         TILE_VECTORS
         PANEL
         DEPTH_BLOCK
+        UNROLL
 
     const real REAL_MAX, ROUNDER
 
@@ -25,6 +26,7 @@ cdef extern from * nogil:
     void vstore(real* target, vec x)
     vec vset(real x)
     vec vfma(vec a, vec b, vec c)
+    vec vaccumulate(vec total, vec a, vec b)
     vec vsqrt(vec x)
     vec vmin(vec a, vec b)
     vec vmax(vec a, vec b)
@@ -42,3 +44,4 @@ cdef extern from * nogil:
     void vtranspose(vec* rows)
 
     void prefetch "__builtin_prefetch"(const void* address)
+    void prefetch_far(const void* address)

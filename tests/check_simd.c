@@ -31,6 +31,7 @@ int main(void) {
             CHECK(z, x[i]);
             CHECK(vset(x[0]), x[0]);
             CHECK(vfma(a, b, vset(0.5)), x[i] * y[i] + (real)0.5);
+            CHECK(vaccumulate(vset(0.5), a, b), x[i] * y[i] + (real)0.5);
             CHECK(vsqrt(a), (real)sqrt(x[i]));
             CHECK(vmin(a, b), x[i] < y[i] ? x[i] : y[i]);
             CHECK(vmax(a, b), x[i] > y[i] ? x[i] : y[i]);

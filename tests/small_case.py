@@ -4,7 +4,9 @@ import copy
 
 import fusedmlp as fm
 import gpus
+import numpy as np
 import pytest
+from fusedmlp import _devices
 from support import assert_all_close, assert_close, parameters, random_data, random_network
 
 
@@ -21,6 +23,10 @@ def run(cupy, dtype):
         trainers = [fm.Trainer(copy.copy(net), seed=0, device=device, **options) for device in ("cuda", "cpu")]
         assert_close(*(trainer.fit(X, y, epochs=2).loss for trainer in trainers), dtype)
         assert_close(*(parameters(trainer.net) for trainer in trainers), dtype)
+
+    rows, offset, factor = np.array([69, 0, 5]), X[1], X[2]
+    view = _devices.read_view(cupy.asarray(X.astype(dtype)), rows, offset, factor, np.dtype(dtype))
+    assert_close(view.get(), (X[rows] - offset) * factor, dtype)
 
     for function in (fm.kernels.silu, fm.kernels.softmax):
         assert_close(function(X.astype(dtype), device="cuda"), function(X), dtype)

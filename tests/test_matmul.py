@@ -15,6 +15,9 @@ def check_product(m, k, n, dtype, **options):
     product = fm.kernels.matmul(a.astype(dtype), b.astype(dtype), **options)
     assert product.dtype == dtype
     np.testing.assert_array_equal(product, a.astype(float) @ b)
+    if options.get("device", "cpu") == "cpu" and m * k * n:  # There a layer reaches the tiles by another way.
+        layer = fm.Network.from_weights([b], [np.arange(n)], output="identity", dtype=dtype)
+        np.testing.assert_array_equal(layer.predict(a.astype(dtype), **options), product + np.arange(n))
 
 
 def test_rows_and_columns_around_every_tile(dtype, device):
@@ -33,6 +36,14 @@ def test_depths_around_a_block(k, dtype, device):
 @pytest.mark.usefixtures("build")
 def test_rows_around_a_task_and_a_chunk(m, n_threads, dtype):
     check_product(m, 7, 9, dtype, n_threads=n_threads)
+
+
+@pytest.mark.parametrize("n", [255, 256, 257, 512, 530])
+@pytest.mark.parametrize(("m", "k"), [(1, 300), (2, 300), (49, 256), (110, 512), (600, 3)])
+@pytest.mark.parametrize("n_threads", [1, 3])
+@pytest.mark.usefixtures("build")
+def test_columns_around_a_wide_tile_and_a_task(m, k, n, n_threads, dtype):
+    check_product(m, k, n, dtype, n_threads=n_threads)
 
 
 @pytest.mark.parametrize("device", gpus.backends(["small_tiles", "large_tiles"]), indirect=True)  # not cuBLAS's

@@ -99,6 +99,8 @@ SCHEDULES = {
     "wide total": ([3, 5, 3], 9000, 9100, lambda p: p.wide_total),
     "parts by block": ([600, 600, 3], 300, 310, lambda p: p.part_rows < 300 and not p.gradient_by_part),
     "chunks by block": ([1100, 600, 3], 270, 270, lambda p: p.chunk_rows < 270 and not p.gradient_by_part),
+    "one row, wide": ([5, 270, 260, 3], 1, 3, lambda p: p.chunk_rows == 1),
+    "two rows, wide": ([5, 270, 260, 3], 2, 4, lambda p: p.chunk_rows == 2),
     "split by units": ([270, 128, 3], 20, 50, lambda p: p.first_layer_by_units),
 }
 
@@ -120,7 +122,7 @@ def test_every_schedule_is_right_and_the_same_on_any_threads(schedule, clip_norm
         seed=0,
         n_threads=2,
     )
-    assert is_planned(net._model.planner.gradient(make_problem(net._architecture, first.loss, X, y, None), batch, 2, 1))
+    assert is_planned(net._model.planner.steps(make_problem(net._architecture, first.loss, X, y, None), batch, 2))
 
     trainers, weights = [copy.deepcopy(first) for _ in range(3)], np.arange(rows) % 5
     check_run(first, X, y, epochs=1, sample_weight=weights)

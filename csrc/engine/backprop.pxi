@@ -57,7 +57,7 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
     else:
         product.sparse_a = job.transposed_inputs
     product.b, product.b_layout = above.deltas + first * above.layout.stride, above.layout
-    product.depth, product.c_layout = end - first, layer.layout
+    product.depth, product.c_layout, product.errand = end - first, layer.layout, slots.errand
     product.first_row, product.end_row = block.first_row, block.end_row
     product.first_column, product.end_column = block.first_column, block.end_column
     if earlier != NULL:
@@ -87,5 +87,5 @@ cdef inline Product through_weights(const Job* job, int layer, Slots slots, cons
     product.a, product.depth = Dense(rows, source.layout.stride, 1, source.layout.stride), source.layout.width
     product.b, product.b_layout = job.parameters + job.layers[layer].weights, job.layers[layer].layout
     product.first_row, product.end_row, product.end_column = slots.first, slots.end, target.layout.width
-    product.c_layout, product.partial = target.layout, result
+    product.c_layout, product.partial, product.errand = target.layout, result, slots.errand
     return product

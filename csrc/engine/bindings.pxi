@@ -39,10 +39,10 @@ cdef class Forward:
     cdef follow(self, plan):
         cdef Job* job = &self.job
         self.threads, job.chunk_rows, job.part_rows = plan.threads, plan.chunk_rows, plan.part_rows
+        cdef Py_ssize_t parts = divide_up(job.chunk_rows, job.part_rows)
         if plan.gradient_by_part:
-            job.part_gradients = <real*>self.memory.allocate(
-                divide_up(job.chunk_rows, job.part_rows) * job.vector_size, sizeof(real)
-            )
+            job.part_gradients = <real*>self.memory.allocate(parts * job.vector_size, sizeof(real))
+            job.part_losses = <double*>self.memory.allocate(parts, CACHE_LINE)
         job.first_layer_by_units = plan.first_layer_by_units
         if plan.wide_total:
             job.wide_total = <double*>self.memory.zeros(job.vector_size, sizeof(double))
@@ -53,30 +53,27 @@ cdef class Forward:
         cdef Py_ssize_t slots = self.threads * self.job.private_rows or self.job.chunk_rows
         return <real*>self.memory.allocate(slots * self.job.stages[stage].layout.stride, sizeof(real))
 
-    cdef Caller begin(self, team, bint flush_subnormals) except *:
+    cdef Caller begin(self, team) except *:
         if team_in(team).size > self.threads:
             raise ValueError("the team is larger than the workspace")
-        return enter(team, flush_subnormals)
+        return enter(team, True)
 
-    def predict(self, team, results, bint ieee=False):
-        """Fill `results`, an array for each of the last layers. Return whether inputs and outputs were finite.
-
-        With `ieee`, subnormal numbers are kept and nothing is checked.
-        """
+    def predict(self, team, results):
+        """Fill `results`, an array for each of the last layers. Return whether inputs and outputs were finite."""
         cdef Job* job = &self.job
         cdef int i
         for i in range(max(job.depth + 1 - len(results), 1), job.depth + 1):
             job.stages[i].exported = self.memory.writable_reals(
                 results[len(results) - 1 - job.depth + i], job.inputs.rows * job.stages[i].layout.width
             )
-        job.overflowed = NULL if ieee else <char*>self.memory.zeros(self.threads, 1)
-        cdef Caller caller = self.begin(team, not ieee)
+        job.overflowed = <char*>self.memory.zeros(self.threads, 1)
+        cdef Caller caller = self.begin(team)
         try:
             with nogil:
                 predict(job, &caller)
         finally:
             leave(&caller)
-        return ieee or memchr(job.overflowed, True, self.threads) == NULL
+        return memchr(job.overflowed, True, self.threads) == NULL
 
 
 cdef class Backward(Forward):
@@ -149,7 +146,7 @@ cdef class Backward(Forward):
 
     cdef double sum_losses_of(self, Job* job, team) except? -1:
         cdef double loss
-        cdef Caller caller = self.begin(team, True)
+        cdef Caller caller = self.begin(team)
         try:
             with nogil:
                 loss = sum_losses(job, &caller)
@@ -211,10 +208,11 @@ cdef class Training(Backward):
         return self.sum_losses_of(&job, team)
 
     def train(self, team, Py_ssize_t first, Py_ssize_t batch_size, rates, l2, uint64_t dropout_key,
-              double loss, double seconds):
+              double loss, double seconds, Tuner tuner):
         """Take a step for each rate and l2, from position `first`, adding the rows' losses to `loss`.
 
         Stop early once `seconds` have passed or the loss is not finite. Return the steps taken and the loss.
+        The tuner, unless None, says how much of the team to use.
         """
         cdef Job* job = &self.job
         cdef Memory memory = Memory()
@@ -229,17 +227,27 @@ cdef class Training(Backward):
         for i in range(1, job.depth):
             job.stages[i].dropout.key = random_bits(dropout_key, i - 1)
 
-        cdef Caller caller = self.begin(team, True)
-        cdef double deadline = monotonic_seconds() + seconds
+        cdef Caller caller = self.begin(team)
+        cdef int team_size = caller.team.size
+        cdef Py_ssize_t steps_then = 0
+        cdef double now, then = monotonic_seconds(), deadline = then + seconds
         try:
             with nogil:
-                while step < steps:
+                if tuner is not None:
+                    caller.team.size = min(tuner.threads, team_size)
+                while step < steps and isfinite(loss):
                     job.optimizer.rate, job.optimizer.l2 = step_rates[step], step_l2[step]
                     loss += train_step(job, &caller, first, min(batch_size, job.inputs.rows - first))
                     first += batch_size
                     step += 1
-                    if not isfinite(loss) or out_of_time(&caller, deadline):
-                        break
+                    if caller.worth_timing or step == steps:
+                        caller.worth_timing, now = False, monotonic_seconds()
+                        if tuner is not None:
+                            caller.team.size = min(tuner.next_count(step - steps_then, now - then), team_size)
+                            steps_then, then = step, now
+                        if now > deadline:
+                            break
         finally:
+            caller.team.size = team_size
             leave(&caller)
         return step, loss

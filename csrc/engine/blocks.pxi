@@ -38,7 +38,7 @@ cdef void chunk_gradient(const Job* job, const Block* block, int thread,
     if job.part_gradients != NULL:
         sum_vectors(job, block, earlier, job.part_gradients, job.parts, 1, on_weights, on_biases)
         return
-    cdef Slots slots = Slots(0, 0, job.first_position, scratch_of(job, thread))
+    cdef Slots slots = Slots(0, 0, job.first_position, scratch_of(job, thread), NULL)
     cdef Py_ssize_t part
     cdef bint sparse = block.layer == 0 and job.inputs.data == NULL  # then the chunk was transposed as one part
     for part in range(1, 1 if sparse else job.parts):

@@ -7,7 +7,7 @@ cdef struct Caller:
     Team* team
     uint64_t own_mode, engine_mode
     double work, next_signal_check
-    bint worth_timing  # whether enough has been done since `out_of_time` last looked
+    bint worth_timing  # whether enough has been done since the training loop last looked at the clock
 
 
 cdef Team* team_in(capsule) except NULL:
@@ -48,13 +48,6 @@ cdef int keep_in_touch(Caller* caller, double work) except -1 nogil:
         set_float_mode(caller.engine_mode)
         caller.next_signal_check = monotonic_seconds() + SIGNAL_SECONDS
     return 0
-
-
-cdef inline bint out_of_time(Caller* caller, double deadline) noexcept nogil:
-    if not caller.worth_timing:
-        return False
-    caller.worth_timing = False
-    return monotonic_seconds() > deadline
 
 
 cdef int call_back(Caller* caller, void* callback, Py_ssize_t first, Py_ssize_t count) except -1 nogil:

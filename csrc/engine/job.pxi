@@ -64,6 +64,7 @@ cdef struct Job:
     double* wide_total  # gathers the chunks of a batch so long that a running sum in `real` would drift; or NULL
     Py_ssize_t part_rows
     real* part_gradients  # a vector for each part, if the row tasks find them; else NULL
+    double* part_losses  # likewise, each in a cache line of its own
     Py_ssize_t vector_size
     Block* blocks
     Squares* squares  # apart from the blocks, which every thread reads
@@ -72,7 +73,7 @@ cdef struct Job:
     Optimizer optimizer
 
     # For prediction.
-    char* overflowed  # a flag for each thread, or NULL to look for no NaN or infinity
+    char* overflowed  # a flag for each thread
 
     # The current chunk.
     const int64_t* order  # or NULL
@@ -84,6 +85,7 @@ cdef struct Slots:  # one task's rows
     Py_ssize_t first, end
     Py_ssize_t to_position  # what to add to a slot
     real* scratch
+    Errand* errand  # or NULL
 
 
 cdef inline real* scratch_of(const Job* job, int thread) noexcept nogil:
@@ -93,7 +95,7 @@ cdef inline real* scratch_of(const Job* job, int thread) noexcept nogil:
 cdef inline Slots slots_of(const Job* job, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t first = job.rows * task // job.row_tasks, end = job.rows * (task + 1) // job.row_tasks
     cdef Py_ssize_t slot = thread * job.private_rows if job.private_rows else first
-    return Slots(slot, slot + end - first, job.first_position + first - slot, scratch_of(job, thread))
+    return Slots(slot, slot + end - first, job.first_position + first - slot, scratch_of(job, thread), NULL)
 
 
 cdef inline Py_ssize_t data_row(const Job* job, Py_ssize_t position) noexcept nogil:

@@ -16,6 +16,7 @@ cdef struct Source:
     Py_ssize_t row_bytes, column_bytes, itemsize
     Element element
     bint aligned, swapped  # swapped: in the other byte order
+    bint plain  # whether a row is read by copying it
     const int64_t* chosen  # row i is stored row chosen[i]; NULL for all of them
     Scaling scaling
     Sparse sparse
@@ -63,8 +64,14 @@ cdef inline const char* start_of(const Source* source, Py_ssize_t row) noexcept 
     return source.data + (row if source.chosen == NULL else source.chosen[row]) * source.row_bytes
 
 
-cdef void read_row(const Source* source, Py_ssize_t row, real* target) noexcept nogil:
-    cdef const char* data = start_of(source, row)
+cdef inline void read_row(const Source* source, Py_ssize_t row, real* target) noexcept nogil:
+    if source.plain:
+        copy_values(<const real*>start_of(source, row), target, source.columns)
+    else:
+        convert_row(source, start_of(source, row), target)
+
+
+cdef void convert_row(const Source* source, const char* data, real* target) noexcept nogil:
     cdef Scaling scaling = source.scaling
     if source.aligned and not source.swapped:
         read_elements(source.element, data, source.column_bytes, source.columns, scaling, target)
@@ -152,6 +159,10 @@ cdef class Matrix:
             self.source.aligned = (
                 <Py_ssize_t>buffer.view.buf | self.source.row_bytes | self.source.column_bytes
             ) % buffer.view.itemsize == 0
+            self.source.plain = (
+                self.source.element == (FLOAT64 if FM_FLOAT64 else FLOAT32) and self.source.aligned
+                and not self.source.swapped and (self.source.column_bytes == sizeof(real) or self.source.columns == 1)
+            )
         else:
             self.owner = memory = Memory()
             self.source.rows, self.source.columns = len(starts) - 1, columns
@@ -166,6 +177,7 @@ cdef class Matrix:
         if rows is not None:
             self.source.rows, self.source.chosen = len(rows), memory.int64s(rows, 0)
         if offsets is not None:
+            self.source.plain = False
             self.source.scaling = Scaling(
                 memory.doubles(offsets, self.source.columns), memory.doubles(factors, self.source.columns)
             )

@@ -3,6 +3,10 @@
 cdef void propagate_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Slots slots = slots_of(job, index, thread)
+    cdef const char* later_rows[DEPTH_BLOCK]
+    cdef Errand errand = next_chunks_rows(job, slots, later_rows)
+    if errand.next_row != errand.end_row:
+        slots.errand = &errand
     go_forward(job, slots)
     go_back(job, index, slots)
 
@@ -24,6 +28,7 @@ cdef void go_back(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
     export(&job.stages[0], job.stages[0].deltas, slots)
     if job.part_gradients != NULL:
         part_gradient(job, index, slots)
+        job.part_losses[index * LINE_OF_DOUBLES] = part_loss(job, index)
     if index == 0 and job.transposed_inputs.values != NULL and not is_frozen(job, 0):
         transpose_sparse_rows(job)
 
@@ -35,7 +40,7 @@ cdef void gather_task(void* context, Py_ssize_t index, int thread) noexcept nogi
 cdef void first_layer_task(void* context, Py_ssize_t panel, int _thread) noexcept nogil:
     """The exception: all the rows, through one panel of units."""
     cdef Job* job = <Job*>context
-    forward(job, Slots(0, job.rows, job.first_position, NULL), 0, panel * PANEL, (panel + 1) * PANEL)
+    forward(job, Slots(0, job.rows, job.first_position, NULL, NULL), 0, panel * PANEL, (panel + 1) * PANEL)
 
 
 cdef void before_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:

@@ -2,21 +2,35 @@
 
 cdef enum:
     ROWS_AHEAD = 6  # how early a shuffled row is asked for
+    SHORT_ROW_BYTES = 1024
 
 
 cdef void gather(const Job* job, Slots slots) noexcept nogil:
     """Copy the rows into stage 0, as `real`. Sparse rows stay where they are."""
-    cdef const Stage* stage = &job.stages[0]
-    cdef Py_ssize_t slot, position
-    if job.inputs.data == NULL:
+    cdef Source inputs = job.inputs  # No store can change a local copy.
+    cdef Py_ssize_t slot, position, stride = job.stages[0].layout.stride
+    cdef real* values = job.stages[0].values
+    if inputs.data == NULL:
         return
     for slot in range(slots.first, slots.end):
         position = slot + slots.to_position
         if job.order != NULL:
             if slot + ROWS_AHEAD < slots.end:
-                prefetch_row(&job.inputs, job.order[position + ROWS_AHEAD])
+                prefetch_row(&inputs, job.order[position + ROWS_AHEAD])
             prefetch_target(&job.objective, job.order[position])
-        read_row(&job.inputs, data_row(job, position), stage.values + slot * stage.layout.stride)
+        vstore(values + slot * stride + round_up(inputs.columns, LANES) - LANES, vset(0))
+        read_row(&inputs, data_row(job, position), values + slot * stride)
+
+
+cdef Errand next_chunks_rows(const Job* job, Slots slots, const char** starts) noexcept nogil:
+    """The rows that this task will gather next time. Short, shuffled ones would keep it waiting for memory then."""
+    cdef Py_ssize_t i, first = slots.first + slots.to_position + job.rows, count = 0
+    cdef Py_ssize_t row_bytes = job.inputs.columns * job.inputs.column_bytes
+    if job.order != NULL and 0 < row_bytes <= SHORT_ROW_BYTES:
+        count = max(min(slots.end - slots.first, job.inputs.rows - first, <Py_ssize_t>DEPTH_BLOCK), 0)
+    for i in range(count):
+        starts[i] = start_of(&job.inputs, job.order[first + i])
+    return Errand(starts, starts + count, row_bytes)
 
 
 cdef inline void prefetch_target(const Objective* objective, Py_ssize_t row) noexcept nogil:
@@ -74,6 +88,17 @@ cdef void score(const Job* job, Slots slots) noexcept nogil:
                 objective.row_losses[position - job.first_position + lane] = losses[lane]
 
 
+cdef double part_loss(const Job* job, Py_ssize_t part) noexcept nogil:
+    """The weighted sum of the losses that `score` left for one part's rows."""
+    cdef double weight, total = 0
+    cdef Py_ssize_t i
+    for i in range(job.rows * part // job.parts, job.rows * (part + 1) // job.parts):
+        weight = row_weight(job, job.first_position + i)
+        if weight > 0:
+            total += weight * job.objective.row_losses[i]
+    return total
+
+
 cdef inline void load_targets(const Job* job, Py_ssize_t first, Py_ssize_t count, real* y, real* spare) noexcept nogil:
     """Set y[output][lane] for `count` rows from position `first`."""
     cdef const Objective* objective = &job.objective
@@ -112,18 +137,16 @@ cdef void apply_output(const Job* job, Slots slots) noexcept nogil:
 
 cdef void watch_for_overflow(const Job* job, int i, Slots slots, int thread) noexcept nogil:
     cdef const Stage* stage = &job.stages[i]
-    cdef Py_ssize_t slot
-    if job.overflowed != NULL and stage.values != NULL:
-        for slot in range(slots.first, slots.end):
-            if not all_within(stage.values + slot * stage.layout.stride, stage.layout.width, REAL_MAX):
-                job.overflowed[thread] = True
+    if stage.values != NULL:
+        if not rows_are_finite(stage.values, &stage.layout, slots.first, slots.end):
+            job.overflowed[thread] = True
 
 
 cdef void copy_rows(const real* source, const Layout* layout, Slots slots, real* target) noexcept nogil:
     """From the workspace to consecutive rows of an unpadded array."""
-    cdef Py_ssize_t slot
+    cdef Py_ssize_t slot, width = layout.width, stride = layout.stride
     for slot in range(slots.first, slots.end):
-        memcpy(target + (slot - slots.first) * layout.width, source + slot * layout.stride, layout.width * sizeof(real))
+        copy_values(source + slot * stride, target + (slot - slots.first) * width, width)
 
 
 cdef inline void export(const Stage* stage, const real* source, Slots slots) noexcept nogil:

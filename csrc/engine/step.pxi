@@ -24,22 +24,24 @@ cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t ro
 
 cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
     """Take the chunk forward and back, and return the weighted sum of its losses."""
-    cdef double total = 0, weight
+    cdef double total = 0
     cdef Py_ssize_t i
-    if job.first_layer_by_units:
-        run(caller, gather_task, job, job.row_tasks)
-        run(caller, first_layer_task, job, divide_up(job.layers[0].fan_out, PANEL))
+    share_first_layer(job, caller)
     if job.objective.callback == NULL:
         run(caller, propagate_task, job, job.row_tasks)
     else:
         run(caller, before_callback_task, job, job.row_tasks)
         call_back(caller, job.objective.callback, job.first_position, job.rows)
         run(caller, after_callback_task, job, job.row_tasks)
-    for i in range(job.rows):
-        weight = row_weight(job, job.first_position + i)
-        if weight > 0:
-            total += weight * job.objective.row_losses[i]
+    for i in range(job.parts):
+        total += job.part_losses[i * LINE_OF_DOUBLES] if job.part_gradients != NULL else part_loss(job, i)
     return total
+
+
+cdef inline void share_first_layer(Job* job, Caller* caller) noexcept nogil:
+    if job.first_layer_by_units:
+        run(caller, gather_task, job, job.row_tasks)
+        run(caller, first_layer_task, job, divide_up(job.layers[0].fan_out, PANEL))
 
 
 cdef double sum_losses(Job* job, Caller* caller) except? -1 nogil:
@@ -57,6 +59,7 @@ cdef int predict(Job* job, Caller* caller) except -1 nogil:
     cdef Py_ssize_t position
     for position from 0 <= position < job.inputs.rows by job.chunk_rows:
         begin_chunk(job, caller, position, 0, job.inputs.rows)
+        share_first_layer(job, caller)
         run(caller, predict_task, job, job.row_tasks)
     return 0
 

@@ -7,6 +7,7 @@
 
 cdef enum:
     CACHE_LINE = 64
+    LINE_OF_DOUBLES = CACHE_LINE // 8
 
 cdef struct Layout:
     Py_ssize_t stride  # 0 for panels
@@ -76,6 +77,33 @@ cdef inline void transpose_square(const real* source, Py_ssize_t source_step, Py
     for i in range(LANES):
         if i < columns:
             vstore(target + i * target_step, square[i])
+
+
+cdef inline void copy_values(const real* source, real* target, Py_ssize_t count) noexcept nogil:
+    """A memcpy for rows that may be too short to be worth a call. It touches nothing beyond them."""
+    cdef Py_ssize_t at
+    if count < LANES:
+        for at in range(LANES - 1):
+            if at < count:
+                target[at] = source[at]
+        return
+    for at from 0 <= at < count - LANES by LANES:
+        vstore(target + at, vload(source + at))
+    vstore(target + count - LANES, vload(source + count - LANES))
+
+
+cdef bint rows_are_finite(const real* values, const Layout* layout, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    """Their padding is looked at too."""
+    cdef vec x
+    cdef vbits found = visnan(vset(0))
+    cdef Py_ssize_t row, at
+    for row in range(first, end):
+        for at from 0 <= at < layout.width by LANES:
+            x = vload(values + row * layout.stride + at)
+            found = found | visnan(x - x)
+    cdef real lanes[LANES]
+    vstore(lanes, vwhere(found, vset(1), vset(0)))
+    return all_within(lanes, LANES, 0)
 
 
 cdef vec column_sums(const real* source, Py_ssize_t step, Py_ssize_t rows) noexcept nogil:

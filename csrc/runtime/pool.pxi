@@ -1,8 +1,9 @@
 # A thread pool whose one operation is a parallel loop.
 #
 # Each thread is dealt a contiguous share of the tasks, so it meets the same data at every step. When it
-# runs out it takes from the far end of the others' shares. A loop ends when its tasks are done, not when
-# its threads have all turned up: a thread that the system has set aside delays nobody unless it holds a task.
+# runs out it takes from the far end of its neighbours' shares, and the caller from everyone's. A loop ends when its
+# tasks are done, not when its threads have all turned up: a thread that the system has set aside delays nobody unless
+# it holds a task.
 cimport cython
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport uint64_t, uintptr_t
@@ -18,6 +19,8 @@ cdef extern from "<stdatomic.h>" nogil:
     enum memory_order:
         memory_order_relaxed
         memory_order_release
+        memory_order_seq_cst
+    void atomic_thread_fence(memory_order)
     uint64_t atomic_load(atomic_uint_least64_t*)
     void atomic_store(atomic_uint_least64_t*, uint64_t)
     void atomic_store_explicit(atomic_uint_least64_t*, uint64_t, memory_order)
@@ -45,6 +48,7 @@ cdef extern from "<pthread.h>" nogil:
 
 cdef enum:
     MOST_THREADS = 1024
+    WORKERS_VISITS = 4  # shares, its own included; were each to visit all, the traffic would grow as their square
     SEAT_BYTES = 256  # whole pairs of cache lines, which some processors fetch together
     # A share is one word: the next task, the end of the tasks, and the size of the team that may take them.
     INDEX_BITS = 26
@@ -59,7 +63,7 @@ cdef double YIELD_SECONDS = 500e-6
 
 cdef struct Seat:
     atomic_uint_least64_t share
-    atomic_uint_least64_t bell  # counts the times that there was news for this thread
+    atomic_uint_least64_t bell  # goes up whenever there is news for this thread
     atomic_uint_least64_t asleep
     pthread_mutex_t lock
     pthread_cond_t wake
@@ -73,7 +77,7 @@ cdef struct Crew:
     atomic_uint_least64_t closing
     Task task
     void* context
-    uint64_t float_mode
+    uint64_t float_mode, loops
     atomic_uint_least64_t unfinished
 
 
@@ -85,6 +89,10 @@ cdef void ring(Seat* seat) noexcept nogil:
     # This writes the bell and reads `asleep`; the sleeper does the reverse. Both are sequentially
     # consistent, so at least one sees the other and no wake-up is lost.
     atomic_fetch_add(&seat.bell, 1)
+    wake(seat)
+
+
+cdef inline void wake(Seat* seat) noexcept nogil:
     if atomic_load(&seat.asleep):
         pthread_mutex_lock(&seat.lock)
         pthread_mutex_unlock(&seat.lock)
@@ -129,7 +137,7 @@ cdef bint work(Crew* crew, int number) noexcept nogil:
     cdef int visit, size = <int>(atomic_load(&seat_of(crew, number).share) >> 2 * INDEX_BITS)
     cdef uint64_t done = 0
     cdef Py_ssize_t index
-    for visit in range(size):
+    for visit in range(size if number == 0 else min(size, <int>WORKERS_VISITS)):
         while True:
             index = claim(seat_of(crew, (number + visit) % size), number)
             if index < 0:
@@ -173,8 +181,13 @@ cdef void run(Team* team, Task task, void* context, Py_ssize_t count) noexcept n
         atomic_store_explicit(
             &seat_of(crew, number).share, first | end << INDEX_BITS | size << 2 * INDEX_BITS, memory_order_release
         )
+    # As `ring` does, but with one fence for all, so that the seats' cache lines are fetched together.
+    crew.loops += 1
     for number in range(1, size):
-        ring(seat_of(crew, number))
+        atomic_store_explicit(&seat_of(crew, number).bell, crew.loops, memory_order_release)
+    atomic_thread_fence(memory_order_seq_cst)
+    for number in range(1, size):
+        wake(seat_of(crew, number))
     if not work(crew, 0):
         wait_for_bell(seat_of(crew, 0), heard)
 

@@ -31,6 +31,10 @@ typedef uint32_t real_bits;
 #define TILE_ROWS 6
 #define PANEL (TILE_VECTORS * LANES)
 #define DEPTH_BLOCK 256
+#ifndef UNROLL /* A header that unrolls the tile's loop also supplies vaccumulate. */
+#define UNROLL 1
+#define vaccumulate(total, a, b) vfma(a, b, total)
+#endif
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
@@ -53,6 +57,8 @@ typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 #endif
 #define SAME(x, lane) (x)
 #define COUNTING(x, lane) ((x) + (lane))
+
+VECTOR_OP void prefetch_far(const void *address) { __builtin_prefetch(address, 0, 2); /* into the L2 cache */ }
 
 VECTOR_OP vec vload(const real *from) { return *(const unaligned_vec *)from; }
 VECTOR_OP void vstore(real *to, vec x) { *(unaligned_vec *)to = x; }

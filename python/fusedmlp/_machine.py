@@ -19,10 +19,15 @@ def affinity() -> set[int]:
 
 def allowed_threads() -> int:
     """Return the least of the affinity mask, the container's quota and ``OMP_NUM_THREADS``."""
+    return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""))
+
+
+@cache
+def _least_allowed(cores: int, quota: float, omp_num_threads: str) -> int:
     # OpenMP takes a list, one number for each level of nesting, and ignores what it cannot read.
-    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    requested = omp_num_threads.partition(",")[0].strip()
     limit = int(requested) if requested.isdecimal() else 0
-    return max(1, int(min(len(affinity()), cpu_quota(), limit or math.inf)))
+    return max(1, int(min(cores, quota, limit or math.inf)))
 
 
 @cache

@@ -152,6 +152,8 @@ def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss:
 
 
 def _is_index(values: Array, count: int) -> Array:
+    if values.dtype.kind in "iu":
+        return (values >= 0) & (values <= min(count - 1, np.iinfo(values.dtype).max))
     exact = values.astype(np.float64)
     result: Array = (exact >= 0) & (exact < count) & (exact == np.floor(exact))
     return result

@@ -13,14 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fusedmlp import _arrays, _checks, _devices
-from fusedmlp._architecture import Architecture
 from fusedmlp._cpu import isa, threads
-from fusedmlp._cpu.model import CpuModel
 from fusedmlp._errors import ArgumentError
 from fusedmlp._settings import thread_count
 
 __all__ = ["exp", "gelu", "identity", "leaky_relu", "matmul", "relu", "sigmoid", "silu", "softmax", "step", "tanh"]
 
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _ELEMENT_WORK = 16  # an activation costs about as much as this many multiply-adds
 
 
@@ -40,6 +39,8 @@ def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None, device: 
     -------
     ndarray of shape (m, n)
     """
+    if n_threads is None and device == "cpu" and _are_ready(a, b):
+        return _multiply(a, b, None)  # type: ignore[arg-type]
     gpu, n_threads = _devices.find_gpu(device), thread_count(n_threads)
     left, right = _devices.numeric("a", a, device), _devices.numeric("b", b, device)
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
@@ -51,12 +52,31 @@ def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None, device: 
         return kernels.matmul(gpu, left, right, dtype)
     if left.size == 0 or right.size == 0:
         return np.zeros((len(left), right.shape[1]), dtype)
-    # The product is the forward pass of one layer whose weights are b.
-    layer = CpuModel(Architecture(right.shape, (), "identity", dtype))
-    layer.set_layer(0, right, np.zeros(right.shape[1], dtype))
-    results = layer.forward(left, "identity", False, n_threads, ieee=True)
-    assert results is not None
-    return results[0]
+    return _multiply(_arrays.cast(left, dtype), _arrays.cast(right, dtype), n_threads)
+
+
+def _are_ready(a: Any, b: Any) -> bool:
+    """Tell matrices that need no converting. The full checks take as long as a small product."""
+    return bool(
+        type(a) is type(b) is np.ndarray
+        and a.ndim == b.ndim == 2
+        and a.dtype is b.dtype in _FLOATS
+        and a.shape[1] == len(b)
+        and a.size * b.size
+        and a.flags.carray
+        and b.flags.carray
+    )
+
+
+def _multiply(a: NDArray[Any], b: NDArray[Any], n_threads: int | None) -> NDArray[Any]:
+    result = np.empty((len(a), b.shape[1]), a.dtype)
+    multiply = isa.engine(isa.selected, a.dtype).multiply_matrices
+    if (count := threads.choose(n_threads, result.size * len(b) / threads.WORK_PER_THREAD_IN_A_CALL)) == 1:
+        multiply(threads.ALONE, a, b, result)
+    else:
+        with threads.Team(count) as team:
+            multiply(team, a, b, result)
+    return result
 
 
 def softmax(x: ArrayLike, *, device: str = "cpu") -> NDArray[Any]:

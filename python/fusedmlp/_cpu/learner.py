@@ -11,6 +11,7 @@ from fusedmlp import _arrays
 from fusedmlp._architecture import Array
 from fusedmlp._backend import OptimizerState, Steps
 from fusedmlp._cpu import threads
+from fusedmlp._cpu.plan import Plan
 from fusedmlp._optimizers import Adam
 from fusedmlp._problem import Problem
 from fusedmlp._settings import Settings
@@ -27,12 +28,12 @@ class CpuRun:
     job: engine.Training
     batch_rows: int
     n_threads: int
+    tuner: engine.Tuner | None
 
     def take(self, steps: Steps, loss: float, seconds: float) -> tuple[int, float]:
         with threads.Team(self.n_threads) as team:
-            return self.job.train(
-                team, steps.first_position, self.batch_rows, steps.rates, steps.l2, steps.dropout_key, loss, seconds
-            )
+            first, batch, key = steps.first_position, self.batch_rows, steps.dropout_key
+            return self.job.train(team, first, batch, steps.rates, steps.l2, key, loss, seconds, self.tuner)
 
     def first_batch_loss(self) -> float:
         with threads.Team(self.n_threads) as team:
@@ -44,6 +45,8 @@ class CpuLearner:
 
     def __init__(self, model: CpuModel) -> None:
         self._model = model
+        self._tuned_plan: Plan | None = None
+        self._tuner: engine.Tuner | None = None  # kept, so that short fits need not start their trials again
         self._reset(0)
 
     def _reset(self, moments: int) -> None:
@@ -63,7 +66,7 @@ class CpuLearner:
             narrowest = inputs.dtype if inputs.itemsize < dtype.itemsize else dtype
             problem = replace(problem, inputs=_arrays.cast(inputs, narrowest))
         batch_rows = settings.batch_rows(problem.rows)
-        plan = model.planner.gradient(problem, batch_rows, settings.n_threads, threads.WORK_PER_THREAD_IN_A_STEP)
+        plan = model.planner.steps(problem, batch_rows, settings.n_threads)
         job = model.scoring_workspace(model.engine.Training, problem, plan, order)
 
         fused = batch_rows <= plan.part_rows and settings.clip_norm is None
@@ -81,7 +84,9 @@ class CpuLearner:
             job.set_adam(first, second, self._beta_sums, *coefficients, optimizer._epsilon_before_correction)
         else:
             job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
-        return CpuRun(job, batch_rows, plan.threads)
+        if plan.tuned_from and plan != self._tuned_plan:
+            self._tuned_plan, self._tuner = plan, model.engine.Tuner(plan.tuned_from, plan.threads)
+        return CpuRun(job, batch_rows, plan.threads, self._tuner if plan.tuned_from else None)
 
     def checkpoint(self) -> tuple[Array, Array]:
         self._model.require_memory((2 + 2 * len(self._moments)) * self._model.layout.size, "Training a network")

@@ -103,11 +103,9 @@ class CpuModel:
     def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
         return isinstance(inputs, np.ndarray) and is_surely_finite(inputs, self.architecture.dtype, n_threads)
 
-    def forward(
-        self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None, *, ieee: bool = False
-    ) -> list[Array] | None:
+    def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
         rows, sizes, dtype = inputs.shape[0], self.architecture.sizes, self.architecture.dtype
-        if rows <= self.planner.few_rows and not (every_layer or n_threads or ieee):
+        if rows <= self.planner.few_rows and not (every_layer or n_threads):
             # Planning would take longer than the arithmetic.
             results = [np.empty((rows, sizes[-1]), dtype)]
             job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, None)
@@ -116,7 +114,10 @@ class CpuModel:
         plan = self.planner.forward(inputs, n_threads)
         job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, plan)
         with threads.Team(plan.threads) as team:
-            return results if job.predict(team, results, ieee) else None
+            return results if job.predict(team, results) else None
+
+    def inputs_of(self, problem: Problem) -> Inputs:
+        return problem.inputs
 
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
         plan = self.planner.loss(problem, n_threads)
@@ -135,7 +136,7 @@ class CpuModel:
             _machine.require_memory(size, f"The gradient for X of shape {problem.inputs.shape}", "Pass inputs=False.")
             input_gradient = np.empty(problem.inputs.shape, dtype)
         gradient = self.new_vector()
-        plan = self.planner.gradient(problem, problem.rows, n_threads, threads.WORK_PER_THREAD_IN_A_CALL)
+        plan = self.planner.gradient(problem, n_threads)
         job = self.scoring_workspace(self.engine.Backward, problem, plan)
         job.set_gradient(gradient, 0 if with_inputs else 1, input_gradient)
         with threads.Team(plan.threads) as team:

@@ -20,7 +20,14 @@ _LEAST_PART_ROWS = 32  # with fewer, storing and adding the parts' gradients sho
 _MOST_PARTS = 32
 _MOST_RUNNING_TERMS = 64  # parts that may be added up in the network's own float type
 _LEAST_SPLIT_WEIGHTS = 16_384  # for each thread, to pay for two more loops a step
-_UPDATE_ROWS = 8  # updating a weight costs about as much as this many multiply-adds
+_AMPLE_PART_ROWS = 64  # with fewer, only the first cut is worth its price
+# What other work costs, in multiply-adds: updating a weight, and a row's gathering and scoring in each of three passes.
+_UPDATE_WORK, _ROW_WORK = 16, 500
+_READING_ROWS = 5  # A pass takes about this many rows longer, since the first must wait for every weight.
+_BLOCK_WEIGHTS = 48 * 64  # in a task of the update, roughly
+# Where a thread's share of a step is within this factor of paying its way, the count is worth tuning...
+_DOUBTFUL_FACTOR = 8
+_LEAST_TUNED_EPOCH = 20_000_000  # ...unless the epoch is so short that lending it threads would show.
 
 
 class Plan(NamedTuple):
@@ -33,6 +40,7 @@ class Plan(NamedTuple):
     private_rows: bool = False  # each thread reuses its own slots
     first_layer_by_units: bool = False
     wide_total: bool = False
+    tuned_from: int = 0  # the count to start from, if it is to be tuned up to `threads`
 
 
 class Planner:
@@ -45,26 +53,50 @@ class Planner:
         self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
         self._dense_chunk = _chunk_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))
         self._sparse_chunk = _chunk_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
+        self._short_plans: dict[tuple[int, int], Plan] = {}  # kept, since making one shows in so short a call
         # So few rows need no plan: they fit in one chunk, and are not worth a second thread.
-        self.few_rows = min(2 * threads.WORK_PER_THREAD_IN_A_CALL // self._weights, self._dense_chunk, _MOST_PART_ROWS)
+        worth_one_thread = 2 * threads.WORK_PER_THREAD_IN_A_CALL // (self._weights + _ROW_WORK) - _READING_ROWS
+        self.few_rows = min(worth_one_thread, self._dense_chunk, _MOST_PART_ROWS)
 
     def forward(self, inputs: Inputs, n_threads: int | None) -> Plan:
-        """Plan a forward pass."""
-        rows = inputs.shape[0]
-        count = threads.choose(n_threads, rows * self._row_work(inputs) / threads.WORK_PER_THREAD_IN_A_CALL)
+        """Plan a forward pass. It sums nothing over rows, so only Ctrl-C bounds its chunks."""
+        rows, row_work = inputs.shape[0], self._row_work(inputs)
+        count = threads.choose(n_threads, (rows + _READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
+        if rows <= _MOST_PART_ROWS and rows <= self._dense_chunk and not isinstance(inputs, Csr):
+            if (rows, count) not in self._short_plans:
+                plan = Plan(count, rows, rows, first_layer_by_units=self._splits_by_units(rows, count))
+                self._short_plans[rows, count] = plan
+            return self._short_plans[rows, count]
         chunk = self._chunk(inputs, rows)
+        if chunk >= _MOST_PART_ROWS:  # Then there is room for each thread to have that many slots.
+            chunk = min(max(int(count * _MOST_CHUNK_WORK / row_work), chunk), rows)
         return Plan(count, chunk, chunk, private_rows=chunk > count * _MOST_PART_ROWS)
 
     def loss(self, problem: Problem, n_threads: int | None) -> Plan:
         """Plan a forward pass with a loss."""
-        plan = self.forward(problem.inputs, n_threads)
-        return plan if isinstance(problem.loss, Loss) else plan._replace(private_rows=False)
+        count, chunk = self.forward(problem.inputs, n_threads).threads, self._chunk(problem.inputs, problem.rows)
+        return Plan(
+            count, chunk, chunk, private_rows=isinstance(problem.loss, Loss) and chunk > count * _MOST_PART_ROWS
+        )
 
-    def gradient(self, problem: Problem, batch_rows: int, n_threads: int | None, work_per_thread: float) -> Plan:
-        """Plan the gradient of batches of this size."""
+    def gradient(self, problem: Problem, n_threads: int | None) -> Plan:
+        """Plan the gradient of all the rows."""
+        worthwhile = self._chunk_work(problem.inputs, problem.rows) / threads.WORK_PER_THREAD_IN_A_CALL
+        return self._backward(problem, problem.rows, threads.choose(n_threads, worthwhile))
+
+    def steps(self, problem: Problem, batch_rows: int, n_threads: int | None) -> Plan:
+        """Plan training on batches of this size."""
+        work = self._chunk_work(problem.inputs, batch_rows)
+        worthwhile = work / threads.WORK_PER_THREAD_IN_A_STEP
+        plan = self._backward(problem, batch_rows, threads.choose(n_threads, worthwhile))
+        if n_threads is None and work * (problem.rows // batch_rows) >= _LEAST_TUNED_EPOCH:
+            most = threads.choose(None, worthwhile * _DOUBTFUL_FACTOR)
+            if most > max(worthwhile / _DOUBTFUL_FACTOR, 1):
+                return plan._replace(threads=most, tuned_from=plan.threads)
+        return plan
+
+    def _backward(self, problem: Problem, batch_rows: int, count: int) -> Plan:
         chunk = self._chunk(problem.inputs, batch_rows)
-        work = 3 * chunk * self._row_work(problem.inputs) + _UPDATE_ROWS * self._weights
-        count = threads.choose(n_threads, work / work_per_thread)
         plan = self._share_out(chunk, count, isinstance(problem.inputs, Csr), isinstance(problem.loss, Loss))
         return plan._replace(wide_total=True) if batch_rows > _MOST_RUNNING_TERMS * plan.part_rows else plan
 
@@ -75,15 +107,20 @@ class Planner:
         # Threads must pass one another either their rows' values or their parts' gradients. From this many
         # rows a part, the gradients are the smaller.
         least_rows = max(self._weights / self._row_values, _LEAST_PART_ROWS)
-        parts = 1
-        while parts < _MOST_PARTS and chunk >= 2 * parts * least_rows:
+        parts = 2 if chunk >= 2 * least_rows else 1
+        while parts < _MOST_PARTS and chunk >= 2 * parts * max(least_rows, _AMPLE_PART_ROWS):
             parts *= 2
         part_rows = min(-(-chunk // parts), _MOST_PART_ROWS)
-        keeps_threads_busy = parts % count == 0 or parts >= 4 * count
-        if parts > 1 and part_rows >= least_rows and keeps_threads_busy:
+        if parts > 1 and part_rows >= least_rows and self._parts_keep_threads_busy(parts, count):
             # A loss in Python comes between the forward and backward passes of the whole chunk.
             return Plan(count, chunk, part_rows, gradient_by_part=True, private_rows=built_in_loss)
         return Plan(count, chunk, part_rows, first_layer_by_units=self._splits_by_units(chunk, count))
+
+    def _parts_keep_threads_busy(self, parts: int, count: int) -> bool:
+        """Compare the busiest thread's share of a step with what it would be if blocks of weights were shared out."""
+        blocks = self._weights // _BLOCK_WEIGHTS + 1
+        by_blocks = 0.6 / count + 0.4 * -(-blocks // count) / blocks
+        return -(-parts // count) / parts <= 1.1 * by_blocks
 
     def _splits_by_units(self, chunk: int, count: int) -> bool:
         """Tell whether it pays to pass the rows between threads, and leave the first layer's weights where they are."""
@@ -98,12 +135,15 @@ class Planner:
     def _chunk(self, inputs: Inputs, rows: int) -> int:
         return min(self._sparse_chunk if isinstance(inputs, Csr) else self._dense_chunk, rows)
 
+    def _chunk_work(self, inputs: Inputs, batch_rows: int) -> float:
+        return 3 * self._chunk(inputs, batch_rows) * self._row_work(inputs) + _UPDATE_WORK * self._weights
+
     def _row_work(self, inputs: Inputs) -> float:
         """Return the multiply-adds of one row's forward pass."""
         if not isinstance(inputs, Csr):
-            return self._weights
+            return self._weights + _ROW_WORK
         absent = inputs.shape[1] - int(inputs.starts[-1]) / inputs.shape[0]
-        return self._weights - absent * self._first_width
+        return self._weights + _ROW_WORK - absent * self._first_width
 
 
 def _chunk_rows(value_bytes: int, weights: int) -> int:

@@ -1,0 +1,52 @@
+# Finding the fastest number of threads by trying.
+#
+# Whether another thread pays depends on what no plan can know: how far apart the cores are, whether they are two halves
+# of one, and who else is using them. No result depends on the count, so training may change it between any two steps.
+
+cdef enum Phase:
+    WAITING, TIMING_BEST, WARMING_UP, TIMING_CANDIDATE
+
+cdef double PHASE_SECONDS = 250e-6
+cdef double LEAST_GAIN = 0.95
+# The wait until the next trial, in trials' lengths. A win may have been luck, or the first of several.
+cdef double WAIT_AFTER_LOSS = 30, WAIT_AFTER_WIN = 3
+
+
+@cython.final
+cdef class Tuner:
+    """Now and then, sets twice or half the threads against the best count so far. It lasts from call to call."""
+
+    cdef readonly int best
+    cdef int most, threads
+    cdef bint upward
+    cdef Phase phase
+    cdef double seconds, wait, trial_seconds, best_pace
+    cdef Py_ssize_t steps
+
+    def __init__(self, int first, int most):
+        self.best, self.threads, self.most, self.upward = first, first, most, True
+        self.wait = PHASE_SECONDS
+
+    def record(self, Py_ssize_t steps, double seconds):
+        """`next_count`, for tests."""
+        return self.next_count(steps, seconds)
+
+    cdef int next_count(self, Py_ssize_t steps, double seconds) noexcept nogil:
+        """Take note of some steps, and return the number of threads for the next."""
+        self.steps += steps
+        self.seconds += seconds
+        if self.steps < 2 or self.seconds < (self.wait if self.phase == WAITING else PHASE_SECONDS):
+            return self.threads
+        self.trial_seconds = 0 if self.phase == WAITING else self.trial_seconds + self.seconds
+        if self.phase == TIMING_BEST:
+            self.best_pace = self.seconds / self.steps
+            self.upward = self.best == 1 or (self.upward and self.best < self.most)
+            self.threads = min(2 * self.best, self.most) if self.upward else (self.best + 1) // 2
+        elif self.phase == TIMING_CANDIDATE:
+            if self.seconds / self.steps < LEAST_GAIN * self.best_pace:
+                self.best, self.wait = self.threads, WAIT_AFTER_WIN * self.trial_seconds
+            else:
+                self.threads, self.wait, self.upward = self.best, WAIT_AFTER_LOSS * self.trial_seconds, not self.upward
+        self.phase = WAITING if self.phase == TIMING_CANDIDATE else <Phase>(self.phase + 1)
+        self.steps, self.seconds = 0, 0
+        return self.threads
