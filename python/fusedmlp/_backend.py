@@ -88,6 +88,9 @@ class Model(Protocol):
     def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
         """Return the last layer's values or every layer's; None if an input or output is not finite."""
 
+    def inputs_of(self, problem: Problem) -> Inputs:
+        """Return a problem's inputs as the device keeps them, so that `forward` need not fetch them again."""
+
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
         """Return the loss over all the rows."""
 

@@ -39,7 +39,9 @@ def test_the_work_is_done_on_the_gpu_even_after_a_renewal(machine):
 
 
 @pytest.mark.parametrize("source", ["float32", "float64", "int32"])
-@pytest.mark.parametrize("options", [{}, {"early_stopping": True}, {"early_stopping": True, "scoring": "r2"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"solver": "lbfgs"}, {"early_stopping": True}, {"early_stopping": True, "scoring": "r2"}], ids=str
+)
 def test_arrays_on_the_gpu_give_the_same_model(source, options, dtype, cupy):
     X, y = raw_problem("regression")
     X = X.astype(source)
@@ -47,6 +49,7 @@ def test_arrays_on_the_gpu_give_the_same_model(source, options, dtype, cupy):
     model = estimator("regression", device="cuda", dtype=dtype, max_iter=2, **options)
     assert_same_model(model.fit(cupy.asarray(X), cupy.asarray(y)), from_host)
     np.testing.assert_array_equal(model.predict(cupy.asarray(X)), from_host.predict(X))
+    assert model.score(cupy.asarray(X), cupy.asarray(y)) == from_host.score(X, y)
 
 
 def test_an_array_on_the_gpu_is_not_uploaded_again(machine):
@@ -57,6 +60,18 @@ def test_an_array_on_the_gpu_is_not_uploaded_again(machine):
     machine.events.clear()
     estimator("binary", device="cuda", max_iter=1, shuffle=False).fit(on_gpu, y).predict(on_gpu)
     assert sum(event.detail for event in machine.events if event.kind == "upload") < X.size * 4
+
+
+def test_labels_and_classes_on_the_gpu(cupy):
+    X, y = raw_problem("multiclass")
+    model = estimator("multiclass", device="cuda").partial_fit(X, cupy.asarray(y), classes=cupy.asarray(np.arange(3)))
+    assert model.score(X, cupy.asarray(y), cupy.asarray(y + 1)) == model.score(X, y, y + 1)
+
+
+def test_the_validation_rows_are_uploaded_once(machine):
+    X, y = raw_problem("binary", 777)
+    estimator("binary", device="cuda", early_stopping=True).fit(X[:50], y[:50], X_val=X, y_val=y)
+    assert [event.detail for event in machine.events if event.kind == "upload"].count(X.size * 4) == 1
 
 
 def test_a_model_moves_between_devices_in_mid_training(cupy):

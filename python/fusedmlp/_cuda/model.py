@@ -89,6 +89,11 @@ class CudaModel:
             overflowed = space.overflowed.get()[0]
         return None if overflowed and not ieee else results
 
+    def inputs_of(self, problem: Problem) -> Inputs:
+        with self.gpu.active():
+            inputs: Inputs = self.table(problem).inputs
+        return inputs
+
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
         return self.sum_losses(problem, problem.rows) / problem.rows
 

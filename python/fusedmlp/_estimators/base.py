@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fusedmlp._architecture import Architecture, Array
+from fusedmlp._devices import to_host
 from fusedmlp._estimators.config import PARAMETERS, Config
 from fusedmlp._estimators.scaled_network import like
 from fusedmlp._estimators.scaling import Scaling
@@ -192,6 +193,9 @@ class BaseMLP(BaseEstimator):
     def _map_raw_outputs(self, X: MatrixLike, finish: Callable[[Array], Array]) -> Array:
         model = self._fitted().model
         return model.map_raw_outputs(read_table(self, "X", X), finish, (self.device, thread_count(self.n_threads)))
+
+    def _on_host(self, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+        return to_host("y", y, self.device), to_host("sample_weight", sample_weight, self.device)
 
     def _has_partial_fit(self) -> bool:
         if self.solver == "lbfgs":

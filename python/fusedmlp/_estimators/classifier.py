@@ -251,6 +251,20 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         """
         return self._map_raw_outputs(X, self._log_probabilities)
 
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of the rows whose class, or whole set of labels, is predicted right.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        return float(super().score(X, *self._on_host(y, sample_weight)))
+
     def _predicted(self, raw: Array) -> Array:
         return self._labels.decode(self._labels.choose(raw))
 

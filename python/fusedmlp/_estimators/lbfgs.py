@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from fusedmlp._architecture import Array, LayerArrays
+from fusedmlp._devices import to_host
 from fusedmlp._errors import DivergenceError
 from fusedmlp._estimators.monitor import Monitor
 from fusedmlp._history import History
@@ -33,6 +34,8 @@ def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> st
         nonlocal first_loss
         move_to(vector)
         loss, layers, _ = model.gradients(problem, False, config.n_threads)
+        if config.device != "cpu":  # where the gradient stays, if X is there
+            layers = [(to_host("gradient", w, config.device), to_host("gradient", b, config.device)) for w, b in layers]
         gradient, weights = _flat(layers), vector[:n_weights]
         with np.errstate(all="ignore"):
             gradient[:n_weights] += l2 * weights

@@ -161,6 +161,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         float
             1 at best, and 0 for the best constant.
         """
+        y, sample_weight = self._on_host(y, sample_weight)
         quantiles = self.loss.quantile if isinstance(self.loss, losses.Quantile) else None
         if not isinstance(quantiles, tuple) or len(quantiles) == 1 or np.size(y) != np.shape(y)[0]:
             return float(super().score(X, y, sample_weight))

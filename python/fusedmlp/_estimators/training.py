@@ -161,6 +161,7 @@ class Call:
             if table.is_sparse:
                 raise ArgumentError(SPARSE_ON_A_GPU)
             y = _devices.to_host("y" + suffix, y, config.device)
+            classes = _devices.to_host("classes", classes, config.device)
             weights = _devices.to_host("sample_weight" + suffix, weights, config.device)
         targets = estimator._read_y("y" + suffix, y, rows, config, fresh, self._is_piece, classes)
         if weights is not None:
@@ -227,7 +228,7 @@ class Call:
             net, score = state.model.net, estimator._default_score(y, problem)
 
             def default_score(_: History) -> float:
-                raw = net._model.forward(problem.inputs, "identity", False, config.n_threads)
+                raw = net._model.forward(net._model.inputs_of(problem), "identity", False, config.n_threads)
                 return math.nan if raw is None else score(_devices.to_host("scores", raw[0], config.device))
 
             return default_score
