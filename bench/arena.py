@@ -44,18 +44,28 @@ class Arena:
     def contest(self, entries: dict[str, Entry], rounds: int, seconds_each: float) -> dict[str, Timing | RuntimeError]:
         """Time every entry for this many rounds, or until it has had its seconds. One that fails gives its error."""
         outcomes = self._set_up(entries)
-        timings = {label: outcome for label, outcome in outcomes.items() if isinstance(outcome, Timing)}
-        for label in timings:
-            self.worker(entries[label].process).ask("calibrate", label, _LEAST_ROUND_SECONDS)
         shuffler = random.Random(0)
         for index in range(rounds):
-            for label in shuffler.sample(list(timings), len(timings)):
-                timing = timings[label]
-                if index < _LEAST_ROUNDS or sum(timing.seconds) < seconds_each:
-                    seconds, result = self.worker(entries[label].process).ask("time", label)
-                    timing.seconds.append(seconds)
-                    timing.results.append(result)
+            for label in shuffler.sample(list(outcomes), len(outcomes)):
+                timing, process = outcomes[label], entries[label].process
+                if isinstance(timing, Timing) and (index < _LEAST_ROUNDS or sum(timing.seconds) < seconds_each):
+                    try:
+                        self._time(self.worker(process), label, timing)
+                    except RuntimeError as error:
+                        outcomes[label] = error
+                        self._dismiss(process)
         return outcomes
+
+    def _time(self, worker: Worker, label: str, timing: Timing) -> None:
+        if not timing.seconds:
+            worker.ask("calibrate", label, _LEAST_ROUND_SECONDS)
+        seconds, result = worker.ask("time", label)
+        timing.seconds.append(seconds)
+        timing.results.append(result)
+
+    def _dismiss(self, process: str) -> None:
+        """Let the next contest have a new process, since an error on a GPU may be for good."""
+        self._workers.pop(process).close()
 
     def _set_up(self, entries: dict[str, Entry]) -> dict[str, Timing | RuntimeError]:
         """Let all the processes compile at once."""
@@ -70,6 +80,7 @@ class Arena:
                 outcomes |= {label: Timing(result) for label, result in self.worker(process).receive().items()}
             except RuntimeError as error:
                 outcomes |= dict.fromkeys(own, error)
+                self._dismiss(process)
         return outcomes
 
     def close(self) -> None:

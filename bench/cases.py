@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 RATE = 1e-3
 SWEPT = {"small": (4, 16, 2), "tabular": (54, 100, 7), "image": (784, 256, 128, 10)}
+SWEPT_ON_A_GPU = SWEPT | {"wide": (1024, 1024, 1024, 10)}  # The others all take the kernel for narrow networks.
 BATCHES = [2**power for power in range(15)]
 
 
@@ -48,11 +49,20 @@ class Case:
             for m, n in pairwise(self.sizes)
         ]
 
+    def probabilities(self, count: int) -> NDArray[np.float64]:
+        """Return the first of the values that the starting weights predict, worked out in float64."""
+        values = Case(self.sizes, min(self.rows, count)).data()[0].astype(np.float64)
+        for weights, biases in self.layers():
+            raw = np.einsum("ij,jk", values, weights) + biases
+            values = np.maximum(raw, 0)
+        return (np.exp(raw) / np.exp(raw).sum(axis=1, keepdims=True)).ravel()[:count]
+
 
 def swept(network: str, batch: int) -> Case:
     """Return a point of the sweep, with an epoch short enough for the slowest library."""
-    most_steps, most_rows = {"small": (512, 2**17), "tabular": (256, 2**16), "image": (96, 2**14)}[network]
-    return Case(SWEPT[network], batch, min(most_steps, most_rows // batch))
+    lengths = {"small": (512, 2**17), "tabular": (256, 2**16), "image": (96, 2**14), "wide": (96, 2**14)}
+    most_steps, most_rows = lengths[network]
+    return Case(SWEPT_ON_A_GPU[network], batch, min(most_steps, most_rows // batch))
 
 
 # Each with the speed-up over the fastest peer, or else the share of the machine's peak, that we aim at.

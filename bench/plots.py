@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cases import BATCHES, SWEPT
+from cases import BATCHES, SWEPT_ON_A_GPU
 from libraries import OURS
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,10 +14,10 @@ _COLOURS = {OURS: "#000000", "JAX": "#0072b2", "PyTorch": "#d55e00", "scikit-lea
 
 def draw_sweep(run: Run, path: Path, title: str) -> None:
     """Save a panel for each network, with training above prediction."""
-    figure = Figure(figsize=(12, 7.6), layout="constrained")
-    panels = figure.subplots(2, len(SWEPT), sharex=True)
+    figure = Figure(figsize=(4 * max(len(run.networks), 3), 7.6), layout="constrained")
+    panels = figure.subplots(2, len(run.networks), sharex=True, squeeze=False)
     for work, row in zip(("train", "predict"), panels, strict=True):
-        for network, axes in zip(SWEPT, row, strict=True):
+        for network, axes in zip(run.networks, row, strict=True):
             _draw_panel(axes, run, work, network)
         row[0].set_ylabel(f"Seconds {'an epoch of' if work == 'train' else 'to predict'} {EPOCH_ROWS:,} rows")
     for axes in panels[1]:
@@ -50,7 +50,7 @@ def _draw_panel(axes: Axes, run: Run, work: str, network: str) -> None:
         axes.axvline(batch, color="grey", linestyle=":")
         axes.set_title(f"GPU ahead from {batch:,}", loc="right", fontsize=9, color="grey")
     axes.set_title(
-        f"{'Training' if work == 'train' else 'Prediction'}: {'-'.join(map(str, SWEPT[network]))}", loc="left"
+        f"{'Training' if work == 'train' else 'Prediction'}: {'-'.join(map(str, SWEPT_ON_A_GPU[network]))}", loc="left"
     )
     axes.set(xscale="log", yscale="log")
     axes.set_xticks(BATCHES[::2], [f"{batch:,}" for batch in BATCHES[::2]], fontsize=8)

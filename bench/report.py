@@ -10,10 +10,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cases import SWEPT
 from libraries import OURS, TRAINERS
 from plots import draw_sweep
-from results import Contest, Run, fastest_peer
+from results import Contest, Run, fastest_peer, is_on_gpu
 
 PAGE = Path(__file__).parent.parent / "docs/performance.md"
 Contests = dict[str, Contest]
@@ -47,16 +46,16 @@ def targets(contests: Contests) -> Rows:
 
 def sweep(run: Run, ours: str) -> Rows:
     """Tabulate the speed-up over the fastest peer at each batch size."""
-    columns = [(work, network) for work in ("train", "predict") for network in SWEPT]
+    columns = [(work, network) for work in ("train", "predict") for network in run.networks]
     yield "Batch", *(f"{work.capitalize()}, {network}" for work, network in columns)
     cells: dict[int, dict[tuple[str, str], str]] = {}
     for work in ("train", "predict"):
         for contest in run.suites.get(work, {}).values():
-            if ours in contest:
+            if ours in contest and sum(is_on_gpu(label) == is_on_gpu(ours) for label in contest) > 1:
                 info, ratio = contest[ours].info, contest[fastest_peer(contest, ours)].ratio_to(contest[ours])
                 cell = f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**"
                 cells.setdefault(info["batch"], {})[work, info["network"]] = cell
-    for batch, row in cells.items():
+    for batch, row in sorted(cells.items()):
         yield f"{batch:,}", *(row.get(column, "") for column in columns)
 
 

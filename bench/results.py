@@ -65,7 +65,13 @@ class Run:
             for label, result in contest.items():
                 if result.info["network"] == network:
                     curves.setdefault(label, {})[result.info["batch"]] = result
-        return curves
+        return {label: dict(sorted(curve.items())) for label, curve in curves.items()}
+
+    @property
+    def networks(self) -> list[str]:
+        """The names of those in the sweep."""
+        results = (result for contest in self.suites["train"].values() for result in contest.values())
+        return list(dict.fromkeys(result.info["network"] for result in results))
 
 
 def is_on_gpu(label: str) -> bool:

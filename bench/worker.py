@@ -3,6 +3,7 @@
 Run as a script, this is that process: it sets up the calls that it is asked to, and times them itself.
 """
 
+import contextlib
 import importlib
 import os
 import pickle
@@ -33,12 +34,16 @@ class Worker:
     def send(self, request: str, *arguments: object) -> None:
         """Start one of `Server`'s methods."""
         self._process.send_signal(signal.SIGCONT)
-        pickle.dump((request, arguments), self._process.stdin)
-        self._process.stdin.flush()
+        with contextlib.suppress(BrokenPipeError):  # `receive` tells of it.
+            self._process.stdin.write(pickle.dumps((request, arguments)))
+            self._process.stdin.flush()
 
     def receive(self) -> Any:
         """Wait for the result of what was sent."""
-        succeeded, result = pickle.load(self._process.stdout)
+        try:
+            succeeded, result = pickle.load(self._process.stdout)
+        except EOFError:
+            raise RuntimeError(f"the process ended with status {self._process.wait()}") from None
         self._process.send_signal(signal.SIGSTOP)
         if not succeeded:
             raise RuntimeError(result)
@@ -52,7 +57,11 @@ class Worker:
     def close(self) -> None:
         """End the process."""
         self._process.send_signal(signal.SIGCONT)
-        self._process.communicate()
+        try:
+            self._process.communicate(timeout=2)
+        except subprocess.TimeoutExpired:  # It is in the middle of a request.
+            self._process.kill()
+            self._process.communicate()
 
 
 class Server:

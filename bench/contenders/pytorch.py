@@ -42,11 +42,11 @@ def train(case: Case, device: str = "cpu", mode: str = "eager") -> Callable[[], 
 
     if mode == "graph":
         graph_rows = torch.arange(case.batch, device=device)
-        graph = _captured(step, graph_rows)
+        replay = _captured(step, graph_rows)
 
         def step(rows: torch.Tensor) -> None:
             graph_rows.copy_(rows)
-            graph.replay()
+            replay()
 
     def epoch() -> float:
         total.zero_()
@@ -74,7 +74,7 @@ def predict(case: Case, device: str = "cpu", mode: str = "eager") -> Callable[[]
     def forward() -> None:
         latest["result"] = probabilities(values)
 
-    launch = _captured(forward).replay if mode == "graph" else forward
+    launch = _captured(forward) if mode == "graph" else forward
 
     def call() -> torch.Tensor:
         launch()
@@ -89,7 +89,7 @@ def has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def _captured(function: Callable[..., None], *arguments: torch.Tensor) -> torch.cuda.CUDAGraph:
+def _captured(function: Callable[..., None], *arguments: torch.Tensor) -> Callable[[], None]:
     # Capture needs the lazily made state to exist, and that to have been made on a side stream.
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -100,4 +100,5 @@ def _captured(function: Callable[..., None], *arguments: torch.Tensor) -> torch.
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         function(*arguments)
-    return graph
+    # A graph keeps none of its tensors alive, but the function's closure does.
+    return lambda kept=(function, arguments): graph.replay()
