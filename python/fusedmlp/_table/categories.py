@@ -1,0 +1,100 @@
+"""Columns that are read as codes of levels."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from fusedmlp._table import spelling
+from fusedmlp._table.cells import Cells, Vector
+
+RARE, MISSING, FIRST_LEVEL = 0, 1, 2
+MIN_COUNT = 2
+MAX_LEVELS = 100_000
+
+_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|-?\d+,(?:\d\d?|\d{4,})")
+_TRUTHS = spelling.BOOLEANS | {"yes": 1.0, "no": 0.0}
+
+
+@dataclass(frozen=True)
+class Category:
+    """A column of labels. `levels[i]` has the code `i + 2`."""
+
+    kind: ClassVar[str] = "category"
+    levels: tuple[str, ...]
+    has_missing: bool  # if not, MISSING was never trained, and RARE stands in for it
+
+    @classmethod
+    def learn(cls, cells: Cells) -> Self:
+        """Describe a training column."""
+        cells = cells.distinct()
+        counts: Counter[str] = Counter()
+        for label, count in zip(_labels(cells), cells.counts().tolist(), strict=True):
+            counts[label] += count
+        has_missing = counts.pop("", 0) > 0 or (cells.index is not None and bool((cells.index < 0).any()))
+        # One reader makes NaN of the "NA" that another keeps. They can share a code where that loses nothing.
+        gaps = [label for label in counts if label.lower() in spelling.GAPS]
+        if len(gaps) == 1 and not has_missing:
+            has_missing = counts.pop(gaps[0]) > 0
+        common = sorted(label for label, count in counts.items() if count >= MIN_COUNT)
+        common.sort(key=counts.__getitem__, reverse=True)
+        return cls(tuple(common[:MAX_LEVELS]), has_missing)
+
+    def read(self, cells: Cells) -> Iterator[Vector]:
+        """Yield the codes."""
+        cells = cells.distinct()
+        missing = MISSING if self.has_missing else RARE
+        exact = self._exact
+        codes = [
+            exact.get(label) or (self._loose.get(_loosely(label)) if label else missing) for label in _labels(cells)
+        ]
+        yield cells.spread(np.array([code or RARE for code in codes], np.int32), missing)
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels, FIRST_LEVEL)}
+
+    @cached_property
+    def _loose(self) -> dict[str, int]:
+        codes: dict[str, int] = {}
+        for level, code in self._exact.items():
+            key = _loosely(level)
+            codes[key] = RARE if key in codes else code
+        return dict.fromkeys(spelling.GAPS, MISSING if self.has_missing else RARE) | codes
+
+
+def _labels(cells: Cells) -> Iterator[str]:
+    """Write each value as text, and a missing one as the empty text."""
+    for place, value in enumerate(cells.values):
+        if isinstance(value, str):
+            text = spelling.tidy(value)
+            yield text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdigit() else text
+        elif value is None:
+            yield ""
+        elif isinstance(value, float | np.floating) and not float(value).is_integer():
+            yield str(value)
+        elif isinstance(value, float) and abs(value) >= 2**53:
+            cells.refuse(place, "which as a float has lost its last digits. Read the column as text or as Int64.")
+        else:
+            yield str(int(value))
+
+
+def _loosely(label: str) -> str:
+    """Reduce a label to what is left when case is ignored, and a reader has taken it for a number, boolean or date."""
+    folded = label.casefold()
+    if folded in _TRUTHS:
+        return str(int(_TRUTHS[folded]))
+    if _NUMERAL.fullmatch(folded):
+        # Decimal keeps every digit of a long identifier.
+        digits = f"{Decimal(folded.replace(',', '.')):f}"
+        return digits.rstrip("0").removesuffix(".") if "." in digits else digits
+    if label[-1].isdigit() or label[0].isdigit():
+        reading = spelling.moment(label) or spelling.duration(label)
+        if reading and len(seconds := {value for value in reading[:2] if value == value}) == 1:
+            return f"{seconds.pop()} Seconds {reading[2]}"  # the capital sets it apart from any folded text
+    return folded

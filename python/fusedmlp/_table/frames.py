@@ -1,0 +1,125 @@
+"""The shape and the headings of whatever was passed as a table, and finding columns in it."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from fusedmlp import _checks
+from fusedmlp._errors import ArgumentError
+from fusedmlp._table import cells, spelling
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A table whose columns have not been read yet."""
+
+    name: str
+    rows: int
+    width: int
+    headings: tuple[str, ...] | None
+    _read: Callable[[str, int], cells.Cells]
+
+    @property
+    def is_named(self) -> bool:
+        """Whether there are headings, other than the 0, 1, 2... that pandas gives to an array."""
+        return self.headings is not None and any(heading != str(i) for i, heading in enumerate(self.headings))
+
+    def column(self, position: int) -> cells.Cells:
+        """Read one column."""
+        heading = position if self.headings is None else self.headings[position]
+        return self._read(f"Column {heading!r} of {self.name}", position)
+
+    def find(self, wanted: Sequence[str], known: Sequence[str]) -> list[int]:
+        """Find columns by heading: exactly, or else tidied, among those that are not exactly another `known` one."""
+        exact: dict[str, list[int]] = {}
+        for position, heading in enumerate(self.headings or ()):
+            exact.setdefault(heading, []).append(position)
+        loose: dict[str, list[int]] = {}
+        if not exact.keys() >= set(wanted):
+            for heading in exact.keys() - set(known):
+                loose.setdefault(_tidy(heading), []).extend(exact[heading])
+        # Two headings that tidy alike cannot both claim one column, so the first uses it up.
+        found = [exact.get(heading) or loose.pop(_tidy(heading), []) for heading in wanted]
+
+        if absent := [heading for heading, positions in zip(wanted, found, strict=True) if not positions]:
+            self.require_split()
+            raise ArgumentError(
+                f"{self.name} lacks the column{'s' * (len(absent) > 1)} {_listed(absent)}. "
+                f"Its columns are {_listed(self.headings or ())}."
+            )
+        for heading, positions in zip(wanted, found, strict=True):
+            if len(positions) > 1:
+                raise ArgumentError(f"{self.name} has {len(positions)} columns named {heading!r}. Rename or drop one.")
+        return [positions[0] for positions in found]
+
+    def require_split(self) -> None:
+        """Refuse a file that was read with the wrong separator, and so has its whole header as one heading."""
+        if self.headings is None or self.width != 1:
+            return
+        heading = self.headings[0]
+        for separator, least in ((";", 1), ("\t", 1), ("|", 2), (",", 2)):
+            if heading.count(separator) >= least:
+                raise ArgumentError(
+                    f"{self.name} has the single column {reprlib.repr(heading)}, which looks like a whole header. "
+                    f"Read the file with sep={separator!r}, or rename the column."
+                )
+
+
+def open_frame(name: str, X: Any) -> Frame:
+    """Take a data frame, an array or a list of rows."""
+    if nw.dependencies.is_pandas_dataframe(X):
+        headings = X.columns.tolist()
+        repeats = len(set(headings)) < len(headings)
+        return Frame(
+            name,
+            len(X),
+            len(headings),
+            tuple(map(str, headings)),
+            # By heading is several times faster.
+            lambda label, i: cells.from_pandas(label, X.iloc[:, i] if repeats else X[headings[i]]),
+        )
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ArgumentError(f"{name} is a LazyFrame. Pass {name}.collect().")
+    if not isinstance(X, np.ndarray | list) and nw.dependencies.is_into_dataframe(X):
+        try:
+            frame = nw.from_native(X, eager_only=True)
+        except nw.exceptions.DuplicateError as error:
+            raise ArgumentError(f"{name} has columns of the same name. Rename or drop one. {error}") from None
+        names = tuple(frame.columns)
+        return Frame(
+            name, len(frame), len(names), names, lambda label, i: cells.from_narwhals(label, frame.get_column(names[i]))
+        )
+    matrix = _matrix(name, X)
+    return Frame(name, len(matrix), matrix.shape[1], None, lambda label, i: cells.from_numpy(label, matrix[:, i]))
+
+
+def _matrix(name: str, X: Any) -> cells.Vector:
+    if hasattr(X, "toarray"):
+        raise ArgumentError(f"Sparse data was passed for {name}, but dense data is required. Pass {name}.toarray().")
+    # Left to itself, NumPy would turn the numbers of a mixed row into text.
+    dtype = object if isinstance(X, Sequence) else None
+    matrix = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X, dtype)
+    if matrix.ndim == 0:
+        _checks.refuse(name, X, "a data frame, a 2D array or a list of rows")
+    if matrix.ndim == 1 and len(matrix) and _checks.is_sequence(matrix[0]):
+        raise ArgumentError(f"The rows of {name} differ in length. Put None where a value is missing.")
+    if matrix.ndim != 2:
+        raise ArgumentError(
+            f"{name} must be a data frame or a 2D array, but has shape {matrix.shape}. Reshape your data: "
+            "frame.iloc[[i]] or array.reshape(1, -1) for one row, frame[[name]] or array.reshape(-1, 1) for one "
+            "column, pandas.DataFrame(records) for records."
+        )
+    return matrix
+
+
+def _tidy(heading: str) -> str:
+    # The prefix is a byte order mark, decoded as Latin-1.
+    return spelling.tidy(heading.removeprefix("\xef\xbb\xbf")).casefold()
+
+
+def _listed(headings: Sequence[str], most: int = 10) -> str:
+    return ", ".join(map(repr, headings[:most])) + (f" and {len(headings) - most} more" if len(headings) > most else "")
