@@ -69,7 +69,10 @@ def from_numpy(label: str, column: Vector) -> Cells:
         return replace(present, index=_around(np.ma.getmaskarray(column), places))
     if column.dtype.kind in "biufmM":
         return Cells(label, column)
-    return _from_list(label, column.tolist())
+    items = column.tolist()
+    if all(type(item) is float for item in items):
+        return Cells(label, np.array(items, np.float64))
+    return _from_list(label, items)
 
 
 def from_pandas(label: str, column: Any) -> Cells:

@@ -19,8 +19,9 @@ GAPS = frozenset(
 BOOLEANS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0)
 BOOLEANS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0)
 
-# Byte order marks, zero-width spaces and marks of direction.
-_INVISIBLE = dict.fromkeys([0xFEFF, 0x200B, 0x200E, 0x200F])
+# Drops byte order marks, zero-width spaces and marks of direction, and narrows full-width ASCII.
+# NFKC would go too far: it makes 102 of 10².
+_PLAIN = dict.fromkeys([0xFEFF, 0x200B, 0x200E, 0x200F]) | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _UNGROUP = str.maketrans("", "", ",' ")
@@ -54,9 +55,9 @@ _ZONED_EPOCH = _EPOCH.replace(tzinfo=UTC)
 
 
 def tidy(text: str) -> str:
-    """Remove the differences that a reader cannot see: in spaces, and in how accents are encoded."""
+    """Remove the differences that mean nothing: in spaces, in the width of letters, and in how accents are encoded."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+        text = unicodedata.normalize("NFC", text.translate(_PLAIN))
     return " ".join(text.split())
 
 
