@@ -30,7 +30,10 @@ class Result:
     @property
     def share_of_peak(self) -> float:
         """The median operations a second, over the median peak of the same rounds."""
-        return self.info["flop"] / self.median / statistics.median(self.info["peak"])
+        share: float = self.info["flop"] / self.median / statistics.median(self.info["peak"])
+        if share > 1.1:  # A drifting clock explains a little.
+            raise ValueError(f"Nothing runs at {share:.0%} of the peak, so the peak was measured wrongly.")
+        return share
 
 
 Contest = dict[str, Result]  # by library

@@ -98,7 +98,7 @@ SCHEDULES = {
     "chunks by part": ([3, 5, 3], 4200, 4300, lambda p: p.gradient_by_part and p.chunk_rows < 4200),
     "wide total": ([3, 5, 3], 9000, 9100, lambda p: p.wide_total),
     "parts by block": ([600, 600, 3], 300, 310, lambda p: p.part_rows < 300 and not p.gradient_by_part),
-    "chunks by block": ([1100, 600, 3], 270, 270, lambda p: p.chunk_rows < 270 and not p.gradient_by_part),
+    "chunks by block": ([1100, 600, 3], 530, 530, lambda p: p.chunk_rows < 530 and not p.gradient_by_part),
     "one row, wide": ([5, 270, 260, 3], 1, 3, lambda p: p.chunk_rows == 1),
     "two rows, wide": ([5, 270, 260, 3], 2, 4, lambda p: p.chunk_rows == 2),
     "split by units": ([270, 128, 3], 20, 50, lambda p: p.first_layer_by_units),

@@ -60,6 +60,12 @@ def test_many_cores_share_a_small_networks_gradient_by_rows_and_a_large_ones_by_
     assert small.chunk_rows // small.part_rows >= min(cores, 16)
 
 
+def test_two_threads_are_not_dealt_three_parts():
+    for batch in range(300, 1500, 50):
+        plan = plan_of([64, 400, 400, 2], batch, batch, n_threads=2)
+        assert not plan.gradient_by_part or -(-plan.chunk_rows // plan.part_rows) not in (3, 5)
+
+
 @pytest.mark.parametrize(("sizes", "batch"), [([54, 100, 7], 16), ([54, 100, 7], 200), ([300, 128, 3], 16)])
 def test_a_changing_count_changes_no_bit(sizes, batch, monkeypatch):
     monkeypatch.setattr(_machine, "allowed_threads", lambda: 8)

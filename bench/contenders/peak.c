@@ -19,6 +19,7 @@ double multiply_add(long rounds, float factor, float *result) {
     vec sums[CHAINS], each = (vec){0} + factor;
     for (int i = 0; i < CHAINS; i++) sums[i] = each * (float)i;
     for (long round = 0; round < rounds; round++)
+#pragma GCC unroll 24 /* By itself GCC stops at 16, and leaves the sums in memory. */
         for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * each + each;
     for (int i = 1; i < CHAINS; i++) sums[0] += sums[i];
     for (int lane = 0; lane < LANES; lane++) *result += sums[0][lane];

@@ -4,7 +4,7 @@
 # then each takes a block of weights through its gradient and update.
 
 cdef enum:
-    TASK_ROWS = 192  # at most: one depth block of this many rows stays in the L2 cache
+    TASK_ROWS = 256  # at most: one depth block of this many rows stays in the L2 cache
 
 
 cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t rows) except? -1 nogil:

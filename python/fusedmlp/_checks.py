@@ -37,7 +37,7 @@ def number(name: str, value: Any, *, zero: bool = True, below: float = math.inf,
 
 def flag(name: str, value: object) -> bool:
     """Check True or False."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         refuse(name, value, "True or False")
     return bool(value)
 

@@ -40,6 +40,9 @@ def numeric(name: str, value: Any, device: str) -> Any:
 
 def as_inputs(name: str, value: Any, architecture: Architecture, device: str) -> _arrays.Inputs:
     """Check the shape and type of an input matrix, which may lie on this GPU."""
+    if type(value) is np.ndarray and value.dtype is architecture.dtype:  # The rest would show in a call on one row.
+        _arrays.require_shape(name, value, architecture.sizes[0])
+        return value
     if device == "cpu" or (matrix := _borrow(name, value, device)) is None:
         return _arrays.as_inputs(name, value, architecture.sizes[0], architecture.dtype)
     _arrays.require_shape(name, matrix, architecture.sizes[0])

@@ -187,7 +187,8 @@ class Network:
         -------
         ndarray of shape (rows, outputs)
         """
-        return self._forward(X, self._output(raw), False, n_threads, device)[0]
+        output = self._architecture.output if raw is False else self._output(raw)
+        return self._forward(X, output, False, n_threads, device)[0]
 
     def activations(self, X: MatrixLike, *, n_threads: int | None = None, device: str = "cpu") -> tuple[Array, ...]:
         """Compute every layer's values.

@@ -13,8 +13,8 @@ from fusedmlp.losses import Loss
 
 _CHUNK_BYTES = 4 << 20  # of workspace, which should stay in the last-level cache
 _MOST_CHUNK_BYTES = 256 << 20
-_MOST_CHUNK_WORK = 1 << 30  # multiply-adds in a forward pass; Ctrl-C is seen only between chunks
-_MOST_CHUNK_ROWS = 4096
+_MOST_CHUNK_WORK = 1 << 31  # multiply-adds in a forward pass; Ctrl-C is seen only between chunks
+_LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 512, 4096  # With fewer, many threads would get a tile or two each.
 _MOST_PART_ROWS = 256  # the engine's DEPTH_BLOCK
 _LEAST_PART_ROWS = 32  # with fewer, storing and adding the parts' gradients shows in the time
 _MOST_PARTS = 32
@@ -111,6 +111,7 @@ class Planner:
         while parts < _MOST_PARTS and chunk >= 2 * parts * max(least_rows, _AMPLE_PART_ROWS):
             parts *= 2
         part_rows = min(-(-chunk // parts), _MOST_PART_ROWS)
+        parts = -(-chunk // part_rows)
         if parts > 1 and part_rows >= least_rows and self._parts_keep_threads_busy(parts, count):
             # A loss in Python comes between the forward and backward passes of the whole chunk.
             return Plan(count, chunk, part_rows, gradient_by_part=True, private_rows=built_in_loss)
@@ -148,6 +149,6 @@ class Planner:
 
 def _chunk_rows(value_bytes: int, weights: int) -> int:
     row_bytes = 2 * value_bytes  # with the deltas
-    efficient = min(max(_CHUNK_BYTES // row_bytes // _MOST_PART_ROWS, 1) * _MOST_PART_ROWS, _MOST_CHUNK_ROWS)
+    efficient = min(max(_CHUNK_BYTES // row_bytes // _LEAST_CHUNK_ROWS, 1) * _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS)
     interruptible = max(_MOST_CHUNK_WORK // max(weights, 1), _LEAST_PART_ROWS)
     return max(min(efficient, interruptible, _MOST_CHUNK_BYTES // row_bytes), 1)
