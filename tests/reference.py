@@ -112,6 +112,51 @@ class Network:
         return self.backward(inputs, sums, through_output(self.output, sums[-1], gradient))
 
 
+@dataclass
+class EncodedNetwork(Network):
+    """The last three of its weights are the scales, the waves and the table of an encoder."""
+
+    encoder: object
+
+    @classmethod
+    def of(cls, architecture, layers):
+        weights, biases = ([array.astype(float) for array in arrays] for arrays in zip(*layers, strict=True))
+        return cls(weights, biases, architecture.activations, architecture.output, architecture.encoder)
+
+    def plain(self):
+        return Network(self.weights[:-3], self.biases[:-3], self.activations, self.output)
+
+    def encode(self, X):
+        """The values before their scales, the periodic numbers, each wave's angles, and the rows of the table."""
+        e, (waves, table) = self.encoder, self.weights[-2:]
+        plain, numbers, codes = np.split(np.asarray(X, float), [e.plain, e.plain + e.periodic], axis=1)
+        waves = waves.reshape(e.waves, 5, e.periodic)
+        angles = 2 * np.pi * (waves[:, 0] * numbers[:, None] + waves[:, 1])
+        mixed = np.einsum("rwn,wmn->rmn", np.cos(angles), waves[:, 2:])
+        levels = codes.astype(int) + np.cumsum([0, *e.levels])[:-1]
+        return np.hstack([plain, mixed.reshape(len(X), -1), table[levels].reshape(len(X), -1)]), numbers, angles, levels
+
+    def layers(self, X):
+        return self.plain().layers(self.encode(X)[0] * self.weights[-3])
+
+    def gradients(self, X, y, loss, row_weights=None, masks=None):
+        e, (scales, waves, table) = self.encoder, self.weights[-3:]
+        unscaled, numbers, angles, levels = self.encode(X)
+        value, weights, biases, delta = self.plain().gradients(unscaled * scales, y, loss, row_weights, masks)
+        _, for_mixed, for_embedded = np.split(delta * scales, [e.plain, e.plain + 3 * e.periodic], axis=1)
+        for_mixed, mixes = for_mixed.reshape(len(X), 3, e.periodic), waves.reshape(e.waves, 5, e.periodic)[:, 2:]
+        for_turns = -2 * np.pi * np.sin(angles) * np.einsum("rmn,wmn->rwn", for_mixed, mixes)
+        for_waves = [
+            np.einsum("rwn,rn->wn", for_turns, numbers)[:, None],
+            for_turns.sum(axis=0)[:, None],
+            np.einsum("rwn,rmn->wmn", np.cos(angles), for_mixed),
+        ]
+        for_table = np.zeros_like(table)
+        np.add.at(for_table, levels, for_embedded.reshape(*levels.shape, e.embedding))
+        own = [(delta * unscaled).sum(axis=0, keepdims=True), np.hstack(for_waves).reshape(waves.shape), for_table]
+        return value, weights + own, biases + self.biases[-3:], None
+
+
 def split_mix(key, counter):
     x = (key + (counter + 1) * 0x9E3779B97F4A7C15) % 2**64
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
@@ -137,45 +182,49 @@ def dropout_mask(key, positions, units, rate):
 
 def train(net, trainer, X, y, epochs, sample_weight=None):
     """Train `net` with the settings of a new `trainer`, and return each epoch's loss."""
-    optimizer, layers, rows = trainer.optimizer, len(net.weights), len(X)
+    key = int(np.random.SeedSequence(trainer.seed).generate_state(1, np.uint64)[0])
+    return train_by(net, trainer, trainer.loss, key, X, y, epochs, sample_weight)
+
+
+def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
+    optimizer, layers, rows = settings.optimizer, len(net.weights), len(X)
+    groups = getattr(settings, "groups", ()) or [(rate, rate, 1) for rate in settings.layer_rates]
     parameters = net.weights + net.biases
     first, second = [np.zeros_like(p) for p in parameters], [np.zeros_like(p) for p in parameters]
-    trained = [i for i in range(2 * layers) if trainer.layer_rates[i % layers] > 0]
+    trained = [i for i in range(2 * layers) if groups[i % layers][0] > 0]
     row_weights = np.ones(rows) if sample_weight is None else sample_weight / np.mean(sample_weight)
-    key = int(np.random.SeedSequence(trainer.seed).generate_state(1, np.uint64)[0])
-    batches = np.split(np.arange(rows), range(trainer.batch_size or rows, rows, trainer.batch_size or rows))
+    batches = np.split(np.arange(rows), range(settings.batch_size or rows, rows, settings.batch_size or rows))
     history, t = [], 0
 
     for epoch in range(epochs):
-        order = shuffled(rows, split_mix(key, 2 * epoch)) if trainer.shuffle and len(batches) > 1 else np.arange(rows)
+        order = shuffled(rows, split_mix(key, 2 * epoch)) if settings.shuffle and len(batches) > 1 else np.arange(rows)
         history.append(0.0)
         for step, positions in enumerate(batches):
             batch, t = order[positions], t + 1
+            fade = settings.fade(epoch + step / len(batches)) if getattr(settings, "fade", None) else 1
             masks = [
-                dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, len(net.biases[i]), rate)
-                for i, rate in enumerate(trainer.dropout)
+                dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, len(net.biases[i]), rate * fade)
+                for i, rate in enumerate(settings.dropout)
             ]
-            loss, for_weights, for_biases, _ = net.gradients(
-                X[batch], y[batch], trainer.loss, row_weights[batch], masks
-            )
-            loss += trainer.l2 / 2 * sum((W**2).sum() for W in net.weights)
+            loss, for_weights, for_biases, _ = net.gradients(X[batch], y[batch], objective, row_weights[batch], masks)
+            loss += settings.l2 / 2 * sum((W**2).sum() for W in net.weights)
             history[-1] += loss * len(batch) / rows
 
-            gradients = [g + trainer.l2 * W for g, W in zip(for_weights, net.weights, strict=True)] + for_biases
-            if trainer.clip_norm is not None:
+            gradients = [g + settings.l2 * W for g, W in zip(for_weights, net.weights, strict=True)] + for_biases
+            if settings.clip_norm is not None:
                 norm = np.sqrt(sum((gradients[i] ** 2).sum() for i in trained))
-                gradients = [g * trainer.clip_norm / max(norm, trainer.clip_norm) for g in gradients]
+                gradients = [g * settings.clip_norm / max(norm, settings.clip_norm) for g in gradients]
 
             schedule = optimizer.learning_rate
             base_rate = schedule(epoch + step / len(batches)) if callable(schedule) else schedule
             for i in trained:
-                g, rate = gradients[i], base_rate * trainer.layer_rates[i % layers]
+                g, rate = gradients[i], base_rate * groups[i % layers][i // layers]
                 if hasattr(optimizer, "betas"):
                     beta1, beta2 = optimizer.betas
                     first[i] = beta1 * first[i] + (1 - beta1) * g
                     second[i] = beta2 * second[i] + (1 - beta2) * g**2
                     if i < layers:
-                        parameters[i] *= 1 - rate * optimizer.weight_decay
+                        parameters[i] *= 1 - rate * optimizer.weight_decay * groups[i][2] * fade
                     mean, mean_square = first[i] / (1 - beta1**t), second[i] / (1 - beta2**t)
                     parameters[i] -= rate * mean / (np.sqrt(mean_square) + optimizer.epsilon)
                 else:

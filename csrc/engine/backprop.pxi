@@ -46,6 +46,9 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
 
     The sums run over one part's slots. The vector `earlier`, unless NULL, is added to them.
     """
+    if block.layer >= job.depth:
+        encoder_gradient(job, block, slots, earlier, on_weights)
+        return
     cdef const Layer* layer = &job.layers[block.layer]
     cdef const Stage* below = &job.stages[block.layer]
     cdef const Stage* above = below + 1
@@ -71,7 +74,7 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
 
     cdef vec total
     cdef Py_ssize_t column
-    if block.first_row == 0:
+    if block.has_biases:
         for column from block.first_column <= column < block.end_column by LANES:
             total = column_sums(product.b + column, above.layout.stride, end - first)
             if earlier != NULL:

@@ -14,11 +14,11 @@ cdef class Forward:
     cdef int threads
 
     def __init__(self, Model model not None, parameters, Matrix inputs not None, output, plan):
-        if inputs.source.columns != model.layers[0].fan_in:
+        if inputs.source.columns != model.columns or (model.encoder != NULL and inputs.source.data == NULL):
             raise ValueError("the inputs do not fit the model")
         cdef Job* job = &self.job
         self.memory, self.model, self.inputs, self.threads = Memory(), model, inputs, 1
-        job.depth, job.layers, job.lowest_delta = model.depth, model.layers, model.depth
+        job.depth, job.groups, job.layers, job.lowest_delta = model.depth, model.groups, model.layers, model.depth
         job.parameters = self.memory.writable_reals(parameters, model.size)
         job.inputs, job.vector_size = inputs.source, model.size
         job.chunk_rows = job.part_rows = job.inputs.rows
@@ -29,12 +29,24 @@ cdef class Forward:
         cdef int i
         for i in range(job.depth + 1):
             job.stages[i].layout = in_rows(job.layers[i - 1].fan_out if i else job.layers[0].fan_in)
+            if i == 0 and model.encoder != NULL:
+                job.stages[0].layout.stride += LANES
             if i > 0 or job.inputs.data != NULL:
                 job.stages[i].values = self.chunk_of(i)
+        job.raw = job.stages[0]
         # Room for a transposed panel, a block's packed tiles, or a vector of rows of the outputs and the targets.
         job.scratch_size = max(<Py_ssize_t>DEPTH_BLOCK * PANEL, <Py_ssize_t>BLOCK_ROWS * (DEPTH_BLOCK + PACKING_GAP),
                                2 * LANES * job.stages[job.depth].layout.stride)
+        if model.encoder != NULL:
+            self.make_room_to_encode()
         job.scratch = <real*>self.memory.allocate(self.threads * job.scratch_size, sizeof(real))
+
+    cdef make_room_to_encode(self):
+        cdef Job* job = &self.job
+        job.encoder, job.unscaled = self.model.encoder, self.chunk_of(0)
+        job.raw.layout = Layout(round_up(job.inputs.columns, LANES) + LANES, 0, job.inputs.columns)
+        job.raw.values = <real*>self.memory.zeros(self.slots() * job.raw.layout.stride, sizeof(real))
+        job.scratch_size = max(job.scratch_size, MIXES * round_up(job.encoder.periodic, LANES))
 
     cdef follow(self, plan):
         cdef Job* job = &self.job
@@ -49,9 +61,11 @@ cdef class Forward:
         if plan.private_rows:
             job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
 
+    cdef Py_ssize_t slots(self) noexcept:
+        return self.threads * self.job.private_rows or self.job.chunk_rows
+
     cdef real* chunk_of(self, int stage) except NULL:
-        cdef Py_ssize_t slots = self.threads * self.job.private_rows or self.job.chunk_rows
-        return <real*>self.memory.allocate(slots * self.job.stages[stage].layout.stride, sizeof(real))
+        return <real*>self.memory.allocate(self.slots() * self.job.stages[stage].layout.stride, sizeof(real))
 
     cdef Caller begin(self, team) except *:
         if team_in(team).size > self.threads:
@@ -115,6 +129,10 @@ cdef class Backward(Forward):
         cdef int i
         if job.part_rows > DEPTH_BLOCK:
             raise ValueError("a part must fit in one depth block")
+        if job.encoder != NULL:
+            if input_gradient is not None:
+                raise ValueError("there is no gradient for an encoder's inputs")
+            lowest_delta = 0
         job.gradient, job.lowest_delta = self.memory.writable_reals(gradient, self.model.size), lowest_delta
         for i in range(lowest_delta, job.depth + 1):
             job.stages[i].deltas = self.chunk_of(i)
@@ -122,10 +140,10 @@ cdef class Backward(Forward):
                 job.stages[i].slopes = self.chunk_of(i)
         if lowest_delta == 0:
             job.stages[0].exported = self.memory.writable_reals(input_gradient, job.inputs.rows * job.inputs.columns)
-        job.block_count = cut_blocks(job.layers, job.depth, NULL)
+        job.block_count = cut_blocks(job.layers, job.depth, job.groups, NULL)
         job.blocks = <Block*>self.memory.allocate(job.block_count, sizeof(Block))
         job.squares = <Squares*>self.memory.zeros(job.block_count, sizeof(Squares))
-        cut_blocks(job.layers, job.depth, job.blocks)
+        cut_blocks(job.layers, job.depth, job.groups, job.blocks)
         if job.inputs.data == NULL:
             self.make_room_to_transpose()
 
@@ -169,9 +187,10 @@ cdef class Training(Backward):
         cdef int i
         for i in range(1, self.job.depth):
             stage = &self.job.stages[i]
-            stage.dropout.rate, stage.dropout.scale = rates[i - 1], 1 / (1 - rates[i - 1])
-            if stage.dropout.rate > 0 and stage.slopes == NULL:
+            stage.dropout_rate = rates[i - 1]
+            if stage.dropout_rate > 0 and stage.slopes == NULL:
                 stage.slopes = self.chunk_of(i)
+        self.job.optimizer.fade = NAN  # so that the first step works out the rest
 
     def set_sgd(self, velocity, double momentum, bint nesterov):
         self.job.optimizer.first_moment = self.memory.writable_reals(velocity, self.model.size)
@@ -184,15 +203,15 @@ cdef class Training(Backward):
         o.adam, o.beta1, o.beta2, o.epsilon, o.weight_decay = True, beta1, beta2, epsilon, weight_decay
         o.first_moment = self.memory.writable_reals(first, self.model.size)
         o.second_moment = self.memory.writable_reals(second, self.model.size)
-        o.beta_sums = <double*>self.memory.borrow(beta_sums, 2 * self.job.depth, 8, b"d", True)
+        o.beta_sums = <double*>self.memory.borrow(beta_sums, 2 * self.job.groups, 8, b"d", True)
 
-    def set_limits(self, layer_rates, double clip_norm):
-        """Scale each layer's rate, and clip the gradient's norm unless `clip_norm` is 0."""
-        cdef double* rates = <double*>self.memory.allocate(self.job.depth, sizeof(double))
+    def set_limits(self, group_factors, double clip_norm):
+        """Give each layer its three `Factors`, and clip the gradient's norm unless `clip_norm` is 0."""
+        cdef Factors* factors = <Factors*>self.memory.allocate(self.job.groups, sizeof(Factors))
         cdef int i
-        for i in range(self.job.depth):
-            rates[i] = layer_rates[i]
-        self.job.optimizer.layer_rates, self.job.optimizer.clip_norm = rates, clip_norm
+        for i in range(self.job.groups):
+            factors[i].weights, factors[i].biases, factors[i].decay = group_factors[i]
+        self.job.optimizer.factors, self.job.optimizer.clip_norm = factors, clip_norm
 
     def first_batch_loss(self, team, Py_ssize_t batch_size):
         """Return the summed loss of the data's first rows as prediction would find it, and change nothing."""
@@ -207,18 +226,19 @@ cdef class Training(Backward):
         job.lowest_delta, job.block_count, job.transposed_inputs.values = job.depth, 0, NULL  # no way back
         return self.sum_losses_of(&job, team)
 
-    def train(self, team, Py_ssize_t first, Py_ssize_t batch_size, rates, l2, uint64_t dropout_key,
+    def train(self, team, Py_ssize_t first, Py_ssize_t batch_size, rates, l2, fades, uint64_t dropout_key,
               double loss, double seconds, Tuner tuner):
-        """Take a step for each rate and l2, from position `first`, adding the rows' losses to `loss`.
+        """Take a step for each rate, l2 and fade, from position `first`, adding the rows' losses to `loss`.
 
         Stop early once `seconds` have passed or the loss is not finite. Return the steps taken and the loss.
-        The tuner, unless None, says how much of the team to use.
+        The tuner, unless None, says how much of the team to use. With None for `fades`, nothing fades.
         """
         cdef Job* job = &self.job
         cdef Memory memory = Memory()
         cdef Py_ssize_t step = 0, steps = len(rates)
         cdef const double* step_rates = memory.doubles(rates, steps)
         cdef const double* step_l2 = memory.doubles(l2, steps)
+        cdef const double* step_fades = memory.doubles(fades, steps)
         if first < 0 or batch_size < 1 or first + (steps - 1) * batch_size >= job.inputs.rows:
             raise ValueError("the steps run past the last row")
         if job.gradient == NULL and (batch_size > job.part_rows or is_stored_first(job)):
@@ -237,6 +257,7 @@ cdef class Training(Backward):
                     caller.team.size = min(tuner.threads, team_size)
                 while step < steps and isfinite(loss):
                     job.optimizer.rate, job.optimizer.l2 = step_rates[step], step_l2[step]
+                    fade_to(job, step_fades[step] if step_fades != NULL else 1)
                     loss += train_step(job, &caller, first, min(batch_size, job.inputs.rows - first))
                     first += batch_size
                     step += 1

@@ -14,19 +14,21 @@ cdef inline Span span_of(const Layer* layer, const Block* block, Py_ssize_t colu
     return Span(offset_of(&layer.layout, block.first_row, column), offset_of(&layer.layout, block.end_row, column))
 
 
-cdef Py_ssize_t cut_blocks(const Layer* layers, int depth, Block* blocks) noexcept nogil:
+cdef Py_ssize_t cut_blocks(const Layer* layers, int depth, int groups, Block* blocks) noexcept nogil:
     """Cut the weights into blocks by their shape alone, and return the count. With NULL, only count."""
     cdef Py_ssize_t row, column, height, width, count = 0
     cdef int i
-    for i in range(depth):
+    for i in range(groups):
         height = even_block(layers[i].fan_in, BLOCK_ROWS, TILE_ROWS)
+        if i >= depth:  # whole waves, and no more than the scratch holds
+            height = 4 * WAVE_ROWS if i == depth + WAVES else DEPTH_BLOCK
         width = BLOCK_COLUMNS if layers[i].fan_in > 2 * BLOCK_ROWS else BLOCK_COLUMNS // 2  # enough to share out
         # Columns outermost: a thread then updates the units that it took forward, and their weights stay with it.
         for column from 0 <= column < layers[i].fan_out by width:
             for row from 0 <= row < layers[i].fan_in by height:
                 if blocks != NULL:
                     blocks[count] = Block(i, row, min(row + height, layers[i].fan_in),
-                                          column, min(column + width, layers[i].fan_out))
+                                          column, min(column + width, layers[i].fan_out), row == 0 and i < depth)
                 count += 1
     return count
 
@@ -75,7 +77,7 @@ cdef inline void sum_vectors(const Job* job, const Block* block, const real* ear
         span = span_of(layer, block, column)
         for at from span.first <= at < span.end by LANES:
             finish(on_weights, vset(scale) * sum_at(job, layer.weights + at, earlier, vectors, count), at, 0, 0)
-    if block.first_row == 0:
+    if block.has_biases:
         for at from block.first_column <= at < block.end_column by LANES:
             finish(on_biases, vset(scale) * sum_at(job, layer.biases + at, earlier, vectors, count), at, 0, 0)
 
@@ -97,7 +99,7 @@ cdef void widen_block(const Job* job, const Block* block) noexcept nogil:
     for column from block.first_column <= column < block.end_column by PANEL:
         span = span_of(layer, block, column)
         widen(job, layer.weights + span.first, layer.weights + span.end)
-    if block.first_row == 0:
+    if block.has_biases:
         widen(job, layer.biases + block.first_column, layer.biases + block.end_column)
 
 
@@ -118,6 +120,6 @@ cdef double block_squares(const Job* job, const Block* block, const real* vector
     for column from block.first_column <= column < block.end_column by PANEL:
         span = span_of(layer, block, column)
         total += sum_of_squares(vector + layer.weights + span.first, span.end - span.first)
-    if with_biases and block.first_row == 0:
+    if with_biases and block.has_biases:
         total += sum_of_squares(vector + layer.biases + block.first_column, block.end_column - block.first_column)
     return total

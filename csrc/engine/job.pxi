@@ -11,6 +11,7 @@ cdef struct Stage:  # Stage i is the input of layer i. The last holds the raw ou
     real* deltas  # the gradient of the loss before the activation
     real* exported  # the caller's array for this stage's values or deltas, or NULL
     Dropout dropout
+    double dropout_rate  # before it fades
 
 cdef struct Objective:
     Loss loss
@@ -25,9 +26,13 @@ cdef struct Objective:
     real* exchange
     double* row_losses  # of the chunk's rows, unweighted
 
-cdef struct Block:  # a rectangle of one layer's weights; those with row 0 take their columns' biases along
+cdef struct Block:  # a rectangle of one layer's weights
     int layer
     Py_ssize_t first_row, end_row, first_column, end_column
+    bint has_biases  # those of its columns
+
+cdef struct Factors:  # of one layer: on the rate for its weights and for its biases, and on the weight decay
+    double weights, biases, decay
 
 cdef struct Squares:  # summed over a block
     double weights, gradient
@@ -36,15 +41,15 @@ cdef struct Optimizer:
     bint adam, nesterov, epsilon_before_correction
     double beta1, beta2, epsilon, weight_decay  # SGD's momentum is beta1
     double clip_norm  # 0 for none
-    const double* layer_rates
+    const Factors* factors
     real* first_moment
     real* second_moment
     double* beta_sums  # two a layer: 1 + beta + beta^2 + ..., a term for each step that the layer has taken
     # Of the current step.
-    double rate, l2, clip_scale
+    double rate, l2, fade, clip_scale
 
 cdef struct Job:
-    int depth
+    int depth, groups
     const Layer* layers
     real* parameters
     Stage* stages
@@ -54,6 +59,9 @@ cdef struct Job:
     # Where the first layer's weights outweigh the rows, threads share it out by units, in a loop of its own.
     bint first_layer_by_units
     Source inputs
+    Stage raw  # where the inputs are gathered: stage 0, unless there is an encoder
+    const Encoder* encoder  # or NULL
+    real* unscaled  # its outputs before their scales, laid out like stage 0
     Objective objective
     real* scratch  # `scratch_size` elements for each thread
     Py_ssize_t scratch_size
@@ -115,4 +123,4 @@ cdef inline bint is_stored_first(const Job* job) noexcept nogil:
 
 
 cdef inline bint is_frozen(const Job* job, int layer) noexcept nogil:
-    return job.optimizer.layer_rates != NULL and job.optimizer.layer_rates[layer] == 0
+    return job.optimizer.factors != NULL and job.optimizer.factors[layer].weights == 0

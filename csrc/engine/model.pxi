@@ -3,8 +3,19 @@
 
 PANEL_WIDTH = PANEL
 
+cdef enum:
+    SCALES, WAVES, TABLE, ENCODER_GROUPS  # An encoder's groups of parameters follow the layers, as more of them.
+cdef enum:
+    MIXES = 3
+    WAVE_ROWS = 2 + MIXES
+
+cdef struct Encoder:
+    Py_ssize_t plain, periodic, categories  # the columns of a raw row
+    Py_ssize_t* table_starts  # each category's first row, and then the end
+
 cdef struct Layer:
     Py_ssize_t fan_in, fan_out
+    Py_ssize_t bias_count  # 0 in an encoder's group
     Layout layout
     Py_ssize_t weights, biases  # offsets in the vector
     Activation activation  # IDENTITY for the last layer: the output function comes with the loss
@@ -12,27 +23,41 @@ cdef struct Layer:
 
 @cython.final
 cdef class Model:
-    """The layout of the parameters of a network with these layer sizes and hidden activations."""
+    """The layout of the parameters of a network with this `Architecture`."""
 
     cdef Memory memory
     cdef Layer* layers
-    cdef int depth
+    cdef Encoder* encoder  # or NULL
+    cdef int depth, groups
+    cdef Py_ssize_t columns  # of a raw row
     cdef readonly Py_ssize_t size  # of the vector
 
-    def __cinit__(self, sizes, activations):
+    def __cinit__(self, architecture):
         cdef Layer* layer
         cdef int i
         self.memory = Memory()
-        self.depth = len(sizes) - 1
-        self.layers = <Layer*>self.memory.zeros(self.depth, sizeof(Layer))
-        for i in range(self.depth):
+        shapes, activations = architecture.group_shapes, architecture.activations
+        self.depth, self.groups, self.columns = len(architecture.sizes) - 1, len(shapes), architecture.columns
+        self.layers = <Layer*>self.memory.zeros(self.groups, sizeof(Layer))
+        for i in range(self.groups):
             layer = &self.layers[i]
-            layer.fan_in, layer.fan_out = sizes[i], sizes[i + 1]
+            layer.fan_in, layer.fan_out = shapes[i]
+            layer.bias_count = layer.fan_out if i < self.depth else 0
             layer.layout = in_panels(layer.fan_in, layer.fan_out)
             layer.activation = ACTIVATIONS[activations[i]] if i < self.depth - 1 else IDENTITY
             layer.weights = self.size
             layer.biases = layer.weights + layer.fan_in * round_up(layer.fan_out, LANES)
-            self.size = round_up(layer.biases + round_up(layer.fan_out, LANES), CACHE_LINE // sizeof(real))
+            self.size = round_up(layer.biases + round_up(layer.bias_count, LANES), CACHE_LINE // sizeof(real))
+        if architecture.encoder is not None:
+            self.describe(architecture.encoder)
+
+    cdef describe(self, encoder):
+        cdef Py_ssize_t i, categories = len(encoder.levels)
+        self.encoder = <Encoder*>self.memory.allocate(1, sizeof(Encoder))
+        self.encoder[0] = Encoder(encoder.plain, encoder.periodic, categories,
+                                  <Py_ssize_t*>self.memory.zeros(categories + 1, sizeof(Py_ssize_t)))
+        for i in range(categories):
+            self.encoder.table_starts[i + 1] = self.encoder.table_starts[i] + encoder.levels[i]
 
     def pack(self, vector, int index, weights, biases):
         """Copy one layer's plain, contiguous arrays into a vector whose padding is zero."""
@@ -43,13 +68,13 @@ cdef class Model:
         self.copy_layer(vector, index, weights, biases, False)
 
     cdef copy_layer(self, vector, int index, weights, biases, bint packing):
-        if not 0 <= index < self.depth:
+        if not 0 <= index < self.groups:
             raise IndexError(index)
         cdef Memory memory = Memory()
         cdef const Layer* layer = &self.layers[index]
         cdef real* packed = memory.writable_reals(vector, self.size)
         cdef real* plain = <real*>memory.borrow(weights, layer.fan_in * layer.fan_out, sizeof(real), b"fd", not packing)
-        cdef real* plain_biases = <real*>memory.borrow(biases, layer.fan_out, sizeof(real), b"fd", not packing)
+        cdef real* plain_biases = <real*>memory.borrow(biases, layer.bias_count, sizeof(real), b"fd", not packing)
         cdef Py_ssize_t band, row, column
         with nogil:
             for band in range(0, layer.fan_in, 8):  # a few rows at a time suits the cache on both sides
@@ -58,7 +83,7 @@ cdef class Model:
                         exchange(packed + layer.weights + offset_of(&layer.layout, row, column),
                                  plain + row * layer.fan_out + column,
                                  min(<Py_ssize_t>PANEL, layer.fan_out - column), packing)
-            exchange(packed + layer.biases, plain_biases, layer.fan_out, packing)
+            exchange(packed + layer.biases, plain_biases, layer.bias_count, packing)
 
 
 cdef inline void exchange(real* packed, real* plain, Py_ssize_t count, bint packing) noexcept nogil:

@@ -25,6 +25,8 @@ cdef void go_back(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
     score(job, slots)
     for i in reversed(range(job.lowest_delta, job.depth)):
         backward(job, slots, i)
+    if job.encoder != NULL and job.lowest_delta == 0:
+        back_through_scales(job, slots)
     export(&job.stages[0], job.stages[0].deltas, slots)
     if job.part_gradients != NULL:
         part_gradient(job, index, slots)

@@ -6,10 +6,10 @@ cdef enum:
 
 
 cdef void gather(const Job* job, Slots slots) noexcept nogil:
-    """Copy the rows into stage 0, as `real`. Sparse rows stay where they are."""
+    """Copy the rows into stage 0, as `real` and through any encoder. Sparse rows stay where they are."""
     cdef Source inputs = job.inputs  # No store can change a local copy.
-    cdef Py_ssize_t slot, position, stride = job.stages[0].layout.stride
-    cdef real* values = job.stages[0].values
+    cdef Py_ssize_t slot, position, stride = job.raw.layout.stride
+    cdef real* values = job.raw.values
     if inputs.data == NULL:
         return
     for slot in range(slots.first, slots.end):
@@ -20,6 +20,8 @@ cdef void gather(const Job* job, Slots slots) noexcept nogil:
             prefetch_target(&job.objective, job.order[position])
         vstore(values + slot * stride + round_up(inputs.columns, LANES) - LANES, vset(0))
         read_row(&inputs, data_row(job, position), values + slot * stride)
+    if job.encoder != NULL:
+        encode(job, slots)
 
 
 cdef Errand next_chunks_rows(const Job* job, Slots slots, const char** starts) noexcept nogil:

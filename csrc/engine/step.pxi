@@ -22,6 +22,17 @@ cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t ro
     return loss + rows * penalty(job)
 
 
+cdef inline void fade_to(Job* job, double fade) noexcept nogil:
+    """Apply this share of the dropout and the weight decay from now on."""
+    cdef double rate
+    cdef int i
+    if fade != job.optimizer.fade:
+        job.optimizer.fade = fade
+        for i in range(1, job.depth):
+            rate = job.stages[i].dropout_rate * fade
+            job.stages[i].dropout.rate, job.stages[i].dropout.scale = rate, 1 / (1 - rate)
+
+
 cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
     """Take the chunk forward and back, and return the weighted sum of its losses."""
     cdef double total = 0

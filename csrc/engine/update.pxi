@@ -56,25 +56,29 @@ cdef inline double unapplied_l2(const Optimizer* o, bint weights) noexcept nogil
     return o.l2 if weights and o.clip_norm == 0 else 0
 
 
+cdef inline double rate_of(const Optimizer* o, int layer, bint weights) noexcept nogil:
+    return o.rate * (o.factors[layer].weights if weights else o.factors[layer].biases)
+
+
 cdef inline Sgd sgd_for(const Job* job, int layer, bint weights) noexcept nogil:
     cdef const Optimizer* o = &job.optimizer
     cdef Py_ssize_t at = job.layers[layer].weights if weights else job.layers[layer].biases
     cdef real* velocity = o.first_moment + at if o.first_moment != NULL else NULL
     return Sgd(
         parameters=job.parameters + at, velocity=velocity,
-        l2=unapplied_l2(o, weights), rate=o.rate * o.layer_rates[layer], momentum=o.beta1, nesterov=o.nesterov,
+        l2=unapplied_l2(o, weights), rate=rate_of(o, layer, weights), momentum=o.beta1, nesterov=o.nesterov,
     )
 
 
 cdef inline Adam adam_for(const Job* job, int layer, bint weights) noexcept nogil:
     cdef const Optimizer* o = &job.optimizer
     cdef Py_ssize_t at = job.layers[layer].weights if weights else job.layers[layer].biases
-    cdef double rate = o.rate * o.layer_rates[layer]
+    cdef double rate = rate_of(o, layer, weights)
     cdef double count = o.beta_sums[2 * layer], root_count = sqrt(o.beta_sums[2 * layer + 1])
     cdef double epsilon = o.epsilon / sqrt(1 - o.beta2) if o.epsilon_before_correction else o.epsilon * root_count
     return Adam(
         parameters=job.parameters + at, total=o.first_moment + at, total_square=o.second_moment + at,
-        l2=unapplied_l2(o, weights), decay=rate * o.weight_decay if weights else 0,
+        l2=unapplied_l2(o, weights), decay=rate * o.weight_decay * o.factors[layer].decay * o.fade if weights else 0,
         rate=rate * root_count / count,
         epsilon=max(epsilon, <double>FLT_MIN),  # flushed to zero, it would make 0 / 0
         beta1=o.beta1, beta2=o.beta2,
@@ -105,7 +109,7 @@ cdef double penalty(const Job* job) noexcept nogil:
 cdef void advance_beta_sums(Job* job) noexcept nogil:
     cdef double* sums = job.optimizer.beta_sums
     cdef int i
-    for i in range(job.depth):
+    for i in range(job.groups):
         if job.optimizer.adam and not is_frozen(job, i):
             sums[2 * i] = job.optimizer.beta1 * sums[2 * i] + 1
             sums[2 * i + 1] = job.optimizer.beta2 * sums[2 * i + 1] + 1

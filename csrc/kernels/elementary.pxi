@@ -5,13 +5,15 @@ cdef extern from "kernels/coefficients.h" nogil:
     const real* EXPM1_REST
     const real* LOG_REST
     const real* NORMAL_TAIL
+    const real* TURN_SINE
     enum:
         EXPM1_REST_TERMS
         LOG_REST_TERMS
         NORMAL_TAIL_TERMS
+        TURN_SINE_TERMS
 
 cdef extern from "<math.h>" nogil:
-    const double M_LOG2E, M_SQRT2, M_SQRT1_2, M_2_SQRTPI
+    const double M_LOG2E, M_PI, M_SQRT2, M_SQRT1_2, M_2_SQRTPI
 
 cdef enum:
     # Tiny exponentials are carried times 2^LIFT until the last multiplication, so that they keep their digits.
@@ -81,6 +83,12 @@ cdef inline vec vlog1p(vec x) noexcept nogil:
     """log(1 + x), for x in [0, 1]. The second term returns what the sum rounded away."""
     cdef vec rounded = vset(1) + x
     return vlog(rounded) + (x - (rounded - vset(1))) / rounded
+
+
+cdef inline vec cosine_of_turns(vec turns) noexcept nogil:
+    """cos(2 pi turns), within a few roundings of 1. Counting in turns makes the reduction exact."""
+    cdef vec a = vset(0.25) - vabs(turns - ((turns + vset(ROUNDER)) - vset(ROUNDER)))
+    return a * polynomial(TURN_SINE, TURN_SINE_TERMS, a * a)
 
 
 cdef inline vec lifted_normal_tail(vec size, vec* density) noexcept nogil:

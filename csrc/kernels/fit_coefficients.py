@@ -25,6 +25,11 @@ def normal_tail(t: mp.mpf) -> mp.mpf:
     return mp.ncdf(-a) * mp.exp(a * a / 2) * (a + TAIL_PIVOT)
 
 
+def turn_sine(square: mp.mpf) -> mp.mpf:
+    """Return P(a^2) in sin(2 pi a) = a P(a^2)."""
+    return 2 * mp.pi * mp.sincpi(2 * mp.sqrt(square))
+
+
 def print_fit(name: str, function: Callable[[mp.mpf], mp.mpf], low: float, high: float, terms: int) -> None:
     """Print a Chebyshev interpolant as a C array, highest power first."""
     coefficients, error = mp.chebyfit(function, [low, high], terms, error=True)
@@ -35,7 +40,7 @@ def print_fit(name: str, function: Callable[[mp.mpf], mp.mpf], low: float, high:
     print("};")
 
 
-def print_constants(*, digits: int, terms: tuple[int, int, int], exp_limit: int, tail_limit: int) -> None:
+def print_constants(*, digits: int, terms: tuple[int, ...], exp_limit: int, tail_limit: int) -> None:
     """Print everything for the float type with `digits` binary digits."""
     # Leaving 12 digits empty makes the product with any exponent exact.
     ln2_high = mp.floor(mp.ln2 * 2 ** (digits - 12)) / 2 ** (digits - 12)
@@ -48,12 +53,13 @@ def print_constants(*, digits: int, terms: tuple[int, int, int], exp_limit: int,
     print_fit(
         "NORMAL_TAIL", lambda u: normal_tail(u + 0.5), -0.5, tail_limit / (tail_limit + TAIL_PIVOT) - 0.5, terms[2]
     )
+    print_fit("TURN_SINE", turn_sine, 0, 0.0625, terms[3])
 
 
 if __name__ == "__main__":
     print("/* Written by fit_coefficients.py, which defines each polynomial. */\n#pragma once")
     print(f"#define TAIL_PIVOT {TAIL_PIVOT}\n#if FM_FLOAT64")
-    print_constants(digits=53, terms=(11, 7, 23), exp_limit=760, tail_limit=39)
+    print_constants(digits=53, terms=(11, 7, 23, 9), exp_limit=760, tail_limit=39)
     print("#else")
-    print_constants(digits=24, terms=(5, 3, 10), exp_limit=120, tail_limit=15)
+    print_constants(digits=24, terms=(5, 3, 10, 5), exp_limit=120, tail_limit=15)
     print("#endif")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusedmlp import _checks
+from fusedmlp._encoder import Encoder
 
 Array = NDArray[Any]
 LayerArrays = list[tuple[Array, Array]]  # (weights, biases) for each layer, in NumPy's plain layout
@@ -48,6 +49,7 @@ class Architecture:
     activations: tuple[str, ...]
     output: str
     dtype: np.dtype[Any]
+    encoder: Encoder | None = None  # whose outputs are then the first of the sizes
 
     @classmethod
     def from_arguments(cls, sizes: Any, activation: object, output: object, dtype: Any) -> Self:
@@ -72,6 +74,21 @@ class Architecture:
     def shapes(self) -> list[tuple[int, int]]:
         """Each layer's (fan_in, fan_out)."""
         return list(pairwise(self.sizes))
+
+    @property
+    def group_shapes(self) -> list[tuple[int, int]]:
+        """The shapes of the layers, and then of any encoder's groups. A backend keeps those as layers too."""
+        return self.shapes + (self.encoder.shapes if self.encoder else [])
+
+    @property
+    def bias_counts(self) -> list[int]:
+        """For each of `group_shapes`."""
+        return [*self.sizes[1:], *(0 for _ in self.group_shapes[len(self.shapes) :])]
+
+    @property
+    def columns(self) -> int:
+        """The width of a row of inputs."""
+        return self.encoder.inputs if self.encoder else self.sizes[0]
 
     @property
     def n_parameters(self) -> int:

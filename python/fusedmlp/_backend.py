@@ -22,6 +22,7 @@ class Steps:
     rates: Array  # one for each step
     l2: Array  # likewise
     dropout_key: int
+    fades: Array | None = None  # for each step, the share of the dropout and the weight decay that applies
 
 
 @dataclass(slots=True)
@@ -29,7 +30,7 @@ class OptimizerState:
     """What an optimizer remembers, in a form that any backend can resume from."""
 
     moments: list[LayerArrays]  # none for plain SGD, the velocity for momentum, two decaying sums for Adam
-    beta_sums: Array  # (layers, 2): what divides those sums into means
+    beta_sums: Array  # (groups, 2): what divides those sums into means
 
 
 class Run(Protocol):

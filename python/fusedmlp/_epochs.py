@@ -65,6 +65,8 @@ class Epochs:
                 if self._order is not None:
                     shuffle(self._order, step * self._batch, end * self._batch, shuffle_key)
             steps = Steps(step * self._batch, rates, self._l2(step, len(rates)), dropout_key)
+            if self.settings.fade is not None:
+                steps.fades = self.settings.fade.rates(epoch + np.arange(step, step + len(rates)) / self._steps)
             taken, loss = self._run.take(steps, loss, min(_SECONDS_PER_CALL, deadline - time.monotonic()))
             step, rates = step + taken, rates[taken:]
             if not math.isfinite(loss) or time.monotonic() >= deadline:

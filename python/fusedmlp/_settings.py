@@ -1,12 +1,22 @@
 """How a trainer takes its steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusedmlp import _checks
 from fusedmlp._architecture import Architecture
 from fusedmlp._native.runtime import MAX_THREADS
 from fusedmlp._optimizers import Optimizer
+from fusedmlp.schedules import Schedule
+
+
+class Factors(NamedTuple):
+    """What one group's rates are multiplied by, and its weight decay. With 0 for the weights, it is frozen."""
+
+    weights: float
+    biases: float
+    decay: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +33,8 @@ class Settings:
     layer_rates: Any  # becomes a tuple, with a factor for each layer
     n_threads: int | None
     batch_l2: float = 0.0  # the estimators' penalty: each step adds this, over its batch's rows, to `l2`
+    groups: tuple[Factors, ...] = ()  # in place of `layer_rates`; an encoder needs them
+    fade: Schedule | None = None  # from 0 to 1: the share of the dropout and the weight decay that applies
 
     def __post_init__(self) -> None:
         layers = len(self.architecture.sizes) - 1
@@ -41,6 +53,11 @@ class Settings:
             layer_rates=_checks.one_for_each("layer_rates", layer_rates, layers, "layers", _checks.number),
             n_threads=thread_count(self.n_threads),
         )
+
+    @property
+    def factors(self) -> Sequence[tuple[float, float, float]]:
+        """The `Factors` of each of the architecture's groups."""
+        return self.groups or [(rate, rate, 1.0) for rate in self.layer_rates]
 
     def batch_rows(self, rows: int) -> int:
         """Return the size of a whole batch, from a training set of this size."""

@@ -33,7 +33,9 @@ class CpuRun:
     def take(self, steps: Steps, loss: float, seconds: float) -> tuple[int, float]:
         with threads.Team(self.n_threads) as team:
             first, batch, key = steps.first_position, self.batch_rows, steps.dropout_key
-            return self.job.train(team, first, batch, steps.rates, steps.l2, key, loss, seconds, self.tuner)
+            return self.job.train(
+                team, first, batch, steps.rates, steps.l2, steps.fades, key, loss, seconds, self.tuner
+            )
 
     def first_batch_loss(self) -> float:
         with threads.Team(self.n_threads) as team:
@@ -51,7 +53,7 @@ class CpuLearner:
 
     def _reset(self, moments: int) -> None:
         self._moments = [self._model.new_vector() for _ in range(moments)]
-        self._beta_sums = np.zeros((len(self._model.architecture.sizes) - 1, 2))
+        self._beta_sums = np.zeros((len(self._model.architecture.group_shapes), 2))
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CpuRun:
         model, optimizer = self._model, settings.optimizer
@@ -77,7 +79,7 @@ class CpuLearner:
         job.set_gradient(None if fused else model.new_vector(), lowest_trained + 1)
         job.set_order(order)
         job.set_dropout(settings.dropout)
-        job.set_limits(rates, settings.clip_norm or 0)
+        job.set_limits(settings.factors, settings.clip_norm or 0)
         if isinstance(optimizer, Adam):
             first, second = self._moments
             coefficients = (*optimizer.betas, optimizer.epsilon, optimizer.weight_decay)

@@ -46,10 +46,10 @@ class CpuModel:
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
         self.engine = isa.engine(isa.selected, architecture.dtype)
-        weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
+        weights = [fan_in * fan_out for fan_in, fan_out in architecture.group_shapes]
         # First in Python's integers, which cannot overflow. One layer at a time also exists in the plain layout.
         self.require_memory(sum(weights) + max(weights), "A network")
-        self.layout: engine.Model = self.engine.Model(architecture.sizes, architecture.activations)
+        self.layout: engine.Model = self.engine.Model(architecture)
         self.require_memory(self.layout.size + max(weights), "A network")
         self.parameters = self.new_vector()
         self.planner = Planner(architecture, self.engine.PANEL_WIDTH)
@@ -74,9 +74,8 @@ class CpuModel:
 
     def unpack(self, vector: Array) -> LayerArrays:
         """Copy every layer out of a vector."""
-        layers = [
-            (np.empty(shape, vector.dtype), np.empty(shape[1], vector.dtype)) for shape in self.architecture.shapes
-        ]
+        shapes = zip(self.architecture.group_shapes, self.architecture.bias_counts, strict=True)
+        layers = [(np.empty(shape, vector.dtype), np.empty(biases, vector.dtype)) for shape, biases in shapes]
         for index, layer in enumerate(layers):
             self.layout.unpack(vector, index, *layer)
         return layers

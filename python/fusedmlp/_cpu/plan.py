@@ -47,7 +47,7 @@ class Planner:
     """Makes plans for one architecture."""
 
     def __init__(self, architecture: Architecture, panel_width: int) -> None:
-        sizes, weights = architecture.sizes, [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
+        sizes, weights = architecture.sizes, [fan_in * fan_out for fan_in, fan_out in architecture.group_shapes]
         self._weights, self._first_weights, self._first_width = sum(weights), weights[0], sizes[1]
         self._panel_width = panel_width
         self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
@@ -112,7 +112,7 @@ class Planner:
             parts *= 2
         part_rows = min(-(-chunk // parts), _MOST_PART_ROWS)
         parts = -(-chunk // part_rows)
-        if parts > 1 and part_rows >= least_rows and self._parts_keep_threads_busy(parts, count):
+        if parts > 1 and chunk >= parts * least_rows and self._parts_keep_threads_busy(parts, count):
             # A loss in Python comes between the forward and backward passes of the whole chunk.
             return Plan(count, chunk, part_rows, gradient_by_part=True, private_rows=built_in_loss)
         return Plan(count, chunk, part_rows, first_layer_by_units=self._splits_by_units(chunk, count))

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
+from fusedmlp._architecture import Architecture
 from fusedmlp._cpu.plan import Plan
 
 _Array: TypeAlias = NDArray[Any]
@@ -19,7 +20,7 @@ class Matrix:
     def set_view(self, rows: _Array | None, offsets: _Array | None, factors: _Array | None) -> None: ...
 
 class Model:
-    def __init__(self, sizes: Sequence[int], activations: Sequence[str]) -> None: ...
+    def __init__(self, architecture: Architecture) -> None: ...
     @property
     def size(self) -> int: ...
     def pack(self, vector: _Array, index: int, weights: _Array, biases: _Array) -> None: ...
@@ -61,7 +62,7 @@ class Training(Backward):
         weight_decay: float,
         epsilon_before_correction: bool,
     ) -> None: ...
-    def set_limits(self, layer_rates: Sequence[float], clip_norm: float) -> None: ...
+    def set_limits(self, group_factors: Sequence[tuple[float, float, float]], clip_norm: float) -> None: ...
     def first_batch_loss(self, team: object, batch_size: int) -> float: ...
     def train(
         self,
@@ -70,6 +71,7 @@ class Training(Backward):
         batch_size: int,
         rates: _Array,
         l2: _Array,
+        fades: _Array | None,
         dropout_key: int,
         loss: float,
         seconds: float,

@@ -1,0 +1,117 @@
+"""The trainable input stage, rates by group and fading dropout, against the reference on every backend."""
+
+import fusedmlp as fm
+import numpy as np
+import pytest
+import reference
+from fusedmlp._architecture import Architecture
+from fusedmlp._arrays import View
+from fusedmlp._devices import Copies
+from fusedmlp._encoder import Encoder
+from fusedmlp._epochs import Epochs
+from fusedmlp._problem import make_problem
+from fusedmlp._settings import Factors, Settings
+from support import assert_close
+
+# Each kind alone, and stretches of columns that start and end on and off every build's vectors and panels.
+ENCODERS = {
+    "mixed": Encoder(3, 5, 4, (4, 7), 3),
+    "plain": Encoder(17, 0, 4, (), 3),
+    "periodic": Encoder(0, 1, 1, (), 3),
+    "categories": Encoder(0, 0, 4, (1, 300, 2), 8),
+    "whole vectors": Encoder(16, 16, 5, (3,), 16),
+    "wide": Encoder(1, 67, 2, (5, 3), 70),
+}
+LOSS = fm.losses.CrossEntropy()
+FADE = fm.schedules.Cosine(1, epochs=1.5)
+GROUPS = tuple(Factors(*each) for each in [(1, 0.1, 2), (0.5, 3, 0), (6, 0, 0), (0.1, 0, 0.5), (2, 0, 1)])
+
+
+def case(encoder, dtype, rows, device):
+    """A backend's model, its twin in the reference, and data that both float types hold exactly."""
+    generator = np.random.default_rng(0)
+    architecture = Architecture((encoder.outputs, 9, 3), ("silu",), "softmax", np.dtype(dtype), encoder)
+    model = Copies(architecture).to_write(device)
+    for i, (shape, biases) in enumerate(zip(architecture.group_shapes, architecture.bias_counts, strict=True)):
+        deviation = shape[0] ** -0.5 if biases else 0.5
+        model.set_layer(i, generator.normal(0, deviation, shape), generator.normal(0, 0.3, biases))
+    twin = reference.EncodedNetwork.of(architecture, model.get_layers())
+    numbers = generator.standard_normal((rows, encoder.plain + encoder.periodic), np.float32)
+    X = np.column_stack([numbers, *(generator.integers(levels, size=rows) for levels in encoder.levels)])
+    return architecture, model, twin, X.astype(dtype), generator.integers(3, size=rows)
+
+
+def flat(layers):
+    return np.concatenate([array.ravel() for layer in layers for array in layer])
+
+
+def train(architecture, model, X, y, epochs=2, batch_size=8, clip_norm=None, n_threads=None, groups=GROUPS):
+    optimizer = fm.Adam(0.01, epsilon=1e-3, weight_decay=0.5)
+    settings = Settings(
+        architecture, optimizer, batch_size, True, 0.01, 0.25, clip_norm, None, n_threads, 0, groups, FADE
+    )
+    runner = Epochs(model.learner(), make_problem(architecture, LOSS, X, y, None), settings)
+    return settings, [runner.run(epoch, 7)[0] for epoch in range(epochs)]
+
+
+def test_the_reference_agrees_with_finite_differences():
+    _, _, twin, X, y = case(ENCODERS["mixed"], "float64", 6, "cpu")
+    for weights, gradient in zip(twin.weights, twin.gradients(X, y, LOSS)[1], strict=True):
+        for index in np.ndindex(weights.shape):
+            losses = []
+            for step in (1e-6, -2e-6, 1e-6):
+                weights[index] += step
+                losses.append(twin.gradients(X, y, LOSS)[0])
+            assert (losses[0] - losses[1]) / 2e-6 == pytest.approx(gradient[index], abs=1e-8)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_prediction_and_gradient(encoder, dtype, device):
+    architecture, model, twin, X, y = case(ENCODERS[encoder], dtype, 37, device)
+    for rows in (1, 37):
+        assert_close(model.forward(X[:rows], "softmax", False, None)[0], twin.layers(X[:rows])[-1], dtype)
+    loss, layers, _ = model.gradients(make_problem(architecture, LOSS, X, y, None), False, None)
+    expected, for_weights, _, _ = twin.gradients(X, y, LOSS)
+    assert_close(loss, expected, dtype)
+    for (actual, _), gradient in zip(layers, for_weights, strict=True):
+        if gradient.size:
+            assert_close(actual, gradient, dtype)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "rows", "options"),
+    [
+        *((name, 21, {}) for name in ENCODERS),
+        ("mixed", 21, {"clip_norm": 0.1}),
+        ("mixed", 21, {"groups": (Factors(0, 0, 0), *GROUPS[1:3], Factors(0, 0, 0), GROUPS[4])}),
+        ("mixed", 700, {"batch_size": 300}),
+        ("categories", 700, {"batch_size": 300}),
+    ],
+)
+def test_steps(encoder, rows, options, dtype, device):
+    architecture, model, twin, X, y = case(ENCODERS[encoder], dtype, rows, device)
+    start = flat(model.get_layers())
+    settings, losses = train(architecture, model, X, y, **options)
+    assert_close(losses, reference.train_by(twin, settings, LOSS, 7, X, y, 2), dtype, 256)
+    assert_close(flat(model.get_layers()), flat(zip(twin.weights, twin.biases, strict=True)), dtype, 256)
+    assert abs(flat(model.get_layers()) - start).max() > 1e-2
+
+
+@pytest.mark.parametrize("encoder", ["mixed", "categories", "wide"])
+@pytest.mark.parametrize("batch_size", [50, 600, 5000])
+def test_threads_and_views_change_no_bit(encoder, batch_size, build):
+    results = set()
+    for n_threads in (1, 2, 5):
+        architecture, model, _, X, y = case(ENCODERS[encoder], "float32", 5000, "cpu")
+        inputs = View(X[::-1], np.arange(5000)[::-1].copy()) if n_threads == 2 else X
+        train(architecture, model, inputs, y, 1, batch_size, n_threads=n_threads)
+        results.add(flat(model.get_layers()).tobytes())
+    assert len(results) == 1
+
+
+def test_a_code_out_of_range_counts_as_zero(device):
+    _, model, _, X, _ = case(ENCODERS["mixed"], "float32", 1, device)
+    X = X.repeat(4, axis=0)
+    X[:, -1] = [0, -1, 7, 1e30]
+    (predicted,) = model.forward(X, "softmax", False, None)
+    np.testing.assert_array_equal(predicted, predicted[[0, 0, 0, 0]])
