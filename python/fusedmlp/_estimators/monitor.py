@@ -7,7 +7,8 @@ from typing import Any
 
 from fusedmlp._errors import ArgumentError, DivergenceError
 from fusedmlp._estimators.config import Config, trainer_settings
-from fusedmlp._estimators.state import Plateau, State
+from fusedmlp._estimators.scaled_network import like
+from fusedmlp._estimators.state import BestSoFar, Plateau, State
 from fusedmlp._fit_options import call_back, check_callbacks
 from fusedmlp._history import History
 
@@ -29,6 +30,7 @@ class Monitor:
     rows: int
     mean_weight: float
     score: Score | None
+    validation_checksum: int = 0
     in_callback: bool = False
     _best_weights: Any = None
 
@@ -37,15 +39,22 @@ class Monitor:
             check_callbacks(self.estimator.callbacks, "estimator")
 
     def begin(self, carries_on: bool) -> None:
-        """Reset what belongs to one call. Unless it `carries_on` from the last, progress is judged afresh."""
+        """Reset what belongs to one call. Unless it `carries_on` from the last, progress is judged afresh.
+
+        Under early stopping, only a copy that was made during a fit can carry on: no other has the best weights.
+        """
         estimator, config, state = self.estimator, self.config, self.state
-        if not carries_on or state.plateau.objective != config.objective:
-            state.plateau = Plateau(config.learning_rate_init, config.objective)
+        has_best = state.best is not None and state.best.validation_checksum == self.validation_checksum
+        if not carries_on or state.plateau.objective != config.objective or (config.early_stopping and not has_best):
+            state.plateau, state.best = Plateau(config.learning_rate_init, config.objective), None
         estimator.n_iter_, estimator.stop_reason_ = 0, "interrupted"
         estimator.best_loss_ = None if config.early_stopping else -state.plateau.best
         estimator.best_validation_score_ = None if self.score is None else -math.inf
         if self.score is not None and estimator.validation_scores_ is None:
             estimator.validation_scores_, estimator.validation_loss_curve_ = [], []
+        if state.best is not None:
+            estimator.best_validation_score_ = state.best.score
+            self._best_weights = like(state.model.net, state.best.layers, config.dtype)._on(config.device).checkpoint()
         self._configure()
 
     def __call__(self, trainer: object, history: History) -> bool:
@@ -96,7 +105,7 @@ class Monitor:
 
     def restore_best(self) -> None:
         """Under early stopping, go back to the weights of the best score."""
-        self.state.model.layers = None
+        self.state.model.layers = self.state.best = None
         if self._best_weights is not None:
             self.state.model.net._on(self.config.device).restore(self._best_weights)
 
@@ -119,7 +128,10 @@ class Monitor:
         if score > estimator.best_validation_score_:
             estimator.best_validation_score_ = score
             if self.config.early_stopping:
-                self._best_weights = self.state.model.net._model.checkpoint()
+                model = self.state.model.net._model
+                self._best_weights, self.state.best = model.checkpoint(), None
+                if estimator.callbacks:  # Nothing else can save the estimator before the fit ends.
+                    self.state.best = BestSoFar(score, model.get_layers(), self.validation_checksum)
         return -math.inf if math.isnan(score) else score
 
     def _judge(self, value: float) -> bool:

@@ -36,6 +36,14 @@ class Plateau(NamedTuple):
     ended_a_fit: bool = False
 
 
+class BestSoFar(NamedTuple):
+    """The epoch that a running fit would go back to under early stopping. A copy made by a callback needs it."""
+
+    score: float
+    layers: LayerArrays
+    validation_checksum: int  # of the rows and the scoring, without which the score means nothing
+
+
 @dataclass
 class State:
     """A call works on a copy of this, and replaces rather than changes its parts, all but the trainer's weights."""
@@ -49,6 +57,7 @@ class State:
     random_state: object  # the parameter that the trainer's seed came from
     checksums: tuple[int, int] | None = None  # of the last call's rows and of its targets, if that was a `fit`
     origin: Literal["stream", "fit", "user"] = "stream"  # the weightiest thing to have shaped the weights
+    best: BestSoFar | None = None
 
     @classmethod
     def start(cls, net: Network, config: Config, random_state: object, random: Any, scales_targets: bool) -> Self:
@@ -145,6 +154,7 @@ class State:
             "random_state": self.random_state,
             "checksums": self.checksums,
             "origin": self.origin,
+            "best": self.best and self.best._asdict(),
         }
 
     @classmethod
@@ -164,6 +174,7 @@ class State:
             plain["random_state"],
             plain["checksums"],
             plain["origin"],
+            BestSoFar(**plain["best"]) if plain.get("best") else None,
         )
 
 

@@ -109,7 +109,9 @@ class Call:
         score = self._score(held_out, held_problem, state, config) if held_out and held_problem else None
 
         monitor = Monitor(estimator, state, config, problem.rows, means[0], score)
-        monitor.begin(carries_on=same_data and not (config.early_stopping or state.plateau.ended_a_fit))
+        if config.early_stopping and held_out is not None:
+            monitor.validation_checksum = _validation_checksum(held_out, estimator.scoring)
+        monitor.begin(carries_on=same_data and not state.plateau.ended_a_fit)
         self._monitor = monitor
         if config.solver == "lbfgs":
             return train_by_lbfgs(monitor, problem, estimator.progress)
@@ -271,3 +273,8 @@ def _checksums(rows: Rows) -> tuple[int, int]:
         if part is not None:
             of_targets = zlib.crc32(np.ascontiguousarray(part).data, of_targets)
     return of_rows, of_targets
+
+
+def _validation_checksum(rows: Rows, scoring: object) -> int:
+    """Tell one way of scoring from another. Functions cannot be told apart, and count as the same."""
+    return zlib.crc32(f"{_checksums(rows)} {'function' if callable(scoring) else scoring}".encode())
