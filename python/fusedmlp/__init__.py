@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fusedmlp import datasets, kernels, losses, schedules
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
+from fusedmlp._export import from_torch, to_onnx, to_torch
+from fusedmlp._file import Checkpoint, load, save
 from fusedmlp._gradients import Gradients, Pullback
 from fusedmlp._history import History
 from fusedmlp._network import Network
@@ -24,6 +26,7 @@ __all__ = [
     "SGD",
     "Adam",
     "ArgumentError",
+    "Checkpoint",
     "DeviceError",
     "DeviceMemoryError",
     "DivergenceError",
@@ -34,10 +37,15 @@ __all__ = [
     "Trainer",
     "__version__",
     "datasets",
+    "from_torch",
     "kernels",
+    "load",
     "losses",
+    "save",
     "schedules",
     "show_config",
+    "to_onnx",
+    "to_torch",
 ]
 
 if not TYPE_CHECKING:  # where it would make every misspelt name look valid

@@ -21,6 +21,7 @@ from fusedmlp._estimators.state import State
 from fusedmlp._estimators.table import FLOAT64, read_table
 from fusedmlp._estimators.training import Call
 from fusedmlp._network import MatrixLike, Network, _checked_layers, _read_only
+from fusedmlp._not_stored import require_stored
 from fusedmlp._problem import Problem
 from fusedmlp._settings import thread_count
 from fusedmlp.losses import Loss
@@ -177,6 +178,7 @@ class BaseMLP(BaseEstimator):
         contents = [repr(each) for each in (self.hidden_layer_sizes, self.dropout) if isinstance(each, _MUTABLE)]
         checked, checked_contents, config = vars(self).get("_checked", ((), None, None))
         if recheck or contents != checked_contents or not all(map(operator.is_, values, checked)):
+            require_stored(vars(self), "Pass it to fm.load or to set_params before training.")
             config = Config.of(self, self._checked_loss())
             self._checked = values, contents, config
         assert isinstance(config, Config)

@@ -329,8 +329,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self._labels.weights(self.class_weight, y, sample_weight)
 
     def _output_layer(self, y: Array, config: Config) -> tuple[int, str]:
-        outputs = self._labels.outputs
-        return outputs, "softmax" if outputs > 1 and not self._labels.is_multilabel else "sigmoid"
+        return self._labels.outputs, self._labels.output
 
     def _objective(self, y: Array, scaling: Scaling, config: Config) -> tuple[Array, Loss, float]:
         return y[:, np.newaxis] if self._labels.outputs == 1 else y, config.loss, 1.0

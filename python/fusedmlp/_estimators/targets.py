@@ -145,6 +145,11 @@ class Labels:
         """The number of output units. Two classes need only one."""
         return len(self.classes) if self.is_multilabel or len(self.classes) > 2 else 1
 
+    @property
+    def output(self) -> str:
+        """The function after the last layer."""
+        return "softmax" if self.outputs > 1 and not self.is_multilabel else "sigmoid"
+
     def are(self, classes: Any) -> bool:
         """Tell, without sorting or checking them, whether these are just the known classes."""
         try:

@@ -1,0 +1,69 @@
+"""The estimators in ONNX: their scaling before the network, and their labels or units after it."""
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators import MLPClassifier
+from fusedmlp._estimators.base import BaseMLP
+from fusedmlp._estimators.classifier import _ABOVE_0, _BELOW_1
+from fusedmlp._estimators.scaling import Scaling
+from fusedmlp._estimators.targets import Labels
+from fusedmlp._export.onnx_graph import Graph
+from fusedmlp._export.onnx_network import function, raw_outputs
+
+
+def add_model(graph: Graph, estimator: BaseMLP) -> None:
+    """Add the graph of `predict` and, for a classifier, of `predict_proba`."""
+    model = estimator._fitted().model
+    net, values = model.net, graph.input("X", np.float64, model.net.sizes[0])
+    if hasattr(estimator, "feature_names_in_"):
+        graph.note("feature_names", estimator.feature_names_in_.tolist())
+    if not model.inputs.is_identity:  # before the cast, which would round away a small spread about a large offset
+        centred = graph.node("Sub", values, graph.constant(model.inputs.offset))
+        values = graph.node("Mul", centred, graph.constant(model.inputs.factor))
+    raw = graph.cast(raw_outputs(graph, net, graph.cast(values, net.dtype)), np.float64)
+    if isinstance(estimator, MLPClassifier):
+        add_classes(graph, raw, estimator._labels)
+    else:
+        add_numbers(graph, function(graph, net.output, raw, np.float64), model.targets)
+
+
+def add_numbers(graph: Graph, standardised: str, targets: Scaling) -> None:
+    """Add a regressor's output, in y's own units."""
+    values = graph.node("Mul", standardised, graph.constant(targets.scale))
+    values = graph.node("Add", values, graph.constant(targets.offset))
+    if len(targets.scale) == 1:
+        graph.output("prediction", graph.node("Squeeze", values, graph.constant([1], np.int64)), np.float64)
+    else:
+        graph.output("prediction", values, np.float64, len(targets.scale))
+
+
+def add_classes(graph: Graph, raw: str, labels: Labels) -> None:
+    """Add a classifier's outputs, from the float64 values before the softmax or sigmoid."""
+    count, classes = len(labels.classes), _expressible(labels.classes)
+    graph.note("classes", classes.tolist())
+    logits = graph.node("Mul", raw, graph.constant([-1.0, 1.0])) if count == 2 and labels.outputs == 1 else raw
+    if labels.indicator_dtype is not None:
+        flags = graph.cast(graph.node("Greater", logits, graph.constant(0.0)), labels.indicator_dtype)
+        graph.output("label", flags, labels.indicator_dtype, count)
+    else:
+        index = graph.node("ArgMax", logits, axis=1, keepdims=0)
+        graph.output("label", graph.node("Gather", graph.constant(classes), index), classes.dtype)
+    probabilities = function(graph, "softmax" if count == 1 else labels.output, logits, np.float64)
+    if count > 1:
+        probabilities = graph.node("Clip", probabilities, graph.constant(_ABOVE_0), graph.constant(_BELOW_1))
+    graph.output("probabilities", probabilities, np.float64, count)
+
+
+def _expressible(classes: Array) -> Array:
+    """Return the labels as numbers if ONNX has their type, and otherwise as text."""
+    if classes.dtype.kind in "biuf" and classes.itemsize <= 8:
+        return classes.astype(classes.dtype.newbyteorder("="))
+    texts = []
+    for label in classes:
+        try:
+            texts.append((label if isinstance(label, bytes) else str(label).encode()).decode())
+        except UnicodeError:
+            raise ArgumentError(f"The label {label!r} cannot go into ONNX, whose text must be valid UTF-8.") from None
+    return np.array(texts, object)

@@ -1,0 +1,76 @@
+"""Reading an object from a file. A checksum proves nothing about who wrote it, so every field is checked."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fusedmlp import _checks
+from fusedmlp._architecture import Array
+
+_MOST_COUNT = 2**62  # leaves the kernels' 64-bit counters room to go on
+
+
+class Fields:
+    """A dict that knows its place in the file, for the messages."""
+
+    def __init__(self, values: object, place: str = "") -> None:
+        if not isinstance(values, dict):
+            _checks.refuse(place or "The content", values, "an object")
+        self._values, self._prefix = values, place and f"{place}."
+
+    def name(self, key: str) -> str:
+        """Return a field's full name."""
+        return self._prefix + key
+
+    def get(self, key: str, *types: type | None) -> Any:
+        """Return a field that has one of these types, or any type if none is given."""
+        if key not in self._values:
+            raise ValueError(f"{self.name(key)} is missing.")
+        value = self._values[key]
+        if types and (None if value is None else type(value)) not in types:
+            _checks.refuse(self.name(key), value, " or ".join("null" if t is None else t.__name__ for t in types))
+        return value
+
+    def child(self, key: str) -> "Fields":
+        """Return an object."""
+        return Fields(self.get(key), self.name(key))
+
+    def optional_child(self, key: str) -> "Fields | None":
+        """Return an object, or None for null."""
+        return None if self.get(key) is None else self.child(key)
+
+    def children(self, key: str) -> list["Fields"]:
+        """Return a list of objects."""
+        return [Fields(item, self.name(f"{key}.{i}")) for i, item in enumerate(self.get(key, list))]
+
+    def integer(self, key: str, least: int = 0, most: float = _MOST_COUNT) -> int:
+        """Return a whole number."""
+        return _checks.integer(self.name(key), self.get(key), least, most)
+
+    def seed(self, key: str) -> int:
+        """Return a whole number of any size."""
+        return self.integer(key, most=math.inf)
+
+    def number(self, key: str) -> float:
+        """Return a finite number that is not negative."""
+        return _checks.number(self.name(key), self.get(key))
+
+    def choice(self, key: str, options: Collection[str | None]) -> Any:
+        """Return one of some names."""
+        if (value := self.get(key, str, None)) not in options:
+            _checks.refuse(self.name(key), value, "one of " + ", ".join(map(repr, options)))
+        return value
+
+    def array(self, key: str, dtype: DTypeLike, shape: tuple[int | None, ...], *, finite: bool = True) -> Array:
+        """Return a tensor of this type and shape, in which None stands for any length."""
+        array: Array = self.get(key, np.ndarray)
+        fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+        if array.dtype != dtype or not fits:
+            expected = f"{np.dtype(dtype)} of shape {shape}".replace("None", "any")
+            raise ValueError(f"{self.name(key)} must be {expected}, but is {array.dtype} of shape {array.shape}.")
+        if finite and not np.isfinite(array).all():
+            raise ValueError(f"{self.name(key)} must be finite.")
+        return array

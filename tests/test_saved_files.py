@@ -1,0 +1,63 @@
+"""What earlier versions saved still opens, and means what it did."""
+
+import json
+import pickle
+import re
+
+import fusedmlp as fm
+import numpy as np
+import pytest
+from fusedmlp import _file
+from model_files import SAVED, data_for, predictions, read, reloaded, train_on
+from problems import few_epochs
+from support import assert_close
+
+MANUAL = (SAVED.parents[1] / "docs/saving.md").read_text()
+FILES = sorted(SAVED.glob("*.safetensors"))
+CURRENT = [path for path in FILES if read(path)[0]["format_version"] == _file.FORMAT_VERSION]
+
+
+@few_epochs
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_a_file_predicts_and_trains_on_under_every_build(path, build):
+    expected, model = json.loads(path.with_suffix(".json").read_text()), fm.load(path)
+    dtype = predictions(model).dtype
+    assert_close(predictions(model), expected["loaded"], dtype)
+    assert_close(predictions(train_on(model)), expected["trained_on"], dtype, 1024)
+
+
+def test_every_kind_has_a_file():
+    assert {read(path)[0]["kind"] for path in CURRENT} == set(_file._KINDS)
+
+
+@pytest.mark.parametrize("path", CURRENT, ids=lambda path: path.stem)
+def test_saving_again_gives_the_same_content_under_every_build(path, build, tmp_path):
+    reloaded(fm.load(path), tmp_path)
+    (old, old_tensors), (new, new_tensors) = read(path), read(tmp_path / "model.safetensors")
+    assert new["model"] == old["model"], "A change to the fields needs a new format version."
+    np.testing.assert_equal(new_tensors, old_tensors)
+
+
+@pytest.mark.parametrize("path", CURRENT, ids=lambda path: path.stem)
+def test_the_manual_names_every_field(path):
+    def keys(node):
+        if isinstance(node, dict):
+            yield from node
+            node = [value for key, value in node.items() if key != "parameters"]
+        for item in node if isinstance(node, list) else ():
+            yield from keys(item)
+
+    assert set(keys(read(path)[0])) - set(re.findall(r"\$?\w+", MANUAL)) == set()
+
+
+def test_the_manuals_code_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)), {})
+    assert fm.load("stairs.safetensors").loss_curve_
+
+
+def test_a_trainer_pickled_by_the_first_release():
+    trainer = pickle.loads((SAVED / "trainer.pickle").read_bytes())
+    assert_close(predictions(trainer)[:, 0], [0.7290356317313963, 0.5009797968136956, 0.475252937022558], "float64")
+    trainer.fit(*data_for(trainer), epochs=2)
+    assert_close(predictions(trainer)[:, 0], [0.7595454225081579, 0.49206065592052445, 0.4704269950317008], "float64")
