@@ -1,7 +1,6 @@
-"""The trainer: epochs, stopping and callbacks, for any backend."""
+"""The trainer: its settings, its state between calls, and the checks of what it is given."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar, overload
@@ -10,16 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fusedmlp import _checks, _devices
-from fusedmlp._best_epoch import BestEpoch
+from fusedmlp._chunks import Chunks
 from fusedmlp._claims import exclusively, is_being_trained
 from fusedmlp._epochs import Epochs
-from fusedmlp._errors import DivergenceError, UnusableResultError
-from fusedmlp._fit_options import FitOptions, call_back
+from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError
+from fusedmlp._fit_loop import FitLoop, diverged, require_sound_weights
+from fusedmlp._fit_options import FitOptions
 from fusedmlp._history import History
 from fusedmlp._network import MatrixLike, Network
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._problem import Problem, make_problem, require_built_in, resolve_loss
-from fusedmlp._progress import Progress, ProgressBar
+from fusedmlp._progress import Progress
 from fusedmlp._settings import Settings
 from fusedmlp.losses import Loss, LossFunction, LossLike
 
@@ -179,10 +179,11 @@ class Trainer:
     def fit(
         self,
         X: MatrixLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         *,
         epochs: int,
         sample_weight: ArrayLike | None = None,
+        n_rows: int | None = None,
         validation: tuple[MatrixLike, ArrayLike] | tuple[MatrixLike, ArrayLike, ArrayLike] | None = None,
         patience: int | None = None,
         tol: float = 0.0,
@@ -191,17 +192,23 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         progress: Progress = "auto",
     ) -> History:
-        """Train on a data set.
+        """Train on a data set, given whole or as a source of chunks.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (rows, inputs)
-        y : array-like of shape (rows,) or (rows, outputs)
+        X : array-like or sparse matrix of shape (rows, inputs), or a source of chunks
+            Without `y`, this is an iterable of ``(X, y)`` or ``(X, y, sample_weight)`` chunks that starts afresh for
+            each epoch, or a function that returns one. A second thread reads the next chunk while this one trains.
+            Rows are shuffled within their chunk, and weights are divided as in `partial_fit`.
+        y : array-like of shape (rows,) or (rows, outputs), optional
             Class indices or target values.
         epochs : int
             The most passes over the rows in this call.
         sample_weight : array-like of shape (rows,), optional
             Each row's loss is multiplied by its weight over the mean weight of the whole set.
+        n_rows : int, optional
+            The rows in one pass over a source of chunks. A learning rate that changes needs this number, and
+            without it takes an extra pass to count them.
         validation : (X, y) or (X, y, sample_weight), optional
             Rows whose loss is recorded after each epoch.
         patience : int, optional
@@ -231,9 +238,18 @@ class Trainer:
         """
         options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
         options.check()
-        problem = self._problem(X, y, sample_weight)
+        data: Problem | Chunks
+        if y is None and not hasattr(X, "shape"):
+            if sample_weight is not None:
+                raise ArgumentError("With a source of chunks, weights go in each chunk: (X, y, sample_weight).")
+            data, weight_seen = Chunks(self, X, n_rows, epochs), self._weight_seen
+        else:
+            if n_rows is not None:
+                _checks.refuse("n_rows", n_rows, "None unless X is a source of chunks")
+            data = self._problem(X, y, sample_weight)
+            weight_seen = data.rows, data.mean_weight
         held_out = None if validation is None else self._validation_problem(validation)
-        return self._fit(problem, held_out, options, (problem.rows, problem.mean_weight))
+        return self._fit(data, held_out, options, weight_seen)
 
     def partial_fit(self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """Train for one pass over the next piece of a data set.
@@ -275,31 +291,9 @@ class Trainer:
         return self._problem(X, y, sample_weight, "validation ")
 
     def _fit(
-        self, problem: Problem, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]
+        self, data: Problem | Chunks, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]
     ) -> History:
-        history, runner, in_callback = History(), None, False
-        with exclusively(self._net), ProgressBar(options.progress, options.epochs, history) as bar:
-            before, keeps_best = self._begin(weight_seen), options.restore_best and options.patience
-            best = BestEpoch(history, options.tol, self._net._model if keeps_best else None)
-            try:
-                while history.stop_reason is None:
-                    if runner is None or runner.settings is not self._settings:
-                        runner = Epochs(self._learner, problem, self._settings)
-                    best.begin_epoch(runner.is_one_step and validation is None)
-                    whole = self._run_epoch(runner, validation, options, history, bar)
-                    best.end_epoch(whole)
-                    bar.show()
-                    in_callback = True  # which may run a fit of its own that diverges
-                    asked = call_back(options.callbacks, self, history)
-                    in_callback = False
-                    history.stop_reason = options.stop_reason(history, best.epochs_without_gain, asked, whole)
-                assert runner is not None
-                self._conclude(problem, runner, options, history, best)
-            except BaseException as error:
-                best.restore()
-                self._recover(None if in_callback else error, before)
-                raise
-        return history
+        return FitLoop(self, data, validation, options).run(weight_seen)
 
     def _fit_piece(self, problem: Problem, weight_seen: tuple[int, float]) -> float:
         """Run one epoch with nothing to watch or report, which on a few rows would take longer than the step."""
@@ -310,8 +304,8 @@ class Trainer:
                 self._epochs += 1
                 loss, _ = runner.run(self._epochs - 1, self._key)
                 if not math.isfinite(loss):
-                    raise _diverged(f"the loss became {loss}", 1)
-                self._require_sound_weights(runner, 1)
+                    raise diverged(f"the loss became {loss}", 1)
+                require_sound_weights(self, runner, 1)
             except BaseException as error:
                 self._recover(error, before)
                 raise
@@ -336,47 +330,6 @@ class Trainer:
             self._settings, self._epochs, self._weight_seen = settings, epochs, weight_seen
             self._learner.restore(checkpoint)
 
-    def _run_epoch(
-        self, runner: Epochs, validation: Problem | None, options: FitOptions, history: History, bar: ProgressBar
-    ) -> bool:
-        """Add an epoch to the history, and return whether it met every row."""
-        self._epochs += 1  # first, so that training after an interrupt does not repeat this shuffle
-        loss, whole = runner.run(self._epochs - 1, self._key, options.deadline, bar.show)
-        self._net._copies.changed()  # for the callbacks, which may read it on another device
-        history.loss.append(loss)
-        if not math.isfinite(loss):
-            raise _diverged(f"the loss became {loss}", len(history.loss))
-        if validation is not None:
-            loss = self._net._model.mean_loss(validation, self.n_threads)
-            # Later on, an outlying row that overflows only makes its epoch a bad one. Now, nothing would be the best.
-            if not math.isfinite(loss) and not history.validation_loss:
-                raise _diverged(f"the validation loss became {loss} (does it have outlying rows?)", 1)
-            history.validation_loss.append(loss if math.isfinite(loss) else math.inf)
-        history.seconds.append(time.monotonic() - options.start)
-        return whole
-
-    def _conclude(
-        self, problem: Problem, runner: Epochs, options: FitOptions, history: History, best: BestEpoch
-    ) -> None:
-        """Settle on the final weights."""
-        model, epochs = self._net._model, len(history.loss)
-        best.judge_last_step(lambda: model.mean_loss(problem, self.n_threads))
-        # Patience would otherwise hand back untrained weights as converged. In a later fit the first loss may be
-        # so small that doubling it is only noise.
-        if options.patience and best.only_got_worse and self._epochs == epochs:
-            raise _diverged(
-                f"the loss never fell below its first value, {history.loss[0]:.4g}, and had doubled", epochs
-            )
-        best.restore()
-        self._require_sound_weights(runner, epochs)
-
-    def _require_sound_weights(self, runner: Epochs, epochs: int) -> None:
-        """Check the final weights, since no step's loss has."""
-        if not self._learner.is_finite():
-            raise _diverged("the weights or the optimizer's state overflowed", epochs)
-        if runner.overflows():
-            raise _diverged("the last step made the loss overflow", epochs)
-
     def _arguments(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name, kind in vars(Trainer).items() if isinstance(kind, _Setting)}
         return {"loss": self._loss, **settings, "seed": self._seed, "device": self._device}
@@ -400,11 +353,3 @@ class Trainer:
 
     def __repr__(self) -> str:
         return f"Trainer({self._net!r}, {', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"
-
-
-def _diverged(symptom: str, epoch: int) -> DivergenceError:
-    return DivergenceError.of(
-        f"{symptom} in epoch {epoch} of this call",
-        "Try a lower learning_rate, standardised X and y, or clip_norm. "
-        "The network and the trainer are as they were before the call.",
-    )

@@ -1,0 +1,200 @@
+"""Epochs over a data set that is read a chunk at a time."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusedmlp import _arrays, _checks, _devices
+from fusedmlp._architecture import Array
+from fusedmlp._arrays import Csr
+from fusedmlp._epochs import Epochs, _checked_rate
+from fusedmlp._errors import ArgumentError, UnusableResultError
+from fusedmlp._native.runtime import derive_key
+from fusedmlp._problem import Problem
+from fusedmlp._reader import END, Reader, Source
+from fusedmlp._settings import Settings
+from fusedmlp.schedules import Schedule
+
+if TYPE_CHECKING:
+    from fusedmlp._trainer import Trainer
+
+_AFRESH = "Pass a function that starts reading afresh at each call, such as the generator function itself."
+
+
+class Chunks:
+    """Runs epochs as `Epochs` does, training on a copy of one chunk while the source reads the next."""
+
+    is_one_step = False  # There is no telling before the epoch has run.
+
+    def __init__(self, trainer: Trainer, source: Source, n_rows: int | None, epochs: int) -> None:
+        if isinstance(source, str | bytes) or not (isinstance(source, Iterable) or callable(source)):
+            _checks.refuse("Without y, X", source, "an iterable of (X, y) chunks, or a function that returns one")
+        if isinstance(source, Iterator) and epochs > 1:
+            raise ArgumentError(f"The chunks come from an iterator, which would be empty in epoch 2. {_AFRESH}")
+        if isinstance(source, Iterator) and n_rows is None and callable(trainer.optimizer.learning_rate):
+            raise ArgumentError(
+                "A learning rate that changes needs the length of an epoch, and counting an iterator's rows would "
+                "use it up. Pass n_rows."
+            )
+        self._trainer, self._source = trainer, source
+        self._expected_rows = None if n_rows is None else _checks.integer("n_rows", n_rows)
+        self._latest: Epochs | None = None  # which holds our copy of a chunk
+
+    @property
+    def settings(self) -> Settings:
+        """The trainer's own, which each epoch takes up afresh."""
+        return self._trainer._settings
+
+    def overflows(self) -> bool:
+        """Tell whether the current weights give the last chunk's first batch no finite loss."""
+        return self._latest is not None and self._latest.overflows()
+
+    def run(self, epoch: int, key: int, deadline: float, report: Callable[[float], None]) -> tuple[float, bool]:
+        """Make one pass. Return the mean loss of the rows met, and whether those were all."""
+        trainer, settings = self._trainer, self.settings
+        trainer._epochs = epoch  # It counts from its first chunk, so that a missing file costs a schedule nothing.
+        if self._expected_rows is None and callable(settings.optimizer.learning_rate):
+            self._expected_rows = self._count_rows(deadline)
+        rows, total_loss, total_weight = 0, 0.0, 0.0
+        with Reader(self._source) as reader:
+            for chunk in self._problems(reader):
+                if rows and time.monotonic() >= deadline:
+                    return total_loss / (total_weight or 1), False
+                span = _Span(epoch, rows, chunk.rows, self._expected_rows or math.inf)
+                trainer._epochs, weight = epoch + 1, chunk.rows * chunk.mean_weight
+                loss, whole = self._train(chunk, settings, span, key, deadline, report)
+                del chunk  # before the next copy is made
+                if not math.isfinite(loss):
+                    return loss, False
+                if whole or not rows:  # A chunk that is cut short does not say how many rows it met.
+                    # The running mean is multiplied out again, or its drift would pass for progress.
+                    total_loss += loss * span.rows * trainer._weight_seen[1]
+                    rows, total_weight = rows + span.rows, total_weight + weight
+                if not whole:
+                    return total_loss / (total_weight or 1), False
+        if total_weight == 0:
+            raise UnusableResultError("The sample_weight of every chunk is 0. Give some row a weight.")
+        self._expected_rows = rows
+        return total_loss / total_weight, True
+
+    def _train(
+        self,
+        chunk: Problem,
+        settings: Settings,
+        span: _Span,
+        key: int,
+        deadline: float,
+        report: Callable[[float], None],
+    ) -> tuple[float, bool]:
+        trainer = self._trainer
+        trainer._weight_seen = trainer._weight_seen_with(chunk.rows, chunk.mean_weight)
+        chunk.mean_weight = trainer._weight_seen[1] or 1.0
+        if callable(rate := settings.optimizer.learning_rate):
+            settings = replace(settings, optimizer=replace(settings.optimizer, learning_rate=_RateOver(span, rate)))
+        if span.first:  # The counters of the epochs' own keys go up from 0, so these go down.
+            key = derive_key(key, 2**64 - span.first)
+        self._latest = Epochs(trainer._learner, chunk, settings)
+        report(float(span.share_of_epoch(0.0)))
+        return self._latest.run(span.epoch, key, deadline, lambda done: report(float(span.share_of_epoch(done))))
+
+    def _count_rows(self, deadline: float) -> int:
+        rows = 0
+        with Reader(self._source) as reader:
+            for chunk in self._problems(reader):
+                rows += chunk.rows
+                del chunk
+                if time.monotonic() >= deadline:  # Then only a first step is left, whose place in the epoch is known.
+                    break
+        return rows
+
+    def _problems(self, reader: Reader) -> Iterator[Problem]:
+        """Yield a checked copy of each chunk that has rows, once the reader has been sent for the next."""
+        found_rows = False
+        for index in itertools.count():
+            if (chunk := reader.take()) is END:
+                break
+            if _is_empty(chunk):  # as a filter may leave it
+                reader.advance()
+                continue
+            found_rows, self._latest = True, None
+            chunk = _copied(self._checked(chunk, index), self._trainer)
+            reader.advance()
+            yield chunk
+        if not found_rows:
+            raise UnusableResultError(
+                f"The source of chunks gave no rows. Was it used up by an earlier pass? {_AFRESH}"
+            )
+
+    def _checked(self, chunk: Any, index: int) -> Problem:
+        try:
+            if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
+                _checks.refuse("A chunk", chunk, "a tuple: (X, y) or (X, y, sample_weight)")
+            X, y, weights = (*chunk, None)[:3]
+            return self._trainer._problem(X, y, weights, weightless_allowed=True)
+        except ArgumentError as error:
+            raise UnusableResultError(f"In chunk {index} of the source, counting from 0: {error}") from None
+
+
+def _is_empty(chunk: Any) -> bool:
+    if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
+        return False
+    shapes = (
+        (len(part),) if isinstance(part, list) else getattr(part, "shape", ()) for part in chunk if part is not None
+    )
+    return {tuple(shape[:1]) for shape in shapes} == {(0,)}
+
+
+def _copied(chunk: Problem, trainer: Trainer) -> Problem:
+    """Return a chunk that shares no memory with the source, which may fill one buffer again and again."""
+    inputs: Any = chunk.inputs
+    dtype = trainer.net.dtype
+    if isinstance(inputs, Csr):
+        inputs = Csr(inputs.values.copy(), inputs.indices.copy(), inputs.starts.copy(), inputs.shape)
+    elif isinstance(inputs, np.ndarray):
+        compact = _arrays.cast(inputs, inputs.dtype if inputs.itemsize < dtype.itemsize else dtype)
+        inputs = compact.copy() if compact is inputs else compact
+    else:
+        gpu = _devices.find_gpu(trainer.device)
+        assert gpu is not None
+        with gpu.active():
+            inputs = inputs.astype(dtype, order="C")
+            gpu.wait()  # The source may write on another stream.
+    weights = None if chunk.sample_weight is None else chunk.sample_weight.copy()
+    return replace(chunk, inputs=inputs, targets=chunk.targets.copy(), sample_weight=weights)
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    """The rows of an epoch that one chunk holds."""
+
+    epoch: int
+    first: int
+    rows: int
+    epoch_rows: float  # infinite while unknown
+
+    def share_of_epoch(self, share_of_chunk: Array | float) -> Array:
+        """Convert progress through the chunk. A pass that is longer than expected stays at the epoch's end."""
+        share: Array = np.minimum(self.first / self.epoch_rows + share_of_chunk * (self.rows / self.epoch_rows), 1)
+        return share
+
+
+@dataclass(frozen=True)
+class _RateOver(Schedule):
+    """A learning rate as `Epochs` should see it, since it takes one chunk for the whole epoch."""
+
+    span: _Span
+    rate: Callable[[float], float]
+
+    def rates(self, epochs: Array) -> Array:
+        """Return the rate at each of these fractions of the chunk."""
+        epochs = self.span.epoch + self.span.share_of_epoch(epochs - self.span.epoch)
+        if isinstance(self.rate, Schedule):
+            return self.rate.rates(epochs)
+        return np.array([_checked_rate(self.rate(when), when) for when in epochs.tolist()])
