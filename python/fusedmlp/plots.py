@@ -1,0 +1,333 @@
+"""Pictures of a model: its loss curves, a diagram, and its first layer's weights as images.
+
+Each function draws on the `Axes` that it is given, or on a new figure, and returns it. Matplotlib is loaded by the
+first call. Labels are drawn as they are written, never as mathematics.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusedmlp import _checks
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+from fusedmlp._history import History
+from fusedmlp._network import Network
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from fusedmlp._estimators import MLPClassifier, MLPRegressor
+
+__all__ = ["diagram", "loss_curves", "weight_images"]
+
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_POSITIVE, _NEGATIVE, _COLOURS = "#2166ac", "#b2182b", "RdBu"  # The first two are from the ends of the third.
+_MOST_DRAWN_UNITS = 32
+_MOST_WRITTEN_WEIGHTS = 16  # in one layer
+_SHARE_ON_SCALE = 0.99  # of the weights. A rarely used pixel can have a huge one, which would wash out the rest.
+_IMAGE_GAP = 0.15  # of an image's width
+_our_curves: weakref.WeakSet[object] = weakref.WeakSet()  # Others on the same Axes may want their mathematics.
+
+
+def loss_curves(fit: History | MLPClassifier | MLPRegressor, ax: Axes | None = None, *, label: object = None) -> Axes:
+    """Draw the training and validation loss of each epoch, counted from 1, and mark the best.
+
+    Parameters
+    ----------
+    fit : History, MLPClassifier or MLPRegressor
+        What `Trainer.fit` returned, or a fitted estimator. The best epoch of an estimator with validation rows
+        is the one with the highest score in its last call.
+    ax : matplotlib.axes.Axes, optional
+    label : str, optional
+        Names this fit in the legend, to tell it from others on the same `Axes`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        With a logarithmic scale if the losses are positive and span more than a factor of 10.
+    """
+    training, validation, best, merit = _curves(fit)
+    ax = _axes(ax, 6.4, 4)
+    from matplotlib.ticker import MaxNLocator
+
+    suffix, epochs = "" if label is None else f" ({label})", np.arange(1, len(training) + 1)
+    style: dict[str, Any] = {"marker": "." if len(training) == 1 else None}
+    (watched,) = ax.plot(epochs, training, label=f"training{suffix}", **style)
+    _our_curves.add(watched)
+    if np.isfinite(validation).any():
+        if label is not None:  # one colour for each fit
+            style |= {"color": watched.get_color(), "linestyle": "--"}
+        (watched,) = ax.plot(epochs, validation, label=f"validation{suffix}", **style)
+        _our_curves.add(watched)
+    height = np.asarray(watched.get_ydata())[best]
+    mark: dict[str, Any] = {"color": watched.get_color(), "markeredgecolor": "black", "markersize": 7, "zorder": 3}
+    ax.plot(best + 1, height, "o", label=f"{merit}: epoch {best + 1}", **mark)
+
+    _choose_loss_scale(ax)
+    ax.set(xlabel="epoch", ylabel="loss")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    ax.grid(alpha=0.25)
+    handles, names = ax.get_legend_handles_labels()
+    for handle, text in zip(handles, ax.legend(handles, names).get_texts(), strict=True):
+        if handle in _our_curves:
+            text.set(**_PLAIN)
+    return ax
+
+
+def diagram(
+    model: Network | MLPClassifier | MLPRegressor,
+    ax: Axes | None = None,
+    *,
+    input_labels: Iterable[object] | None = None,
+    output_labels: Iterable[object] | None = None,
+) -> Axes:
+    """Draw a small network's units and weights.
+
+    A positive weight is blue and a negative one red, and its line is as strong as it is large within its layer.
+    Where there is room, weights are written on their lines and biases in their units.
+
+    Parameters
+    ----------
+    model : Network, MLPClassifier or MLPRegressor
+        With at most 32 units in each layer. An estimator's weights are those for unscaled X.
+    ax : matplotlib.axes.Axes, optional
+    input_labels, output_labels : sequence, optional
+        One for each unit. By default, an estimator's column names and classes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    net = _network(model)
+    sizes, tallest = net.sizes, max(net.sizes)
+    if tallest > _MOST_DRAWN_UNITS:
+        raise ArgumentError(
+            f"A diagram has room for {_MOST_DRAWN_UNITS} units in a layer, but the sizes are {list(sizes)}. "
+            "weight_images can show the first layer."
+        )
+    inputs = _labels("input_labels", input_labels, sizes[0], getattr(model, "feature_names_in_", ()))
+    outputs = _labels("output_labels", output_labels, sizes[-1], _classes(model, net))
+    ax = _axes(ax, min(2.6 * len(sizes) - 1, 12), min(max(0.7 * tallest + 1, 2.5), 7))
+    ax.set(xlim=(-0.15, len(sizes) - 0.85), ylim=(0, 1))
+    ax.set_axis_off()
+
+    points = np.array(ax.bbox.size) * 72 / ax.figure.dpi  # the room, in the unit of lines and letters
+    heights = [0.5 - (np.arange(size) - (size - 1) / 2) / min(tallest, 1.5 * size) for size in sizes]
+    diameter = min(0.75 * points[1] / tallest, 0.3 * points[0] / len(sizes), 32)
+    for layer, weights in enumerate(net.weights):
+        _draw_weights(ax, layer, weights, heights[layer], heights[layer + 1], points / (len(sizes) - 0.7, 1))
+    for layer, (name, column) in enumerate(zip(("inputs", *net.activation, net.output), heights, strict=True)):
+        face = "white" if layer else "0.88"
+        ax.scatter([layer] * len(column), column, diameter**2, face, edgecolors="0.2", zorder=3, clip_on=False)
+        _write(ax, name, (layer, 0), (0, -4), va="top", color="0.35")
+        if layer and diameter >= 24:
+            for height, bias in zip(column, net.biases[layer - 1], strict=True):
+                _write(ax, _short(bias), (layer, height), (0, 0), fontsize=8)
+    for layer, labels, side in ((0, inputs, -1), (len(sizes) - 1, outputs, 1)):
+        for text, height in zip(labels, heights[layer], strict=False):
+            _write(ax, text, (layer, height), (side * (diameter / 2 + 5), 0), ha="left" if side > 0 else "right")
+    return ax
+
+
+def weight_images(
+    model: Network | MLPClassifier | MLPRegressor,
+    ax: Axes | None = None,
+    *,
+    shape: tuple[int, int] | None = None,
+    units: Iterable[int] | None = None,
+    labels: Iterable[object] | None = None,
+) -> Axes:
+    """Draw the weights into each unit of the first layer as an image, all on one colour scale that is white at 0.
+
+    The largest hundredth of the weights may lie beyond the scale's ends, which are then drawn as arrows.
+
+    Parameters
+    ----------
+    model : Network, MLPClassifier or MLPRegressor
+        An estimator's weights are those for unscaled X.
+    ax : matplotlib.axes.Axes, optional
+    shape : (int, int), optional
+        The height and width of the images that were flattened, row by row, into the inputs. By default, a square.
+    units : sequence of int, optional
+        The units to show. By default, all.
+    labels : sequence, optional
+        One for each image. By default the units' numbers or, with no hidden layer, a classifier's classes.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    net = _network(model)
+    weights = net.weights[0]
+    height, width = _image_shape(shape, len(weights))
+    chosen = _units(units, weights.shape[1])
+    names = (len(net.sizes) == 2 and _classes(model, net)) or range(weights.shape[1])
+    titles = _labels("labels", labels, len(chosen), [names[unit] for unit in chosen])
+
+    # In units of one image's width, with room for a title above each.
+    tall = height / width
+    pitch = 1 + _IMAGE_GAP, tall + 2.2 * _IMAGE_GAP
+    rows = max(round(math.sqrt(len(chosen) * pitch[0] / pitch[1] / 2)), 1)
+    columns = -(-len(chosen) // rows)
+    rows = -(-len(chosen) // columns)
+    inches = min(8 / (columns * pitch[0]), 7 / (rows * pitch[1]), 1.1)
+    ax = _axes(ax, columns * pitch[0] * inches + 1.2, max(rows * pitch[1] * inches + 0.3, 1.5))
+    from matplotlib.colors import CenteredNorm
+    from matplotlib.patches import Rectangle
+
+    magnitudes = abs(weights[:, chosen])
+    limit = float(np.quantile(magnitudes, _SHARE_ON_SCALE, method="higher") or magnitudes.max() or 1)
+    scale = CenteredNorm(halfrange=limit)
+    for place, (unit, title) in enumerate(zip(chosen, titles, strict=True)):
+        left, top = place % columns * pitch[0], place // columns * pitch[1]
+        pixels, extent = weights[:, unit].reshape(height, width), (left, left + 1, top + tall, top)
+        image = ax.imshow(pixels, _COLOURS, scale, extent=extent, origin="upper", interpolation="nearest")
+        ax.add_patch(Rectangle((left, top), 1, tall, fill=False, edgecolor="0.5", linewidth=0.6, clip_on=False))
+        _write(ax, title, (left + 0.5, top), (0, 1.5), va="bottom", fontsize=min(16 * inches, 9))
+    ax.set(xlim=(0, columns * pitch[0]), ylim=(max((rows - 1) * pitch[1] + tall, 1), 0))
+    ax.set_axis_off()
+    bar = ax.inset_axes((1.01, 0, 0.12 / (columns * pitch[0] * inches), 1))
+    ax.figure.colorbar(image, bar, label="weight", extend="both" if magnitudes.max() > limit else "neither")
+    return ax
+
+
+def _axes(ax: Axes | None, width: float, height: float) -> Axes:
+    """Check an `ax` argument. For None, make a figure of this many inches."""
+    try:
+        from matplotlib.axes import Axes
+    except ImportError as error:
+        raise ImportError("fusedmlp.plots needs Matplotlib. Run: pip install 'fusedmlp[plots]'") from error
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        _checks.refuse("ax", ax, "one Matplotlib Axes, or None")
+    return ax
+
+
+def _network(model: Any) -> Network:
+    if not isinstance(model, Network) and not hasattr(model, "to_network"):
+        _checks.refuse("model", model, "a Network, or a fitted MLPClassifier or MLPRegressor")
+    return model if isinstance(model, Network) else model.to_network()
+
+
+def _curves(fit: Any) -> tuple[Array, Array, int, str]:
+    """Return the training and validation losses, with NaN where there is none to draw, and the best epoch and why."""
+    last_call = 0
+    if isinstance(fit, History):
+        losses, held_out, best = fit.loss, fit.validation_loss, fit.best_epoch
+    elif hasattr(fit, "to_network"):
+        fit._fitted()
+        losses, held_out = fit.loss_curve_, fit.validation_loss_curve_ or []
+        last_call = fit.n_iter_ if held_out and fit.best_validation_score_ is not None else 0
+        if len(held_out) != len(losses):  # Some calls had no validation rows, and only the last one's place is known.
+            held_out = held_out[len(held_out) - last_call :]
+        merits = fit.validation_scores_[-last_call:] if last_call else np.negative(losses)
+        best = len(losses) - len(merits) + int(np.argmax(np.fmax(merits, -np.inf))) if losses else 0
+    else:
+        _checks.refuse("fit", fit, "the History that Trainer.fit returns, or a fitted MLPClassifier or MLPRegressor")
+    if not losses:
+        raise ArgumentError("There is no loss to draw, since no epoch was recorded. Train first.")
+    curves = np.array([losses, [math.nan] * (len(losses) - len(held_out)) + held_out], float)
+    curves[np.isinf(curves)] = math.nan
+    return curves[0], curves[1], best, "best score" if last_call else "lowest loss"
+
+
+def _choose_loss_scale(ax: Axes) -> None:
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    lowest, highest = ax.dataLim.intervaly
+    if highest > 10 * lowest > 0:
+        ax.set_yscale("log")
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if highest < 1000 * lowest else (1,)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_locator(NullLocator())
+    elif lowest <= 0 and ax.get_yscale() == "log":  # as an earlier fit may have left it
+        ax.set_yscale("linear")
+
+
+def _classes(model: object, net: Network) -> list[object]:
+    """Return a classifier's class for each output. Of two classes, the one output stands for the second."""
+    return list(getattr(model, "classes_", ()))[-net.sizes[-1] :]
+
+
+def _labels(name: str, labels: Iterable[object] | None, count: int, default: Iterable[object]) -> list[str]:
+    if labels is None:
+        return [str(label) for label in default]
+    texts = [] if isinstance(labels, str) or not isinstance(labels, Iterable) else [str(label) for label in labels]
+    if len(texts) != count:
+        _checks.refuse(name, labels, f"a list of length {count}")
+    return texts
+
+
+def _units(units: Iterable[int] | None, count: int) -> list[int]:
+    if units is None:
+        return list(range(count))
+    chosen = list(units) if isinstance(units, Iterable) else []
+    if not chosen:
+        _checks.refuse("units", units, "a list or a range of units' numbers")
+    return [_checks.integer(f"units[{i}]", unit, 0, count - 1) for i, unit in enumerate(chosen)]
+
+
+def _image_shape(shape: Sequence[int] | None, inputs: int) -> tuple[int, int]:
+    sides = (math.isqrt(inputs),) * 2 if shape is None else shape
+    if _checks.is_sequence(sides) and len(sides) == 2:
+        height, width = (_checks.integer(f"shape[{i}]", side) for i, side in enumerate(sides))
+        if height * width == inputs:
+            return height, width
+    _checks.refuse("shape", shape, f"(height, width), whose product is the network's {inputs} inputs")
+
+
+def _draw_weights(ax: Axes, layer: int, weights: Array, left: Array, right: Array, points: Array) -> None:
+    """Join two columns of units at these heights. `points` is the size of one step along each axis."""
+    from matplotlib.collections import LineCollection
+
+    sources, targets = np.unravel_index(np.argsort(abs(weights), axis=None), weights.shape)  # the strongest on top
+    values = weights[sources, targets]
+    drawn = values != 0
+    if not drawn.any():
+        return
+    starts, ends, values = left[sources[drawn]], right[targets[drawn]], values[drawn]
+    strength, colours = abs(values / values[-1]), [_POSITIVE if value > 0 else _NEGATIVE for value in values]
+    lines = [[(layer, start), (layer + 1, end)] for start, end in zip(starts, ends, strict=True)]
+    thickest = float(np.clip(20 / math.sqrt(len(values)), 1.2, 3.5))
+    ax.add_collection(
+        LineCollection(lines, colors=colours, linewidths=0.4 + thickest * strength, alpha=0.3 + 0.6 * strength)
+    )
+    if len(values) <= _MOST_WRITTEN_WEIGHTS and points[0] >= 110:
+        box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none"}
+        for value, colour, (along, height) in zip(values, colours, _clear_spots(starts, ends, points), strict=True):
+            _write(ax, _short(value), (layer + along, height), (0, 0), fontsize=8, color=colour, bbox=box)
+
+
+def _clear_spots(starts: Array, ends: Array, points: Array) -> list[tuple[float, float]]:
+    """Return a place on each line that is far from the other lines, and from the places chosen before."""
+    along = np.linspace(0.25, 0.75, 21)
+    heights = starts[:, None] + (ends - starts)[:, None] * along
+    spots: list[tuple[float, float]] = []
+    for line, own in enumerate(heights):
+        # Measured in lines of text, of which a number is about three wide.
+        room = (abs(np.delete(heights, line, 0) - own) * points[1] / 10).min(axis=0, initial=2)
+        for x, y in spots:
+            room -= 3 * np.maximum(1 - np.maximum(abs(along - x) * points[0] / 32, abs(own - y) * points[1] / 12), 0)
+        best = np.argmax(room - 0.1 * abs(along - 0.5))
+        spots.append((along[best], own[best]))
+    return spots
+
+
+def _write(ax: Axes, text: str, place: tuple[float, float], points_away: tuple[float, float], **style: Any) -> None:
+    options: dict[str, Any] = {"ha": "center", "va": "center", "zorder": 4, **_PLAIN, **style}
+    ax.annotate(text, place, points_away, textcoords="offset points", annotation_clip=False, **options)
+
+
+def _short(value: float) -> str:
+    """Spell a number in few letters."""
+    text = f"{value + 0:.0f}" if 10 <= abs(value) < 10_000 else f"{value + 0:.2g}"
+    return text.replace("e-0", "e-").replace("e+0", "e").replace("-", "\N{MINUS SIGN}")
