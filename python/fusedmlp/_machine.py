@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -18,15 +19,27 @@ def affinity() -> set[int]:
 
 
 def allowed_threads() -> int:
-    """Return the least of the affinity mask, the container's quota and ``OMP_NUM_THREADS``."""
-    return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""))
+    """Return the least of the affinity mask, the container's quota, ``OMP_NUM_THREADS`` and a Dask task's share."""
+    return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""), _dask_threads())
+
+
+def _dask_threads() -> int:
+    """Return how many tasks the Dask worker that called us runs at once, or 0 if none did."""
+    get_worker = getattr(sys.modules.get("distributed"), "get_worker", None)
+    try:
+        return get_worker().state.nthreads if get_worker else 0
+    except ValueError:
+        return 0
 
 
 @cache
-def _least_allowed(cores: int, quota: float, omp_num_threads: str) -> int:
+def _least_allowed(cores: int, quota: float, omp_num_threads: str, dask_threads: int) -> int:
     # OpenMP takes a list, one number for each level of nesting, and ignores what it cannot read.
     requested = omp_num_threads.partition(",")[0].strip()
     limit = int(requested) if requested.isdecimal() else 0
+    if dask_threads:
+        # Dask counts a core for each task, but sets OMP_NUM_THREADS=1 only in the workers that its nanny starts.
+        return max(1, int(min(min(cores, quota) / dask_threads, limit or 1)))
     return max(1, int(min(cores, quota, limit or math.inf)))
 
 

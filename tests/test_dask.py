@@ -1,0 +1,132 @@
+"""Searches, ensembles and streams on a Dask cluster: the local results, within each worker's share of the cores."""
+
+import copy
+import os
+from contextlib import contextmanager
+from unittest import mock
+
+import dask
+import dask.array as da
+import fusedmlp as fm
+import joblib
+import numpy as np
+import pytest
+from dask.distributed import Client, LocalCluster
+from fusedmlp import _machine
+from fusedmlp._cpu import threads
+from sklearn.ensemble import BaggingClassifier
+from sklearn.model_selection import GridSearchCV
+
+X = np.random.default_rng(0).normal(3, 2, size=(1200, 64))
+Y = np.array(["no", "yes"])[(X[:, 0] > X[:, 1]).astype(int)]
+CORES = 16
+
+
+def classifier():
+    """One that is worth several threads, and converges at once."""
+    return fm.MLPClassifier((256,), tol=1e9, n_iter_no_change=2, dropout=0.1, random_state=0)
+
+
+@contextmanager
+def cluster(**options):
+    local = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with mock.patch.dict(os.environ):  # which Dask writes to as it starts processes
+        workers = LocalCluster(n_workers=2, dashboard_address=None, memory_limit=0, **local, **options)
+    with workers, Client(workers) as client:
+        yield client
+
+
+def watch_threads(patch=setattr):
+    """Pretend to have many cores, and keep the size of every team that is lent."""
+    sizes, original = [], threads.Team.__init__
+    patch(_machine, "affinity", lambda: set(range(CORES)))
+    patch(_machine, "cpu_quota", lambda: CORES)
+    patch(threads.Team, "__init__", lambda team, size: sizes.append(size) or original(team, size))
+    return sizes
+
+
+def start_watching(dask_worker):
+    dask_worker.team_sizes = watch_threads()
+
+
+def teams_lent(dask_worker):
+    sizes, dask_worker.team_sizes[:] = set(dask_worker.team_sizes), []
+    return sizes
+
+
+@pytest.fixture(scope="module")
+def two_processes():
+    with cluster(threads_per_worker=2) as client:
+        assert len({os.getpid(), *client.run(os.getpid).values()}) == 3
+        client.run(start_watching)
+        yield client
+
+
+@pytest.fixture
+def client(two_processes):
+    """Afterwards, the workers must have trained, and each task on one thread."""
+    yield two_processes
+    assert set().union(*two_processes.run(teams_lent).values()) == {1}
+
+
+def test_outside_a_worker_the_same_fit_takes_more_threads(monkeypatch):
+    sizes = watch_threads(monkeypatch.setattr)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    classifier().fit(X, Y)
+    assert max(sizes) > 4
+
+
+def test_a_grid_search(client):
+    local, spread = (
+        GridSearchCV(classifier(), {"alpha": [0, 1, 9]}, scoring="neg_log_loss", n_jobs=n) for n in (1, -1)
+    )
+    with joblib.parallel_config(backend="dask"):
+        spread.fit(X, Y)
+    local.fit(X, Y)
+    for split in range(5):
+        scores = [search.cv_results_[f"split{split}_test_score"].tolist() for search in (spread, local)]
+        assert scores[0] == scores[1]
+    np.testing.assert_array_equal(spread.predict_proba(X), local.predict_proba(X))
+
+
+def test_an_ensemble(client):
+    local, spread = (BaggingClassifier(classifier(), 8, random_state=0, n_jobs=n) for n in (1, -1))
+    with joblib.parallel_config(backend="dask"):
+        spread.fit(X, Y)
+    for member, expected in zip(spread.estimators_, local.fit(X, Y).estimators_, strict=True):
+        np.testing.assert_array_equal(member.predict_proba(X), expected.predict_proba(X))
+
+
+def train_on(model, X, y):
+    return copy.deepcopy(model).partial_fit(X, y, classes=["no", "yes"])
+
+
+def test_partial_fit_over_the_blocks_of_an_array(client):
+    inputs, labels = da.from_array(X, (300, -1)), da.from_array(Y, 300)
+    local, spread, workers = classifier(), classifier(), list(client.nthreads())
+    for block in range(4):
+        local.partial_fit(X[300 * block :][:300], Y[300 * block :][:300], classes=["no", "yes"])
+        task = dask.delayed(train_on)(spread, inputs.blocks[block], labels.blocks[block])
+        spread = client.compute(task, workers=workers[block % 2])  # so that the model has to travel
+    spread = spread.result()
+    assert all(client.run(lambda dask_worker: dask_worker.team_sizes).values())
+    assert spread.loss_curve_ == local.loss_curve_
+    np.testing.assert_array_equal(spread.predict_proba(X), local.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("tasks", "omp_num_threads", "n_threads", "expected"),
+    [(1, "", None, 1), (8, "", None, 1), (1, "3", None, 3), (8, "16", None, 2), (8, "", 5, 5)],
+)
+def test_workers_without_a_nanny_keep_to_their_share(tasks, omp_num_threads, n_threads, expected, monkeypatch):
+    def largest_team():
+        sizes.clear()
+        fm.Trainer(fm.Network([64, 2048, 2]), batch_size=600, n_threads=n_threads).fit(X, Y == "yes", epochs=1)
+        return max(sizes)
+
+    sizes = watch_threads(monkeypatch.setattr)
+    monkeypatch.setenv("OMP_NUM_THREADS", omp_num_threads)
+    monkeypatch.setattr(threads, "largest_team", largest_team, raising=False)  # where a task finds it without a pickle
+    with cluster(processes=False, threads_per_worker=tasks) as client:
+        assert client.submit(lambda: threads.largest_team(), pure=False).result() == expected
+        assert largest_team() == (n_threads or int(omp_num_threads or CORES))
