@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fusedmlp import datasets, kernels, losses, schedules
+from fusedmlp import datasets, kernels, losses, plots, schedules
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
 from fusedmlp._export import from_torch, to_onnx, to_torch
@@ -41,6 +41,7 @@ __all__ = [
     "kernels",
     "load",
     "losses",
+    "plots",
     "save",
     "schedules",
     "show_config",
