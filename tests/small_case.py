@@ -6,7 +6,9 @@ import fusedmlp as fm
 import gpus
 import numpy as np
 import pytest
+import test_encoder
 from fusedmlp import _devices
+from fusedmlp._arrays import View
 from support import assert_all_close, assert_close, parameters, random_data, random_network
 
 
@@ -30,6 +32,18 @@ def run(cupy, dtype):
 
     for function in (fm.kernels.silu, fm.kernels.softmax):
         assert_close(function(X.astype(dtype), device="cuda"), function(X), dtype)
+
+    run_encoder(dtype)
+
+
+def run_encoder(dtype):
+    """With more rows than a block takes at once."""
+    results = []
+    for device in ("cuda", "cpu"):
+        architecture, model, _, X, y = test_encoder.case(test_encoder.ENCODERS["mixed"], dtype, 300, device)
+        test_encoder.train(architecture, model, View(X, np.arange(299, -1, -1)), y, epochs=1, batch_size=300)
+        results.append(test_encoder.flat(model.get_layers()))
+    assert_close(*results, dtype)
 
 
 def main(dtype):

@@ -22,7 +22,7 @@ from test_steps import OPTIMIZERS, check_run
 
 
 def plan_for(sizes, rows, dtype="float32"):
-    return plan.make_plan(Architecture.from_arguments(sizes, "relu", "softmax", dtype), open_gpu(0), rows, 2, False)
+    return plan.make_plan(Architecture.from_arguments(sizes, "relu", "softmax", dtype), open_gpu(0), rows, 2)
 
 
 def lively_trainer(sizes=(7, 19, 9, 3), dtype="float32", **options):
@@ -37,6 +37,7 @@ SCHEDULES = {
     "widest narrow": ([1024, 256, 255, 3], 9, 132, {}, lambda p: p.narrow.groups == 1),
     "two groups": ([9, 253, 130, 3], 21, 3, {}, lambda p: p.narrow.groups == 2),
     "four groups": ([9, 256, 21, 40], 67, 2, {}, lambda p: p.narrow.groups == 4 and p.lanes < 32),
+    "inputs' deltas apart": ([257, 9, 3], 9, 132, {}, lambda p: p.narrow.lowest_delta == 1),
     "too wide": ([9, 257, 3], 33, 132, {}, lambda p: p.narrow is None),
     "too many inputs": ([1025, 5, 3], 33, 132, {}, lambda p: p.narrow is None),
     "parts": ([9, 40, 3], 770, 132, {}, lambda p: p.narrow and p.parts == 3),

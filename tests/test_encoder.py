@@ -84,6 +84,8 @@ def test_prediction_and_gradient(encoder, dtype, device):
         *((name, 21, {}) for name in ENCODERS),
         ("mixed", 21, {"clip_norm": 0.1}),
         ("mixed", 21, {"groups": (Factors(0, 0, 0), *GROUPS[1:3], Factors(0, 0, 0), GROUPS[4])}),
+        ("mixed", 21, {"groups": (Factors(0, 0, 0), Factors(0, 0, 0), *GROUPS[2:])}),
+        ("mixed", 21, {"groups": (*GROUPS[:2], *[Factors(0, 0, 0)] * 3)}),
         ("mixed", 700, {"batch_size": 300}),
         ("categories", 700, {"batch_size": 300}),
     ],

@@ -67,6 +67,12 @@ INLINE real hyperbolic_tangent(real z) {
     return copysign(t / (t + 2), z);
 }
 
+// cos(2 pi turns), within a few roundings of 1. Counting in turns makes the reduction exact.
+INLINE real cosine_of_turns(real turns) {
+    const real a = real(0.25) - fabs(turns - rint(turns));
+    return a * polynomial(TURN_SINE, a * a);
+}
+
 // z F(z) and its slope, for a distribution function F with F(-z) = 1 - F(z). The arguments are F and the slope at -|z|.
 INLINE real gated(real z, real size, real lifted_tail, real lifted_slope, real& slope) {
     slope = z < 0 ? unlift(lifted_slope) : 1 - unlift(lifted_slope);

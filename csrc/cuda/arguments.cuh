@@ -16,6 +16,8 @@ constexpr int NARROW_GROUPS = 4;      // the most groups of rows in a block
 constexpr int NARROW_ROW_BYTES = 32;  // a group has as many rows as this holds numbers
 constexpr int NARROW_PLANE = 320;     // quads for one row of partial sums from each thread, with padding
 
+constexpr int MIXES = 3;  // values that an encoder makes of a periodic number
+
 enum Activation { IDENTITY, RELU, LEAKY_RELU, SIGMOID, TANH, GELU, SILU, EXP, STEP, SOFTMAX };
 enum Loss { NO_LOSS, CROSS_ENTROPY, POISSON, PERCEPTRON, SQUARED_ERROR, ABSOLUTE_ERROR, HUBER, QUANTILE, LINEAR };
 
@@ -26,7 +28,14 @@ struct Matrix {
     long long column_step;
 };
 
-// Layer 0 is the inputs. All matrices are row-major, and their rows are padded with zeros to whole quads.
+// One layer's dropout in one step.
+struct Dropout {
+    real rate;
+    real scale;  // 1 / (1 - rate)
+};
+
+// Layer 0 is the inputs, after any encoder.
+// All matrices are row-major, and their rows are padded with zeros to whole quads.
 struct Layer {
     int width;
     Activation activation;
@@ -35,16 +44,32 @@ struct Layer {
     real* values;         // (rows, width); null where nothing reads them
     real* slopes;         // null unless the backward pass needs them and the values do not give them
     real* deltas;         // in the last layer these take the place of the values
-    real dropout_rate;
-    real dropout_scale;   // 1 / (1 - rate)
-    double rate;          // the factor on the learning rate; 0 freezes the layer
+    const Dropout* dropouts;  // one for each slot; null for none
+};
+
+// One of an encoder's matrices, in the parameters or any vector laid out like them.
+struct Group {
+    long long offset;
+    int stride;
+    int rows;
+};
+
+struct Encoder {
+    const int* table_starts;  // each category's first row, and then the end; null if there is no encoder
+    int plain;
+    int periodic;
+    int embedding;
+    Group scales;
+    Group waves;
+    Group table;
+    real* unscaled;  // layer 0's values before their scales; null unless the encoder is trained
 };
 
 // The part of one layer's weights or biases that one block looks after.
 struct Tile {
     long long offset;  // of its first element, in the parameters or any vector laid out like them
     int stride;
-    int layer;
+    int layer;         // an encoder's groups count as layers after the last
     int is_bias;
     int first_row;
     int rows;
@@ -69,11 +94,13 @@ struct Step {
     long long record;     // which of the job's losses is the chunk's
     double rate;
     double l2;
+    double fade;          // the share of the weight decay that applies
     unsigned long long dropout_key;
 };
 
 struct Data {
     Matrix inputs;
+    const long long* input_rows;  // each row's place in a matrix that others share; may be null
     const long long* order;
     const long long* labels;  // class indices, or else
     const real* targets;      // (rows, outputs), not padded
@@ -103,7 +130,14 @@ struct Gradient {
     double clip_norm;     // 0 for none
 };
 
-// One layer's numbers for one step, worked out once.
+// What one layer's rates and weight decay are multiplied by. With 0 for the weights, it is frozen.
+struct Factors {
+    double weights;
+    double biases;
+    double decay;
+};
+
+// The numbers of one layer's weights or biases for one step, worked out once.
 struct Coefficients {
     real rate;
     real epsilon;
@@ -113,8 +147,9 @@ struct Coefficients {
 struct Optimizer {
     real* first_moment;   // Adam's decaying sum, or SGD's velocity; null for plain SGD
     real* second_moment;  // null for SGD
-    double* beta_sums;    // (depth, 2): what divides Adam's sums into means
-    Coefficients* coefficients;
+    double* beta_sums;    // (groups, 2): what divides Adam's sums into means
+    const Factors* factors;
+    Coefficients* coefficients;  // (groups, 2)
     double beta1;         // or the momentum
     double beta2;
     double epsilon;
@@ -126,13 +161,15 @@ struct Optimizer {
 // One model's share of a launch. blockIdx.z chooses it, so that models of one shape can train side by side.
 struct Job {
     int depth;
-    int lowest_delta;  // the layer at which the backward pass ends
+    int groups;        // the layers, and an encoder's three
+    int lowest_delta;  // the layer at which the narrow kernel's backward pass ends
     int tile_count;
     const Layer* layers;  // depth + 1
     const Tile* tiles;
     const Step* steps;
     real* parameters;
     Data data;
+    Encoder encoder;
     Objective objective;
     Gradient gradient;
     Optimizer optimizer;

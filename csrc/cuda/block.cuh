@@ -4,6 +4,8 @@
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 // One that may have all the registers. Left to itself, the compiler spills some to fit a second block.
 #define HEAVY_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
+// One that may have half of them in float32, so that two blocks fit on a multiprocessor.
+#define PAIRED_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, FM_FLOAT64 ? 1 : 2)
 
 struct alignas(16) Quad {
     real at[4];

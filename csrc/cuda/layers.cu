@@ -22,7 +22,7 @@ INLINE void forward(const Job& job, Chunk chunk, int i) {
         {below.values + offset_in(below, corner.row, 0), padded(below.width), rows},
         {layer.weights + corner.column, padded(layer.width), columns}, below.width);
     product.for_each_total(rows, columns, [&](Quad sums, int row, int column) {
-        finish_values(layer, i, job.steps[chunk.slot], sums, corner.row + row, corner.column + column);
+        finish_values(job, chunk, layer, i, sums, corner.row + row, corner.column + column);
     });
 }
 
@@ -72,7 +72,7 @@ KERNEL finish_forward(const Job* __restrict__ jobs, Chunk chunk, int i) {
     const Job& job = jobs[blockIdx.z];
     const Layer layer = job.layers[i];
     for_own_quad(layer, chunk, [&](int row, int column) {
-        finish_values(layer, i, job.steps[chunk.slot], load(layer.values + offset_in(layer, row, column)), row, column);
+        finish_values(job, chunk, layer, i, load(layer.values + offset_in(layer, row, column)), row, column);
     });
 }
 

@@ -76,7 +76,7 @@ struct RowBlock {
 };
 
 // A block beyond the rows prepares the update.
-HEAVY_KERNEL propagate_narrow(const Job* __restrict__ jobs, Chunk chunk, int groups, int pitch) {
+PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, Chunk chunk, int groups, int pitch) {
     const Job& job = jobs[blockIdx.z];
     const int first_row = blockIdx.x * groups * THREAD_ROWS;
     if (first_row >= chunk.rows) return prepare_update(job, chunk);
@@ -84,15 +84,21 @@ HEAVY_KERNEL propagate_narrow(const Job* __restrict__ jobs, Chunk chunk, int gro
     const Step& step = job.steps[chunk.slot];
     const Layer* layers = global(job.layers);
 
-    block.for_each_quad(layers[0].width, [&](int row, int quad) {
-        block.held[row * pitch + quad] = gather_inputs(job, layers[0], step, first_row + row, 4 * quad);
-    });
+    if (job.encoder.table_starts) {  // `encode` has gathered the rows
+        block.for_each_quad(layers[0].width, [&](int row, int quad) {
+            block.held[row * pitch + quad] = load(layers[0].values + offset_in(layers[0], first_row + row, 4 * quad));
+        });
+    } else {
+        block.for_each_quad(layers[0].width, [&](int row, int quad) {
+            block.held[row * pitch + quad] = gather_inputs(job, layers[0], step, first_row + row, 4 * quad);
+        });
+    }
     __syncthreads();
 
     for (int i = 1; i <= job.depth; i++) {
         const Layer &below = layers[i - 1], &layer = layers[i];
         block.multiply<false>(layer.weights, below.width, layer.width, [&](Quad sums, int row, int column) {
-            return finish_values(layer, i, step, sums, first_row + row, column);
+            return finish_values(job, chunk, layer, i, sums, first_row + row, column);
         });
     }
 

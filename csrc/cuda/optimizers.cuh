@@ -5,21 +5,23 @@ constexpr double SMALLEST_NORMAL_FLOAT = 0x1p-126;
 // Counts the step and works out each layer's coefficients. One spare block does this while others take the rows.
 INLINE void prepare_update(const Job& job, Chunk chunk) {
     const Optimizer& optimizer = job.optimizer;
-    for (int i = threadIdx.x; i < job.depth; i += THREADS) {
-        if (job.layers[i + 1].rate == 0) continue;
-        const double rate = job.steps[chunk.slot].rate * job.layers[i + 1].rate;
-        if (!optimizer.second_moment) {
-            optimizer.coefficients[i] = {real(rate), 0, 0};
-            continue;
+    const Step& step = job.steps[chunk.slot];
+    for (int i = threadIdx.x; i < job.groups; i += THREADS) {
+        const Factors factors = optimizer.factors[i];
+        if (factors.weights == 0) continue;
+        double count = 1, root_count = 1, epsilon = 0;
+        if (optimizer.second_moment) {
+            double* sums = optimizer.beta_sums + 2 * i;
+            count = sums[0] = optimizer.beta1 * sums[0] + 1;
+            root_count = sqrt(sums[1] = optimizer.beta2 * sums[1] + 1);
+            epsilon = optimizer.epsilon_before_correction ? optimizer.epsilon / sqrt(1 - optimizer.beta2)
+                                                          : optimizer.epsilon * root_count;
+            epsilon = fmax(epsilon, SMALLEST_NORMAL_FLOAT);  // flushed to zero, it would make 0 / 0
         }
-        double* sums = optimizer.beta_sums + 2 * i;
-        const double count = sums[0] = optimizer.beta1 * sums[0] + 1;
-        const double root_count = sqrt(sums[1] = optimizer.beta2 * sums[1] + 1);
-        const double epsilon = optimizer.epsilon_before_correction ? optimizer.epsilon / sqrt(1 - optimizer.beta2)
-                                                                   : optimizer.epsilon * root_count;
-        // Flushed to zero, epsilon would make 0 / 0.
-        optimizer.coefficients[i] = {real(rate * root_count / count), real(fmax(epsilon, SMALLEST_NORMAL_FLOAT)),
-                                     real(rate * optimizer.weight_decay)};
+        const double rate = step.rate * factors.weights, bias_rate = step.rate * factors.biases;
+        const double decay = rate * optimizer.weight_decay * factors.decay * step.fade;
+        optimizer.coefficients[2 * i] = {real(rate * root_count / count), real(epsilon), real(decay)};
+        optimizer.coefficients[2 * i + 1] = {real(bias_rate * root_count / count), real(epsilon), 0};
     }
 }
 
@@ -34,8 +36,7 @@ struct Update {
     real squares = 0;
 
     INLINE Update(const Job& job, Chunk chunk, const Tile& tile) : job(job), chunk(chunk), is_frozen(tile.parts == 0) {
-        if (!is_frozen) coefficients = job.optimizer.coefficients[tile.layer - 1];
-        if (tile.is_bias) coefficients.decay = 0;
+        if (!is_frozen) coefficients = job.optimizer.coefficients[2 * (tile.layer - 1) + tile.is_bias];
         penalty = tile.is_bias ? 0 : job.steps[chunk.slot].l2;
         l2 = job.gradient.clip_norm > 0 ? 0 : penalty;
     }

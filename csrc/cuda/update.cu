@@ -4,15 +4,25 @@ INLINE long long offset_in(const Tile& tile, int row, int column) {
     return tile.offset + (long long)row * tile.stride + column;
 }
 
-// values[i - 1]^T deltas[i] for weights, or the column sums of deltas[i] for biases, over part blockIdx.y of the rows.
+// The rows of part blockIdx.y.
+struct Part {
+    int first_row, rows;
+
+    INLINE Part(const Gradient& gradient, Chunk chunk)
+        : first_row(min(blockIdx.y * gradient.part_rows, (unsigned)chunk.rows)),
+          rows(min(gradient.part_rows, chunk.rows - first_row)) {}
+};
+
+INLINE real* own_part(const Gradient& gradient) { return gradient.parts + blockIdx.y * gradient.vector_size; }
+
+// values[i - 1]^T deltas[i] for weights, or the column sums of deltas[i] for biases, over one part's rows.
 // If `updates`, that is the whole gradient, and it goes to the optimizer without reaching memory.
 template <int SPAN>
 INLINE void gradient(const Job& job, Chunk chunk, bool updates) {
     const Tile tile = job.tiles[blockIdx.x];
     const Layer below = job.layers[tile.layer - 1], layer = job.layers[tile.layer];
     const Product<SPAN> product{};
-    const int first_row = min(blockIdx.y * job.gradient.part_rows, (unsigned)chunk.rows);
-    const int rows = min(job.gradient.part_rows, chunk.rows - first_row);
+    const auto [first_row, rows] = Part(job.gradient, chunk);
     if (tile.parts > 0) {
         const Operand deltas{layer.deltas + offset_in(layer, first_row, tile.first_column), tile.stride, tile.columns};
         if (tile.is_bias) {
@@ -30,7 +40,7 @@ INLINE void gradient(const Job& job, Chunk chunk, bool updates) {
         });
         update.finish();
     } else {
-        real* part = job.gradient.parts + blockIdx.y * job.gradient.vector_size;
+        real* part = own_part(job.gradient);
         product.for_each_total(tile.rows, tile.columns, [&](Quad sums, int row, int column) {
             store(part + offset_in(tile, row, column), sums);
         });

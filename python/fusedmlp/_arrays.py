@@ -31,7 +31,11 @@ class Csr:
 
 @dataclass(slots=True)
 class View:
-    """Some rows of a dense matrix, each value read as ``(value - offset) * factor`` in float64. It is never copied."""
+    """Some rows of a dense matrix, each value read as ``(value - offset) * factor`` in float64. It is never copied.
+
+    On a GPU, unscaled views of one array object share an upload for as long as a problem over one of them lives, and
+    see no change to it meanwhile. So give a call's problems a ``matrix.view()`` of what a user may change.
+    """
 
     matrix: Array
     rows: Array | None = None  # int64; None for all

@@ -23,6 +23,7 @@ class Table(NamedTuple):
     labels: Any = None
     targets: Any = None
     sample_weights: Any = None
+    input_rows: Any = None  # each row's place in `inputs`, if that is a matrix on the device that others share
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -30,9 +31,15 @@ class Table(NamedTuple):
         labels, targets = (problem.targets, None) if problem.targets.ndim == 1 else (None, problem.targets)
         return cls(problem.inputs, labels, targets, problem.sample_weight)
 
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        rows: int = (self.inputs if self.input_rows is None else self.input_rows).shape[0]
+        return rows
+
     def types(self, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], ...]:
         """Return the type that the kernels read each column in."""
-        return dtype, np.dtype(np.int64), dtype, np.dtype(np.float64)
+        return dtype, np.dtype(np.int64), dtype, np.dtype(np.float64), np.dtype(np.int64)
 
 
 def is_on_host(column: object) -> bool:
@@ -42,7 +49,7 @@ def is_on_host(column: object) -> bool:
 
 def upload_if_it_fits(gpu: Gpu, table: Table, dtype: np.dtype[Any]) -> Table:
     """Return the table on the device, or else as it was."""
-    rows, pairs = table.inputs.shape[0], zip(table, table.types(dtype), strict=True)
+    rows, pairs = table.rows, zip(table, table.types(dtype), strict=True)
     size = sum(int(np.prod(column.shape)) * kind.itemsize for column, kind in pairs if is_on_host(column))
     if is_on_host(table.inputs) and size > _MOST_OF_FREE_MEMORY * gpu.free_bytes():
         return table

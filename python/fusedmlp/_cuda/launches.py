@@ -1,5 +1,6 @@
 """The training step, and the passes that are parts of it, as a list of launches over a workspace's buffers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.plan import SUM_BYTES, product_shared_bytes
 from fusedmlp._cuda.source import CONSTANTS, THREADS
 from fusedmlp._cuda.workspace import Workspace
+from fusedmlp._encoder import Encoder
 
 Calls = Iterator[Launch | Gemm]
 
@@ -23,6 +25,7 @@ class Launches:
         self._workspaces, self._space, self._plan = workspaces, workspaces[0], workspaces[0].plan
         model = self._space.model
         self._sizes, self._layout, self._dtype = model.architecture.sizes, model.layout, model.architecture.dtype
+        self._encoder = model.architecture.encoder
         jobs = np.concatenate([space.job for space in workspaces], dtype=self._space.job.dtype)
         self._jobs = arrays.upload(model.gpu, jobs)
 
@@ -37,17 +40,20 @@ class Launches:
         space, narrow = self._space, self._plan.narrow
         rows, ends_step = int(chunk["rows"][0]), space.task.optimizer is not None and bool(chunk["ends_batch"][0])
         scoring_blocks = divide_up(rows, self._plan.scored_rows) + ends_step  # one more prepares the update
+        if self._encoder:
+            yield self._encode(chunk, rows)
+        elif not narrow:
+            yield self._launch("gather", self._quad_blocks(rows, 0), 0, chunk)
         if narrow:
             yield self._launch(
                 "propagate_narrow", scoring_blocks, narrow.shared_bytes, chunk, narrow.groups, narrow.pitch
             )
         else:
-            yield self._launch("gather", self._quad_blocks(rows, 0), 0, chunk)
             for i in range(1, space.depth + 1):
                 yield from self._forward(chunk, rows, i)
             yield self._launch("score", scoring_blocks, SUM_BYTES, chunk)
-            for i in reversed(range(space.lowest_delta, space.depth)):
-                yield from self._backward(chunk, rows, i)
+        for i in reversed(range(space.lowest_delta, narrow.lowest_delta if narrow else space.depth)):
+            yield from self._backward(chunk, rows, i)
 
         if space.updates_from_registers:
             yield self._product("gradient", self._plan.gradient_tile, space.tile_count, chunk, True)
@@ -58,6 +64,17 @@ class Launches:
             if space.task.clip_norm is not None:
                 yield self._launch("find_clip_scale", 1, SUM_BYTES, space.trained_tiles)
             yield self._launch("update", space.tile_count, SUM_BYTES, chunk)
+
+    def _encode(self, chunk: Array, rows: int) -> Launch:
+        cleared_quads = math.prod(self._layout.shapes[-1]) // 4 * self._space.trains_encoder
+        return self._launch("encode", divide_up(max(rows * padded(self._sizes[0]), cleared_quads), THREADS), 0, chunk)
+
+    def _encoder_gradient(self, chunk: Array, encoder: Encoder) -> Launch:
+        table_blocks = len(encoder.levels) * encoder.embedding
+        warps = encoder.outputs + encoder.waves * encoder.periodic
+        blocks = table_blocks + divide_up(warps * CONSTANTS["WARP"], THREADS)
+        shared_bytes = THREADS * (self._dtype.itemsize + 4)  # a term and a level for each thread
+        return self._launch("encoder_gradient", blocks, shared_bytes, chunk, table_blocks, parts=self._plan.parts)
 
     def _forward(self, chunk: Array, rows: int, i: int) -> Calls:
         if self._plan.by_cublas[i - 1]:
@@ -79,10 +96,13 @@ class Launches:
 
     def _gradient(self, chunk: Array, rows: int) -> Calls:
         plan = self._plan
-        yield self._product("gradient", plan.gradient_tile, self._space.own_tiles, chunk, False, parts=plan.parts)
+        if self._space.own_tiles:
+            yield self._product("gradient", plan.gradient_tile, self._space.own_tiles, chunk, False, parts=plan.parts)
+        if self._encoder and self._space.trains_encoder:
+            yield self._encoder_gradient(chunk, self._encoder)
         for space in self._workspaces:
-            for i, rate in enumerate(space.task.layer_rates, 1):
-                if plan.by_cublas[i - 1] and rate > 0:
+            for i, by_cublas in enumerate(plan.by_cublas, 1):
+                if by_cublas and space.is_trained[i - 1]:
                     result = self._weights(space.parts[0], i)
                     yield Gemm("TN", space.values[i - 1][:rows], space.deltas[i][:rows], result)
         if self._space.is_settled:

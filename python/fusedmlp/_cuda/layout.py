@@ -22,16 +22,16 @@ def padded(width: int) -> int:
 
 
 class Layout:
-    """Each layer is one row-major matrix: its weights, then its biases as a last row.
+    """Each layer is one row-major matrix: its weights, then its biases as a last row. So is an encoder's group.
 
     Both sides of the weights are padded to whole quads. The padding is zero and so is its gradient, so it stays zero.
     """
 
     def __init__(self, architecture: Architecture) -> None:
-        if max(architecture.sizes) > _MOST_WIDTH:
-            _checks.refuse("Each of sizes", max(architecture.sizes), f"at most {_MOST_WIDTH:,} on a GPU")
+        if (widest := max(map(max, architecture.group_shapes))) > _MOST_WIDTH:
+            _checks.refuse("Each of sizes", widest, f"at most {_MOST_WIDTH:,} on a GPU")
         self._architecture = architecture
-        self.shapes = [(padded(fan_in) + 1, padded(fan_out)) for fan_in, fan_out in architecture.shapes]
+        self.shapes = [(padded(fan_in) + 1, padded(fan_out)) for fan_in, fan_out in architecture.group_shapes]
         extents = (_ALIGNMENT * divide_up(rows * columns, _ALIGNMENT) for rows, columns in self.shapes)
         *self.offsets, self.size = accumulate(extents, initial=0)
 
@@ -43,14 +43,13 @@ class Layout:
     def views(self, vector: Array) -> LayerArrays:
         """View each layer's weights and biases, without their padding."""
         matrices = (self.matrix(vector, index) for index in range(len(self.shapes)))
-        return [
-            (matrix[:fan_in, :fan_out], matrix[-1, :fan_out])
-            for matrix, (fan_in, fan_out) in zip(matrices, self._architecture.shapes, strict=True)
-        ]
+        groups = zip(matrices, self._architecture.group_shapes, self._architecture.bias_counts, strict=True)
+        return [(matrix[:fan_in, :fan_out], matrix[-1, :biases]) for matrix, (fan_in, fan_out), biases in groups]
 
     def pack(self, index: int, weights: Array, biases: Array) -> Array:
         """Return one layer's matrix."""
         (fan_in, fan_out), dtype = weights.shape, self._architecture.dtype
         matrix = np.zeros(self.shapes[index], dtype)
-        matrix[:fan_in, :fan_out], matrix[-1, :fan_out] = _arrays.cast(weights, dtype), _arrays.cast(biases, dtype)
+        matrix[:fan_in, :fan_out] = _arrays.cast(weights, dtype)
+        matrix[-1, : len(biases)] = _arrays.cast(biases, dtype)
         return matrix

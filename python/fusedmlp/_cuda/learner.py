@@ -31,7 +31,8 @@ class CudaRun:
     pace of the call before, and then waits once.
     """
 
-    def __init__(self, problem: Problem, space: Workspace) -> None:
+    def __init__(self, learner: CudaLearner, problem: Problem, space: Workspace) -> None:
+        self._learner = learner  # The kernels point into its state.
         self._problem, self.space, self.runner = problem, space, Runner(space, problem.rows)
         self._seconds_a_step = math.inf
 
@@ -60,7 +61,7 @@ class CudaLearner:
             self._reset(0)
 
     def _reset(self, moments: int) -> None:
-        beta_sums = self._gpu.zeros((len(self._model.architecture.shapes), 2), np.float64)
+        beta_sums = self._gpu.zeros((len(self._model.architecture.group_shapes), 2), np.float64)
         self._moments, self._beta_sums = [self._model.new_vector() for _ in range(moments)], beta_sums
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CudaRun:
@@ -74,12 +75,12 @@ class CudaLearner:
                 task,
                 batch_rows=batch_rows,
                 batches=divide_up(problem.rows, batch_rows),
-                layer_rates=settings.layer_rates,
+                factors=settings.factors,
                 dropout=settings.dropout,
                 clip_norm=settings.clip_norm,
                 optimizer=self._describe(optimizer),
             )
-            return CudaRun(problem, Workspace(model, task, model.table(problem), order))
+            return CudaRun(self, problem, Workspace(model, task, model.table(problem), order))
 
     def _describe(self, optimizer: Optimizer) -> Array:
         """Return the kernels' struct. Its pointers hold until the state is replaced, which ends a run."""

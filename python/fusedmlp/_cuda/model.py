@@ -16,6 +16,7 @@ from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._cuda.layout import Layout
 from fusedmlp._cuda.learner import CudaLearner
 from fusedmlp._cuda.runner import Runner
+from fusedmlp._cuda.sharing import share_inputs, with_shared_inputs
 from fusedmlp._cuda.workspace import Task, Workspace
 from fusedmlp._errors import ArgumentError
 from fusedmlp._problem import Problem, require_built_in
@@ -81,7 +82,8 @@ class CudaModel:
         rows, sizes = _dense(inputs).shape[0], self.architecture.sizes
         layers = range(1 if every_layer else len(sizes) - 1, len(sizes))
         with self.gpu.active():
-            space = Workspace(self, Task(output, rows, every_layer=every_layer), Table(inputs))
+            table = with_shared_inputs(self.gpu, Table(inputs), self.architecture.dtype)
+            space = Workspace(self, Task(output, rows, every_layer=every_layer), table)
             results = [self._new_result(inputs, sizes[i]) for i in layers]
             for positions in Runner(space, rows).windows():
                 for result, i in zip(results, layers, strict=True):
@@ -91,7 +93,8 @@ class CudaModel:
 
     def inputs_of(self, problem: Problem) -> Inputs:
         with self.gpu.active():
-            inputs: Inputs = self.table(problem).inputs
+            table = self.table(problem)
+        inputs: Inputs = table.inputs if table.input_rows is None else problem.inputs  # which `forward` looks up
         return inputs
 
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
@@ -107,8 +110,10 @@ class CudaModel:
     def gradients(
         self, problem: Problem, with_inputs: bool, n_threads: int | None
     ) -> tuple[float, LayerArrays, Array | None]:
-        every_layer = (1.0,) * len(self.architecture.shapes)
-        task = replace(self.scoring_task(problem), layer_rates=every_layer, input_gradient=with_inputs)
+        if with_inputs and self.architecture.encoder:
+            raise ValueError("there is no gradient for an encoder's inputs")
+        every_group = [(1.0, 1.0, 1.0)] * len(self.architecture.group_shapes)
+        task = replace(self.scoring_task(problem), factors=every_group, input_gradient=with_inputs)
         with self.gpu.active():
             input_gradient = self._new_result(problem.inputs, self.architecture.sizes[0]) if with_inputs else None
             space = Workspace(self, task, self.table(problem))
@@ -133,7 +138,9 @@ class CudaModel:
         """Return a problem's arrays. If they fit on the device they go there once, for as long as the problem lives."""
         if problem not in self._tables:
             _dense(problem.inputs)
-            self._tables[problem] = upload_if_it_fits(self.gpu, Table.of(problem), self.architecture.dtype)
+            gpu, dtype = self.gpu, self.architecture.dtype
+            share_inputs(gpu, problem, dtype)
+            self._tables[problem] = upload_if_it_fits(gpu, with_shared_inputs(gpu, Table.of(problem), dtype), dtype)
         return self._tables[problem]
 
     def _new_result(self, inputs: Inputs, columns: int) -> Any:

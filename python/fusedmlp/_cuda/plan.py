@@ -39,6 +39,7 @@ class Narrow:
     rows: int
     pitch: int
     shared_bytes: int
+    lowest_delta: int  # that it can find: 1 if the inputs are too many
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,14 +61,14 @@ class Plan:
         return self.narrow.rows if self.narrow else THREADS // self.lanes
 
 
-def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: int, input_gradient: bool) -> Plan:
+def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: int) -> Plan:
     """Plan a pass of some batches, each of at most this many rows."""
     sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
     weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
     fitting = max(_CHUNK_BYTES // (3 * sum(map(padded, sizes)) * itemsize), 1)
     rows = min(batch_rows, _MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
 
-    narrow = _narrow(architecture, gpu, rows, input_gradient)
+    narrow = _narrow(architecture, gpu, rows)
     is_long = narrow is None and rows * sum(weights) >= _LEAST_CUBLAS_PASS
     by_cublas = tuple(is_long and rows * count >= _LEAST_CUBLAS_PRODUCT for count in weights)
 
@@ -80,11 +81,13 @@ def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: in
 
     large = 2 * _SMALL_TILE
     tiles = (tile_side(divide_up(rows, large) * divide_up(size, large) * (size > _SMALL_TILE)) for size in sizes)
-    most_parts = max(min(rows // _LEAST_PART_ROWS, _MOST_PARTS, _MOST_PART_ELEMENTS // sum(weights)), 1)
+    elements = sum(fan_in * fan_out for fan_in, fan_out in architecture.group_shapes)
+    most_parts = max(min(rows // _LEAST_PART_ROWS, _MOST_PARTS, _MOST_PART_ELEMENTS // elements), 1)
     gradient_tile = tile_side(gradient_tiles(large) * most_parts)
     parts = min(max(2 * gpu.multiprocessors // max(gradient_tiles(gradient_tile), 1), 1), most_parts)
 
-    window_rows = min(_MOST_WINDOW_WORK // sum(weights), _MOST_WINDOW_BYTES // ((sizes[0] + sizes[-1]) * itemsize))
+    row_bytes = (architecture.columns + sizes[-1]) * itemsize
+    window_rows = min(_MOST_WINDOW_WORK // sum(weights), _MOST_WINDOW_BYTES // row_bytes)
     window = min(max(window_rows // rows, 1), _MOST_WINDOW_CHUNKS, batches) if rows == batch_rows else 1
     lanes = min(lanes_for(sizes[-1]), THREADS // narrow.rows if narrow else THREADS)
     return Plan(rows, window, narrow, by_cublas, tuple(tiles), gradient_tile, parts, lanes)
@@ -100,10 +103,10 @@ def product_shared_bytes(tile: int, itemsize: int) -> int:
     return SUM_BYTES + (tile * tile + 2 * (CONSTANTS["SLAB_SIZE"] // tile) * (tile + 4)) * itemsize
 
 
-def _narrow(architecture: Architecture, gpu: Gpu, rows: int, input_gradient: bool) -> Narrow | None:
+def _narrow(architecture: Architecture, gpu: Gpu, rows: int) -> Narrow | None:
     """Give each block as few rows as leave no block waiting for a multiprocessor, if the network is narrow."""
     sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
-    if max(sizes if input_gradient else sizes[1:]) > _MOST_NARROW_WIDTH or sizes[0] > _MOST_NARROW_INPUTS:
+    if max(sizes[1:]) > _MOST_NARROW_WIDTH or sizes[0] > _MOST_NARROW_INPUTS:
         return None
     group_rows, pitch = CONSTANTS["NARROW_ROW_BYTES"] // itemsize, padded(max(sizes)) // 4 | 1
     chosen, groups = None, 1
@@ -111,7 +114,7 @@ def _narrow(architecture: Architecture, gpu: Gpu, rows: int, input_gradient: boo
         shared_bytes = SUM_BYTES + group_rows * (CONSTANTS["NARROW_PLANE"] + groups * pitch) * 4 * itemsize
         if shared_bytes > gpu.shared_bytes:
             break
-        chosen = Narrow(groups, groups * group_rows, pitch, shared_bytes)
+        chosen = Narrow(groups, groups * group_rows, pitch, shared_bytes, int(sizes[0] > _MOST_NARROW_WIDTH))
         if divide_up(rows, chosen.rows) < gpu.multiprocessors:  # one more prepares the update
             break
         groups *= 2

@@ -35,6 +35,7 @@ class Runner:
         """Send all that a window's launches do not freeze: its rows or their order, and its steps."""
         first, end = int(entries["position"][0]), int(entries["position"][-1] + window["rows"][-1])
         entries["first_row"] = entries["position"] + (self._space.feed.bring(first, end) - first)
+        self._space.fade_dropout(entries["fade"])
         self._space.steps[: len(entries)].set(entries.view(np.uint8).reshape(len(entries), -1))
         return slice(first, end)
 
@@ -70,6 +71,7 @@ class Runner:
             record=index,
             rate=steps.rates[step],
             l2=steps.l2[step],
+            fade=1 if steps.fades is None else steps.fades[step],
             dropout_key=np.uint64(steps.dropout_key),
         )
         return chunks, table

@@ -5,6 +5,7 @@ A graph keeps no array alive, so everything that a launch points to is allocated
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from fusedmlp._cuda.gpu import DeviceArray
 from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.plan import make_plan
 from fusedmlp._cuda.source import CODES
+from fusedmlp._encoder import Encoder
 from fusedmlp.losses import Loss
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ class Task:
     every_layer: bool = False
     loss: Loss | None = None
     weight_scale: float = 1.0
-    layer_rates: tuple[float, ...] = ()  # empty for no backward pass; 0 where a layer needs no gradient
+    factors: Sequence[tuple[float, float, float]] = ()  # as in `Settings`; empty for no backward pass
     input_gradient: bool = False
     dropout: tuple[float, ...] = ()
     clip_norm: float | None = None
@@ -51,29 +53,33 @@ class Workspace:
         self.model, self.task = model, task
         self._gpu, self._dtype, self.depth = model.gpu, model.architecture.dtype, len(model.architecture.shapes)
         self._held: list[DeviceArray] = []
-        plan = self.plan = make_plan(model.architecture, model.gpu, task.batch_rows, task.batches, task.input_gradient)
+        plan = self.plan = make_plan(model.architecture, model.gpu, task.batch_rows, task.batches)
         if any(plan.by_cublas):
             model.gpu.cublas()  # Were it missing, a step would fail half way.
 
-        trained = (i for i, rate in enumerate(task.layer_rates, 1) if rate > 0)
-        self.lowest_delta = 0 if task.input_gradient else next(trained, self.depth)
+        self.is_trained = [rate > 0 for rate, _, _ in task.factors]
+        self.trains_encoder = any(self.is_trained[self.depth :])
+        trained = (i for i, is_trained in enumerate(self.is_trained, 1) if is_trained)
+        self.lowest_delta = 0 if task.input_gradient or self.trains_encoder else next(trained, self.depth)
         self.is_chunked = task.batch_rows > plan.chunk_rows
         self.most_steps = min(max(_KEPT_LOSSES // divide_up(task.batch_rows, plan.chunk_rows), 1), task.batches)
         self.is_settled = task.optimizer is None or task.clip_norm is not None or self.is_chunked
-        self.updates_from_registers = not (self.is_settled or plan.parts > 1 or any(plan.by_cublas))
+        has_other_kernels = any(plan.by_cublas) or model.architecture.encoder is not None
+        self.updates_from_registers = not (self.is_settled or plan.parts > 1 or has_other_kernels)
 
-        # The tiles come in three runs: those whose gradient our kernel finds, those left to cuBLAS, and the frozen.
+        # The tiles come in three runs: those of the gradient kernel, those of cuBLAS or an encoder, and the frozen.
         runs = self._cut_tiles()
         self.own_tiles, self.trained_tiles, self.tile_count = np.cumsum([sum(map(len, run)) for run in runs]).tolist()
         tiles = np.concatenate([self._struct("Tile", 0), *runs[0], *runs[1], *runs[2]], dtype=self._layout("Tile"))
 
-        capacity = min(plan.window_chunks * plan.chunk_rows, table.inputs.shape[0])
+        capacity = min(plan.window_chunks * plan.chunk_rows, table.rows)
         self.feed = Feed(self._gpu, table, order, capacity, self._dtype)
         self.steps = self._gpu.empty((plan.window_chunks, self._layout("Step").itemsize), np.uint8)
         self.job = self._struct(
             "Job",
             depth=self.depth,
-            lowest_delta=self.lowest_delta,
+            groups=len(task.factors),
+            lowest_delta=max(self.lowest_delta, plan.narrow.lowest_delta if plan.narrow else 0),
             tile_count=self.tile_count,
             layers=self._upload(self._layers()),
             tiles=self._upload(tiles) if self.tile_count else 0,
@@ -82,22 +88,34 @@ class Workspace:
             data=self.feed.describe(task.weight_scale),
             objective=self._objective(),
         )
-        if task.layer_rates:
+        if model.architecture.encoder:
+            self.job["encoder"] = self._encoder(model.architecture.encoder)
+        if task.factors:
             self.job["gradient"] = self._gradient()
         if task.optimizer is not None:
             self.job["optimizer"] = task.optimizer
-            self.job["optimizer"]["coefficients"] = self._upload(self._struct("Coefficients", self.depth))
+            self.job["optimizer"]["factors"] = self._upload(np.array(task.factors, np.float64))
+            self.job["optimizer"]["coefficients"] = self._upload(self._struct("Coefficients", 2 * len(task.factors)))
+
+    def fade_dropout(self, fades: Array) -> None:
+        """Apply these shares of the dropout in the first slots. Only a change is sent."""
+        if any(self.task.dropout) and not np.array_equal(fades, self._fades[: len(fades)]):
+            self._fades[: len(fades)] = fades
+            rates = np.outer(self.task.dropout, self._fades)
+            self._dropouts.set(np.dstack([rates, 1 / (1 - rates)]).astype(self._dtype))
 
     def _layers(self) -> Array:
         model, task, plan = self.model, self.task, self.plan
         sizes, activations = model.architecture.sizes, ("identity", *model.architecture.activations, "identity")
         dropout = np.array((0, *(task.dropout or (0,) * (self.depth - 1)), 0))
+        self._fades = np.full(plan.window_chunks, np.nan)  # none sent yet
+        self._dropouts = self._gpu.empty((len(task.dropout), plan.window_chunks, 2), self._dtype)
 
         def buffers(needed: list[bool]) -> list[DeviceArray]:
             shapes = ((plan.chunk_rows, padded(size)) for size in sizes)
             return [self._gpu.empty(s, self._dtype) if need else None for s, need in zip(shapes, needed, strict=True)]
 
-        keeps_all = plan.narrow is None or task.every_layer or bool(task.layer_rates)
+        keeps_all = plan.narrow is None or task.every_layer or bool(task.factors) or bool(model.architecture.encoder)
         has_deltas = [self.lowest_delta <= i < self.depth for i in range(self.depth + 1)]
         self.values = buffers([keeps_all] * self.depth + [True])
         self.deltas = [*buffers(has_deltas)[:-1], self.values[-1]]
@@ -115,31 +133,51 @@ class Workspace:
             values=list(map(address, self.values)),
             slopes=list(map(address, self._slopes)),
             deltas=list(map(address, self.deltas)),
-            dropout_rate=dropout,
-            dropout_scale=1 / (1 - dropout),
-            rate=(0, *task.layer_rates) if task.layer_rates else 0,
+            dropouts=[address(self._dropouts[i - 1] if rate > 0 else None) for i, rate in enumerate(dropout)],
+        )
+
+    def _encoder(self, encoder: Encoder) -> Array:
+        scales, waves, table = (
+            self._struct("Group", offset=offset, stride=padded(columns), rows=rows)
+            for offset, (rows, columns) in zip(self.model.layout.offsets[self.depth :], encoder.shapes, strict=True)
+        )
+        return self._struct(
+            "Encoder",
+            table_starts=self._upload(np.cumsum([0, *encoder.levels], dtype=np.int32)),
+            plain=encoder.plain,
+            periodic=encoder.periodic,
+            embedding=encoder.embedding,
+            scales=scales,
+            waves=waves,
+            table=table,
+            unscaled=self._hold(self._gpu.empty(self.values[0].shape, self._dtype)) if self.trains_encoder else 0,
         )
 
     def _cut_tiles(self) -> tuple[list[Array], list[Array], list[Array]]:
         own: list[Array] = []
-        by_cublas: list[Array] = []
+        others: list[Array] = []
         frozen: list[Array] = []
-        for index, rate in enumerate(self.task.layer_rates):
-            if rate == 0:  # Its weights still count in the penalty.
+        for index, is_trained in enumerate(self.is_trained):
+            if not is_trained:  # Its weights still count in the penalty.
                 frozen.append(self._tiles(index, False, 0))
-                continue
-            own.append(self._tiles(index, True, self.plan.parts))
-            if self.plan.by_cublas[index]:
-                by_cublas.append(self._tiles(index, False, 1))
+            elif index >= self.depth:
+                is_table = index == len(self.is_trained) - 1
+                others.append(self._tiles(index, False, 1 if is_table else self.plan.parts))
+            elif self.plan.by_cublas[index]:
+                own.append(self._tiles(index, True, self.plan.parts))
+                others.append(self._tiles(index, False, 1))
             else:
+                own.append(self._tiles(index, True, self.plan.parts))
                 own.insert(0, self._tiles(index, False, self.plan.parts))  # the longer blocks start first
-        return own, by_cublas, frozen
+        return own, others, frozen
 
     def _tiles(self, index: int, is_bias: bool, parts: int) -> Array:
         layout, side = self.model.layout, self.plan.gradient_tile
         rows, columns = layout.shapes[index]
         first, end = (rows - 1, rows) if is_bias else (0, rows - 1)
-        first_rows, first_columns = np.mgrid[first:end:side, 0:columns:side].reshape(2, -1).astype(np.int64)
+        # An encoder's tile is no product's, so a narrow one can be tall.
+        height = side if index < self.depth else side * max(side // max(columns, 1), 1)
+        first_rows, first_columns = np.mgrid[first:end:height, 0:columns:side].reshape(2, -1).astype(np.int64)
         return self._struct(
             "Tile",
             len(first_rows),
@@ -148,7 +186,7 @@ class Workspace:
             layer=index + 1,
             is_bias=is_bias,
             first_row=first_rows,
-            rows=np.minimum(end - first_rows, side),
+            rows=np.minimum(end - first_rows, height),
             first_column=first_columns,
             columns=np.minimum(columns - first_columns, side),
             parts=parts,

@@ -62,7 +62,8 @@ class Scaling:
         if table.is_sparse:
             return [self.inputs(table.matrix if rows is None else table.matrix[rows], dtype) for rows in subsets]
         if table.matrix is not None and not self._is_worth_copying(table.matrix):
-            return [self.view(table.matrix, rows) for rows in subsets]
+            own = table.matrix.view()  # A GPU then shares its upload with no other call, which may find other values.
+            return [self.view(own, rows) for rows in subsets]
         copy = np.empty(table.shape, dtype)
         for first, block in table.blocks(max(BLOCK_VALUES // 8 // table.shape[1], 64)):
             copy[first : first + len(block)] = self.view(block).read(0, len(block), dtype)

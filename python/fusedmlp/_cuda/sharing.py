@@ -1,0 +1,55 @@
+"""One upload of a host matrix for all its unscaled views, whichever model reads them. Call these inside `Gpu.active`.
+
+A matrix is known by its array object, so `matrix.view()` counts as another.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._arrays import View
+from fusedmlp._cuda import arrays
+from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
+from fusedmlp._cuda.gpu import DeviceArray, Gpu
+from fusedmlp._problem import Problem
+
+
+@dataclass(eq=False)
+class _Upload:
+    matrix: Array  # held, so that no other takes its id
+    copy: DeviceArray
+
+
+_uploads: WeakValueDictionary[tuple[Gpu, int, np.dtype[Any]], _Upload] = WeakValueDictionary()
+_holders: WeakKeyDictionary[Problem, set[_Upload]] = WeakKeyDictionary()
+
+
+def share_inputs(gpu: Gpu, problem: Problem, dtype: np.dtype[Any]) -> None:
+    """Keep the whole matrix of a problem's view on the device, if it fits, for as long as the problem lives."""
+    if not _is_unscaled(view := problem.inputs):
+        return
+    key = gpu, id(view.matrix), dtype
+    if (upload := _uploads.get(key)) is None:
+        copy = upload_if_it_fits(gpu, Table(view.matrix), dtype).inputs
+        if is_on_host(copy):
+            return
+        gpu.wait()  # The next reader may come on another stream.
+        upload = _uploads[key] = _Upload(view.matrix, copy)
+    _holders.setdefault(problem, set()).add(upload)
+
+
+def with_shared_inputs(gpu: Gpu, table: Table, dtype: np.dtype[Any]) -> Table:
+    """Return the table with its inputs on the device if some problem keeps their matrix there, or else as it was."""
+    if not _is_unscaled(view := table.inputs) or (upload := _uploads.get((gpu, id(view.matrix), dtype))) is None:
+        return table
+    if view.rows is None:
+        return table._replace(inputs=upload.copy)
+    checked = np.ravel_multi_index((view.rows,), (len(view.matrix),))  # A kernel would read past the end.
+    return table._replace(inputs=upload.copy, input_rows=arrays.upload(gpu, checked))
+
+
+def _is_unscaled(inputs: object) -> TypeGuard[View]:
+    return isinstance(inputs, View) and inputs.offset is None

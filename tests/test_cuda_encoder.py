@@ -1,0 +1,79 @@
+"""The input stage under each of a GPU's plans. test_encoder.py covers the rest."""
+
+import gpus
+import numpy as np
+import pytest
+import reference
+from fusedmlp import _epochs
+from fusedmlp._cuda import feed, plan
+from fusedmlp._cuda.gpu import Gpu
+from fusedmlp._encoder import Encoder
+from fusedmlp._problem import make_problem
+from support import assert_close
+from test_encoder import ENCODERS, LOSS, case, flat, train
+
+CHUNKS = {"_MOST_CHUNK_ROWS": 64}
+# name: (encoder, batch, thresholds, what the plan must say)
+SCHEDULES = {
+    "parts": ("mixed", 770, {}, lambda p: p.narrow and p.parts == 3),
+    "parts by cublas": ("mixed", 515, gpus.PATHS["cublas"], lambda p: all(p.by_cublas) and p.parts == 2),
+    "chunks": ("mixed", 150, CHUNKS, lambda p: p.narrow and p.chunk_rows == 64),
+    "chunks by layer": ("categories", 150, CHUNKS | gpus.PATHS["small_tiles"], lambda p: p.chunk_rows == 64),
+    "inputs' deltas apart": ("wide", 9, {}, lambda p: p.narrow.lowest_delta == 1),
+}
+
+
+def check_steps(encoder, dtype, batch, clip_norm=None):
+    architecture, model, twin, X, y = case(encoder, dtype, batch + 7, "cuda")  # The last batch leaves parts empty.
+    settings, losses = train(architecture, model, X, y, batch_size=batch, clip_norm=clip_norm)
+    assert_close(losses, reference.train_by(twin, settings, LOSS, 7, X, y, 2), dtype, 256)
+    assert_close(flat(model.get_layers()), flat(zip(twin.weights, twin.biases, strict=True)), dtype, 256)
+    return model
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("clip_norm", [None, 0.1])
+def test_every_schedule_is_right(schedule, clip_norm, dtype, cupy, monkeypatch):
+    encoder, batch, thresholds, is_planned = SCHEDULES[schedule]
+    for name, value in thresholds.items():
+        monkeypatch.setattr(plan, name, value)
+    model = check_steps(ENCODERS[encoder], dtype, batch, clip_norm)
+    assert is_planned(plan.make_plan(model.architecture, model.gpu, batch, 2))
+
+
+def test_a_table_far_larger_than_a_batch(cupy):
+    check_steps(Encoder(1, 0, 1, (100_000, 3), 2), "float32", 20)
+
+
+def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
+    def outcome():
+        architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 41, "cuda")
+        return train(architecture, model, X, y, batch_size=4)[1], flat(model.get_layers()).tobytes()
+
+    monkeypatch.setattr(plan, "_MOST_WINDOW_CHUNKS", 4)
+    expected = outcome()
+    monkeypatch.setattr(feed, "_MOST_OF_FREE_MEMORY", 0)
+    assert outcome() == expected
+    monkeypatch.setattr(plan, "_MOST_WINDOW_CHUNKS", 3)
+    monkeypatch.setattr(Gpu, "capture", lambda gpu, calls, dtype: lambda: gpu.run(calls, dtype))
+    assert outcome() == expected
+
+
+def test_a_step_is_five_launches_of_a_graph(machine, monkeypatch):
+    monkeypatch.setattr(_epochs, "_SECONDS_PER_CALL", 1000)
+    architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 24, "cuda")
+    train(architecture, model, X, y)
+    assert [event.detail for event in machine.events if event.kind == "graph"] == [3 * 5 + 1]
+
+
+@pytest.mark.parametrize("column", [0, 3, -1], ids=["plain", "periodic", "code"])
+def test_an_input_that_is_not_finite_is_noticed(column, cupy):
+    _, model, _, X, _ = case(ENCODERS["mixed"], "float32", 3, "cuda")
+    X[1, column] = np.nan
+    assert model.forward(X, "softmax", False, None) is None
+
+
+def test_the_raw_inputs_have_no_gradient(cupy):
+    architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 3, "cuda")
+    with pytest.raises(ValueError, match="no gradient for an encoder's inputs"):
+        model.gradients(make_problem(architecture, LOSS, X, y, None), True, None)

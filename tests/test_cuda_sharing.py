@@ -1,0 +1,92 @@
+"""Views of one host matrix share one upload."""
+
+import fusedmlp as fm
+import numpy as np
+import pytest
+from fusedmlp._arrays import View
+from fusedmlp._cuda import feed
+from fusedmlp._cuda.model import CudaModel
+from fusedmlp._problem import make_problem
+from support import assert_close
+from test_encoder import ENCODERS, LOSS, case, flat, train
+
+ROWS = 200
+FOLDS = [np.arange(first, ROWS, 5)[::-1].copy() for first in range(3)]
+
+
+def member(dtype="float32"):
+    architecture, model, _, X, y = case(ENCODERS["plain"], dtype, ROWS, "cuda")
+    return architecture, model, X, y
+
+
+def predict(model, inputs):
+    return model.forward(inputs, "softmax", False, None)[0]
+
+
+def test_members_share_one_upload_until_the_last_problem_goes(machine):
+    architecture, _, X, y = member()
+    models = [member()[1] for _ in FOLDS]
+    problems = [make_problem(architecture, LOSS, View(X, rows), y[rows], None) for rows in FOLDS]
+    idle_bytes, machine.events = machine.used_bytes, []
+    for model, problem, rows in zip(models, problems, FOLDS, strict=True):
+        model.mean_loss(problem, None)
+        train(architecture, model, View(X, rows), y[rows], batch_size=20)
+        for inputs in (View(X), View(X, rows + 1), model.inputs_of(problem)):
+            predict(model, inputs)
+    uploads = [event.detail for event in machine.events if event.kind == "upload"]
+    assert [size for size in uploads if size >= X[FOLDS[0]].nbytes] == [X.nbytes]
+
+    del problems[:2]
+    assert X.nbytes < machine.used_bytes - idle_bytes < 2 * X.nbytes
+    del problems, problem
+    assert machine.used_bytes == idle_bytes
+
+
+@pytest.mark.parametrize("encoder", ["plain", "mixed"])
+@pytest.mark.parametrize("room", [None, 0.5, 0], ids=["for the matrix", "for the rows", "for neither"])
+def test_a_view_gives_the_bits_of_its_rows(encoder, room, cupy, monkeypatch):
+    rows, outcomes = FOLDS[1], []
+    for as_view in (False, True):
+        architecture, model, _, X, y = case(ENCODERS[encoder], "float32", ROWS, "cuda")
+        if room is not None:
+            monkeypatch.setattr(model.gpu, "free_bytes", lambda X=X: room * X.nbytes / feed._MOST_OF_FREE_MEMORY)
+        inputs = View(X, rows) if as_view else X[rows]
+        problem = make_problem(architecture, LOSS, inputs, y[rows], rows % 3)
+        losses = model.mean_loss(problem, None), train(architecture, model, inputs, y[rows], batch_size=16)[1]
+        outcomes.append((losses, flat(model.get_layers()).tobytes(), predict(model, inputs).tobytes()))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_other_types_and_scaled_views_read_their_own_values(cupy):
+    architecture, model, X, y = member()
+    problem = make_problem(architecture, LOSS, View(X), y, None)
+    model.mean_loss(problem, None)
+    wide, scaled = member("float64")[1], View(X, None, np.ones(17), np.full(17, 0.5))
+    assert_close(predict(wide, View(X)), predict(wide, X), "float64")
+    assert_close(predict(model, scaled), predict(model, (X - 1) / 2), "float32")
+    with pytest.raises(ValueError, match="invalid entry"):
+        predict(model, View(X, np.array([ROWS])))
+
+
+def test_a_change_shows_once_no_problem_lives(cupy):
+    architecture, model, X, y = member()
+    for _ in range(2):
+        X *= 2
+        losses = [model.mean_loss(make_problem(architecture, LOSS, inputs, y, None), None) for inputs in (View(X), X)]
+        assert losses[0] == losses[1]
+
+
+def test_an_estimator_sees_a_change_though_an_old_problem_lives(cupy, monkeypatch):
+    kept, table = [], CudaModel.table  # as a saved traceback would keep them
+    monkeypatch.setattr(CudaModel, "table", lambda model, problem: kept.append(problem) or table(model, problem))
+    _, _, X, y = member()
+
+    def fitted(X):
+        options = {"standardize": False, "tol": 10, "n_iter_no_change": 1, "random_state": 0, "device": "cuda"}
+        return fm.MLPClassifier(hidden_layer_sizes=(5,), **options).fit(X, y)
+
+    first = fitted(X)
+    assert isinstance(kept[0].inputs, View)
+    X *= 2
+    np.testing.assert_array_equal(first.predict_proba(X), first.predict_proba(X.copy()))
+    assert fitted(X).loss_curve_ == fitted(X.copy()).loss_curve_
