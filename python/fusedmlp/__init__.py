@@ -18,9 +18,17 @@ if TYPE_CHECKING:
     from fusedmlp._estimators import MLPClassifier as MLPClassifier
     from fusedmlp._estimators import MLPRegressor as MLPRegressor
     from fusedmlp._estimators import from_sklearn as from_sklearn
+    from fusedmlp._tabular import TabularClassifier as TabularClassifier
+    from fusedmlp._tabular import TabularRegressor as TabularRegressor
 
 # These load scikit-learn on first use. They stay out of `__all__`, so that `import *` works without it.
-_ESTIMATORS = ("MLPClassifier", "MLPRegressor", "from_sklearn")
+_ESTIMATORS = {
+    "MLPClassifier": "fusedmlp._estimators",
+    "MLPRegressor": "fusedmlp._estimators",
+    "from_sklearn": "fusedmlp._estimators",
+    "TabularClassifier": "fusedmlp._tabular",
+    "TabularRegressor": "fusedmlp._tabular",
+}
 
 __all__ = [
     "SGD",
@@ -54,9 +62,9 @@ if not TYPE_CHECKING:  # where it would make every misspelt name look valid
     def __getattr__(name: str) -> object:
         if name not in _ESTIMATORS:
             raise AttributeError(f"module 'fusedmlp' has no attribute {name!r}")
-        from fusedmlp import _estimators
+        from importlib import import_module
 
-        return getattr(_estimators, name)
+        return getattr(import_module(_ESTIMATORS[name]), name)
 
     def __dir__() -> list[str]:
         from importlib.util import find_spec

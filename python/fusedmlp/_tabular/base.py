@@ -1,0 +1,199 @@
+"""What the tabular classifier and regressor share: their parameters, and the way from a table to an ensemble."""
+
+import copy
+import math
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from fusedmlp import _checks, _devices
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+from fusedmlp._fit_options import check_progress
+from fusedmlp._problem import sample_weights
+from fusedmlp._progress import Progress
+from fusedmlp._settings import thread_count
+from fusedmlp._table import Schema
+from fusedmlp._tabular.ensemble import Ensemble
+from fusedmlp._tabular.features import Features
+from fusedmlp._tabular.folds import Fold, leave_rows_unused, make_folds
+from fusedmlp._tabular.recipe import EFFORTS
+from fusedmlp._tabular.search import Resources, Search
+from fusedmlp._tabular.training import Examples
+
+Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array or a list of rows
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The way from a table to predictions."""
+
+    schema: Schema
+    features: Features
+    ensemble: Ensemble
+
+
+class BaseTabular(BaseEstimator):
+    """A subclass reads y, and makes sense of the predictions."""
+
+    _fitted: Fitted
+
+    def __init__(
+        self,
+        *,
+        effort: str = "default",
+        categorical_features: Any = None,
+        cv: Any = None,
+        time_limit: float | None = None,
+        random_state: Any = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+        progress: Progress = "auto",
+    ) -> None:
+        self.effort = effort
+        self.categorical_features = categorical_features
+        self.cv = cv
+        self.time_limit = time_limit
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.device = device
+        self.progress = progress
+
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        X_val: Table | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+    ) -> Self:
+        """Train on a table as it is. An error or Ctrl-C leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or, for a regressor, (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+        groups : array-like of shape (n_samples,), optional
+            Rows of one group stay in one fold. A splitter in `cv` is passed them.
+        X_val, y_val, sample_weight_val : optional
+            A validation set to use in place of folds. Every member then trains on all of X, and none on these.
+
+        Returns
+        -------
+        self
+        """
+        draft = copy.copy(self)
+        draft._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:
+        resources, effort = self._resources(), EFFORTS[_checks.choice("effort", self.effort, EFFORTS)]
+        X_val, y_val, sample_weight_val = validation
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ArgumentError("X_val and y_val must be passed together, and sample_weight_val only with them.")
+        if X_val is not None and (self.cv is not None or groups is not None):
+            raise ArgumentError("X_val takes the place of cv and groups. Pass either it or them.")
+        seed = int(check_random_state(self.random_state).randint(2**31))
+
+        schema = Schema.infer(X, self.categorical_features)
+        vectors = schema.read(X)
+        targets = self._learn_y(y, vectors.rows)
+        weights = _row_weights("sample_weight", sample_weight, vectors.rows)
+        features = Features.learn(schema.features, vectors, weights)
+        matrix, factors = features.matrix(vectors, vectors.rows), self._class_factors(targets, weights)
+        if factors is not None:
+            weights = _row_weights("sample_weight times class_weight", weights * factors[targets], vectors.rows)
+        rows, refit_rows = np.flatnonzero(weights), None
+        if X_val is None:
+            strata = targets if targets.ndim == 1 else np.zeros(len(targets), np.int8)
+            cv = effort.members if self.cv is None else self.cv
+            folds = make_folds(cv, X, np.asarray(y), strata, weights, groups, seed)
+            refit_rows = rows if leave_rows_unused(folds, weights) else None
+        else:
+            more = schema.read(X_val, "X_val", type(self).__name__)
+            more_targets = self._read_y("y_val", y_val, more.rows)
+            more_weights = _row_weights("sample_weight_val", sample_weight_val, more.rows)
+            if factors is not None:
+                more_weights = _row_weights("The weight of X_val", more_weights * factors[more_targets], more.rows)
+            folds = [Fold(rows, vectors.rows + np.flatnonzero(more_weights))]
+            matrix = np.concatenate([matrix, features.matrix(more, more.rows)])
+            targets, weights = np.concatenate([targets, more_targets]), np.concatenate([weights, more_weights])
+
+        search = Search(Examples(features, matrix, targets, weights, self._outputs()), folds, effort, seed, resources)
+        self._adopt(Fitted(schema, features, search.run(refit_rows)))
+        predictions = np.full((len(targets), search.predictions.shape[1]), np.nan)
+        predictions[search.held_out] = search.predictions
+        self.oof_prediction_ = self._as_given(predictions[0 if X_val is None else vectors.rows :].copy())
+        self.oof_score_ = self._assess(search.predictions, targets[search.held_out], weights[search.held_out])
+
+    def _resources(self) -> Resources:
+        limit = math.inf if self.time_limit is None else _checks.number("time_limit", self.time_limit, zero=False)
+        deadline = time.monotonic() + limit
+        check_progress(self.progress)
+        _devices.find_gpu(self.device)
+        return Resources(self.device, thread_count(self.n_threads), deadline, self.progress)
+
+    def _adopt(self, fitted: Fitted) -> None:
+        self._fitted, self.n_features_in_, self.column_kinds_ = fitted, fitted.schema.n_columns, fitted.schema.kinds
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.schema.names is not None:
+            self.feature_names_in_ = np.array(fitted.schema.names, object)
+
+    def _predict(self, X: Table) -> Array:
+        check_is_fitted(self)
+        fitted = self._fitted
+        vectors = fitted.schema.read(X, reader=type(self).__name__)
+        if vectors.rows == 0:
+            raise ArgumentError("X has no rows to predict.")
+        matrix = fitted.features.matrix(vectors, vectors.rows)
+        return self._as_given(fitted.ensemble.predict(matrix, self.device, thread_count(self.n_threads)))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _learn_y(self, y: Any, rows: int) -> Array:
+        """Take note of y's classes or shape, and return `_read_y` of it."""
+        raise NotImplementedError
+
+    def _read_y(self, name: str, y: Any, rows: int) -> Array:
+        """Return class indices, or float64 values with a column for each output."""
+        raise NotImplementedError
+
+    def _outputs(self) -> int:
+        """Return the number of classes that the networks tell apart, or 0 for regression."""
+        raise NotImplementedError
+
+    def _class_factors(self, targets: Array, weights: Array) -> Array | None:
+        return None
+
+    def _as_given(self, predictions: Array) -> Array:
+        """Give the ensemble's predictions the shape that the user expects."""
+        raise NotImplementedError
+
+    def _assess(self, predictions: Array, targets: Array, weights: Array) -> float:
+        """Learn what else there is from the held-out rows, and return their score."""
+        raise NotImplementedError
+
+
+def _row_weights(name: str, value: Any, rows: int) -> Array:
+    weights = np.ones(rows) if value is None else sample_weights(name, value, rows)
+    if not weights.any():
+        raise ArgumentError(f"{name} is zero for all rows. Give some row a weight.")
+    # By a power of two, which keeps their sums from overflowing and rounds nothing.
+    return np.ldexp(weights, -math.frexp(weights.max())[1])

@@ -1,0 +1,100 @@
+"""A fitted ensemble, and how its members' outputs become one prediction."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._arrays import Inputs
+from fusedmlp._backend import Model
+from fusedmlp._devices import Copies
+from fusedmlp._errors import DivergenceError
+
+LEAST_PROBABILITY = 1e-300  # so that each has a logarithm
+_BLOCK_VALUES = 1 << 20  # predicted at a time
+
+
+class Member:
+    """One network. A regressor's was trained on ``(y - offset) / scale``; a classifier's has 0 and 1 there."""
+
+    def __init__(self, architecture: Architecture, layers: LayerArrays, offset: Array, scale: Array) -> None:
+        self.architecture, self.offset, self.scale = architecture, offset, scale
+        self.copies = Copies(architecture)
+        for index, layer in enumerate(layers):
+            self.copies.cpu.set_layer(index, *layer)
+
+    @property
+    def layers(self) -> LayerArrays:
+        """A copy of the parameters: the layers, and then the encoder's groups."""
+        return self.copies.home.get_layers()
+
+    def outputs(self, model: Model, inputs: Inputs, n_threads: int | None) -> Array:
+        """Return targets in their own units, or a logit for each class, from one of this member's models."""
+        results = model.forward(inputs, "identity", False, n_threads)
+        if results is None:  # The inputs are bounded.
+            raise DivergenceError.of("a member's outputs are not finite", "Check y and sample_weight for wild values.")
+        outputs: Array = results[0] * self.scale + self.offset
+        return np.hstack([np.zeros_like(outputs), outputs]) if self.architecture.output == "sigmoid" else outputs
+
+    @classmethod
+    def loaded(cls, *arguments: Any) -> Self:
+        """Make one that predicts on the CPU if its GPU is missing."""
+        member = cls(*arguments)
+        member.copies.was_loaded = True
+        return member
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.loaded, (self.architecture, self.layers, self.offset, self.scale)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Members that were trained alike, one on each fold."""
+
+    members: tuple[Member, ...]
+    sharpness: float  # the factor on a classifier's logits
+    share: float  # of the prediction
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The stages' mean predictions, added up by their shares."""
+
+    stages: tuple[Stage, ...]
+    sharpness: float  # the power to which a classifier's probabilities are then raised, before normalising
+    bounds: Array | None  # a regressor's least and greatest training targets, to which it is clipped: (2, outputs)
+
+    def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
+        """Return targets or probabilities, in float64."""
+        first = self.stages[0].members[0]
+        if first.copies.to_read_with_fallback(device) is first.copies.cpu:
+            device = "cpu"
+        rows = max(_BLOCK_VALUES // first.architecture.sizes[-1], 1)
+        blocks = (matrix[start : start + rows] for start in range(0, len(matrix), rows))
+        return np.concatenate([self.finish(self._blend(block, device, n_threads)) for block in blocks])
+
+    def _blend(self, matrix: Array, device: str, n_threads: int | None) -> Array:
+        total: Any = 0.0
+        for stage in self.stages:
+            for member in stage.members:
+                outputs = member.outputs(member.copies.to_read(device), matrix, n_threads)
+                if self.bounds is None:
+                    outputs = probabilities(outputs, stage.sharpness)
+                total = total + stage.share / len(stage.members) * outputs
+        blend: Array = total
+        return blend
+
+    def finish(self, blend: Array) -> Array:
+        """Calibrate or clip the weighted sum of the stages."""
+        if self.bounds is not None:
+            return blend.clip(self.bounds[0], self.bounds[1])
+        return probabilities(np.log(blend), self.sharpness)
+
+
+def probabilities(logits: Array, sharpness: float) -> Array:
+    """Return the softmax of each row, with no 0 in it."""
+    with np.errstate(under="ignore"):
+        result: Array = np.maximum(special.softmax(sharpness * logits, axis=1), LEAST_PROBABILITY)
+    return result

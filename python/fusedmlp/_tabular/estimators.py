@@ -1,0 +1,223 @@
+"""The tabular classifier and regressor."""
+
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+
+from fusedmlp import _checks
+from fusedmlp._architecture import Array
+from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators.table import FLOAT64
+from fusedmlp._estimators.targets import Labels, read_labels, read_numbers
+from fusedmlp._progress import Progress
+from fusedmlp._tabular.base import BaseTabular, Table
+from fusedmlp._tabular.blending import COVERAGE_STEPS, half_widths
+
+
+class TabularClassifier(ClassifierMixin, BaseTabular):
+    """An ensemble of networks that takes a raw table, with nothing to prepare or tune.
+
+    Parameters
+    ----------
+    effort : {"fast", "default", "best"}, default "default"
+        Trades time for accuracy.
+    categorical_features : list, boolean mask or dict, optional
+        Columns that are categories whatever their type. In a dict, False marks a column that is not one.
+    class_weight : dict or "balanced", optional
+        Multiplies the rows' weights. The probabilities are then those of the reweighted data.
+    cv : int, splitter or list of (training, held-out) indices, optional
+        The folds, each of which trains a member. By default 5, or 10 for ``effort="best"``.
+    time_limit : float, optional
+        Seconds after which no more training is done. A limit that binds makes the result depend on the machine.
+    random_state : int or RandomState, optional
+        Fixes the folds, the starting weights, the shuffles and the dropout.
+    n_threads : int, optional
+        The most cores to use; by default, all that are allowed. It never changes the result.
+    device : str, default "cpu"
+        Where to train and predict: "cpu", "cuda" or a numbered GPU such as "cuda:1".
+    progress : bool or "auto", default "auto"
+        Whether to draw a bar on standard error. "auto" does so after a second, in a terminal or a notebook.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    column_kinds_ : dict
+        How each column was read, by its name or else its position.
+    oof_score_ : float
+        The weighted accuracy of `oof_prediction_`.
+    oof_prediction_ : ndarray of shape (n_samples, n_classes)
+        Each row's probabilities by the members that did not train on it, or NaN if there are none. After a fit with
+        `X_val`, they are for its rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only after a fit on named columns.
+    """
+
+    def __init__(
+        self,
+        *,
+        effort: str = "default",
+        categorical_features: Any = None,
+        class_weight: Any = None,
+        cv: Any = None,
+        time_limit: float | None = None,
+        random_state: Any = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+        progress: Progress = "auto",
+    ) -> None:
+        super().__init__(
+            effort=effort,
+            categorical_features=categorical_features,
+            cv=cv,
+            time_limit=time_limit,
+            random_state=random_state,
+            n_threads=n_threads,
+            device=device,
+            progress=progress,
+        )
+        self.class_weight = class_weight
+
+    def predict(self, X: Table) -> Array:
+        """Predict the likeliest class.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        likeliest = self._predict(X).argmax(axis=1)
+        labels: Array = self.classes_[likeliest]
+        return labels
+
+    def predict_proba(self, X: Table) -> Array:
+        """Predict the calibrated probability of each class.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes), in float64
+        """
+        return self._predict(X)
+
+    def _learn_y(self, y: Any, rows: int) -> Array:
+        labels = _one_label_a_row("y", y, rows)
+        self.classes_ = Labels.found_in(labels, y).classes
+        return Labels(self.classes_).encode("y", labels)
+
+    def _read_y(self, name: str, y: Any, rows: int) -> Array:
+        return Labels(self.classes_).encode(name, _one_label_a_row(name, y, rows))
+
+    def _outputs(self) -> int:
+        return max(len(self.classes_), 2)
+
+    def _class_factors(self, targets: Array, weights: Array) -> Array | None:
+        return None if self.class_weight is None else Labels(self.classes_).weights(self.class_weight, targets, weights)
+
+    def _as_given(self, predictions: Array) -> Array:
+        return predictions if len(self.classes_) > 1 else np.sign(predictions[:, :1])
+
+    def _assess(self, predictions: Array, targets: Array, weights: Array) -> float:
+        return float(np.average(predictions.argmax(axis=1) == targets, weights=weights))
+
+
+def _one_label_a_row(name: str, y: Any, rows: int) -> Array:
+    if math.prod((shape := getattr(y, "shape", ()))[1:]) > 1:
+        raise ArgumentError(f"{name} must have one label a row, but has shape {shape}. Use MultiOutputClassifier.")
+    labels = read_labels(name, y, rows)
+    return labels if labels.ndim == 1 else _one_label_a_row(name, labels, rows)
+
+
+class TabularRegressor(RegressorMixin, BaseTabular):
+    """An ensemble of networks that takes a raw table, with nothing to prepare or tune.
+
+    Parameters
+    ----------
+    effort, categorical_features, cv, time_limit, random_state, n_threads, device, progress
+        As for `TabularClassifier`.
+
+    Attributes
+    ----------
+    column_kinds_ : dict
+        How each column was read, by its name or else its position.
+    oof_score_ : float
+        The weighted R² of `oof_prediction_`.
+    oof_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        Each row's prediction by the members that did not train on it, or NaN if there are none. After a fit with
+        `X_val`, they are for its rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only after a fit on named columns.
+    """
+
+    def predict(self, X: Table) -> Array:
+        """Predict the mean of each target, within the range that training met.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs), in float64
+        """
+        return self._predict(X)
+
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[Array, Array]:
+        """Predict conformal intervals, of one width for each target, from the held-out errors.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+        coverage : float, default 0.9
+            The share of new rows whose target should fall inside, if they are drawn as the training rows were.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        """
+        coverage = _checks.number("coverage", coverage, zero=False, below=1)
+        predictions = self._predict(X)
+        widths = self._half_widths[math.ceil(round(coverage * COVERAGE_STEPS, 6))]
+        if not np.isfinite(widths).all():
+            most = (np.isfinite(self._half_widths).all(axis=1).sum() - 1) / COVERAGE_STEPS
+            _checks.refuse("coverage", coverage, f"at most {most:g}, which is all that the held-out rows can vouch for")
+        return predictions - widths, predictions + widths
+
+    def _learn_y(self, y: Any, rows: int) -> Array:
+        targets = read_numbers("y", y, rows, FLOAT64)
+        self._target_shape: tuple[int, ...] = targets.shape[1:]
+        return targets.astype(FLOAT64).reshape(rows, -1)
+
+    def _read_y(self, name: str, y: Any, rows: int) -> Array:
+        targets, outputs = read_numbers(name, y, rows, FLOAT64).reshape(rows, -1), math.prod(self._target_shape)
+        if targets.shape[1] != outputs:
+            raise ArgumentError(f"{name} must have as many columns as y, {outputs}, but has {targets.shape[1]}.")
+        return targets.astype(FLOAT64)
+
+    def _outputs(self) -> int:
+        return 0
+
+    def _as_given(self, predictions: Array) -> Array:
+        return predictions.reshape(len(predictions), *self._target_shape)
+
+    def _assess(self, predictions: Array, targets: Array, weights: Array) -> float:
+        self._half_widths = half_widths(predictions - targets, weights)
+        size = np.maximum(abs(targets).max(axis=0), abs(predictions).max(axis=0)).clip(np.finfo(float).tiny)
+        return (
+            float(r2_score(targets / size, predictions / size, sample_weight=weights)) if len(targets) > 1 else math.nan
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

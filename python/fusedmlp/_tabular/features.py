@@ -1,0 +1,146 @@
+"""From a table's vectors of numbers and codes to the matrix that a network's encoder reads. No target is involved."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._table import Feature
+
+_MOST_KNOTS = 1024
+_MOST_ONE_HOT = 10  # codes, with those for rare and missing; more are embedded
+_RANK_REACH = 3**0.5  # which gives evenly spread ranks a variance of 1
+SOFT_LIMIT = 3.0  # in interquartile ranges
+LARGEST = 1e150  # Infinity and its neighbours are pulled in to this, so that no difference or square overflows.
+
+
+@dataclass(frozen=True)
+class Numeric:
+    """A number enters as a softly clipped distance from the median and, unless it has only two values, as a rank."""
+
+    median: float
+    spread: float
+    knots: Array  # training values, between which the ranks are interpolated; empty for no rank
+    ranks: Array
+    flags_gaps: bool  # A gap reads as the median. Where training had some, a column says so.
+
+    @classmethod
+    def learn(cls, vector: Array, weights: Array) -> Self:
+        """Describe the training rows."""
+        present = ~np.isnan(vector)
+        values, which = np.unique(vector[present].clip(-LARGEST, LARGEST), return_inverse=True)
+        if len(values) == 0:
+            return cls(0.0, 1.0, values, values, False)
+        masses = np.bincount(which, weights[present])
+        totals = np.cumsum(masses)
+        low, median, high = values[np.searchsorted(totals, totals[-1] * np.array([0.25, 0.5, 0.75]))]
+        spread = float(high - low or (values[-1] - values[0]) / 2 or 1)
+        if len(values) <= 2:
+            return cls(float(median), spread, np.empty(0), np.empty(0), not present.all())
+        # The rank among distinct values keeps a common value from squeezing the others together.
+        shares = ((totals - masses / 2) / totals[-1] + (np.arange(len(values)) + 0.5) / len(values)) / 2
+        if len(values) > _MOST_KNOTS:
+            kept = np.unique(np.searchsorted(shares, np.linspace(shares[0], shares[-1], _MOST_KNOTS)))
+            values, shares = values[kept], shares[kept]
+        return cls(float(median), spread, values, (2 * shares - 1) * _RANK_REACH, not present.all())
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """Its numbers of plain, periodic and code columns."""
+        return 1 + self.flags_gaps + (len(self.knots) > 0), int(len(self.knots) > 0), 0
+
+    def columns(self, vector: Array) -> Iterator[Array]:
+        """Yield those columns, in that order."""
+        gaps = np.isnan(vector)
+        values = np.where(gaps, self.median, vector).clip(-LARGEST, LARGEST)
+        with np.errstate(over="ignore", under="ignore"):
+            distance = ((values - self.median) / self.spread).clip(-LARGEST, LARGEST)
+            yield distance / np.sqrt(1 + (distance / SOFT_LIMIT) ** 2)
+        if self.flags_gaps:
+            yield gaps
+        if len(self.knots):
+            yield from [np.interp(values, self.knots, self.ranks)] * 2
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """A category with few levels. A code that training never met reads as the average row."""
+
+    table: Array  # (codes, columns)
+
+    @classmethod
+    def learn(cls, masses: Array) -> Self:
+        """Describe a category from the weight of each code."""
+        met = np.flatnonzero(masses)
+        table = np.eye(len(masses))[:, met[1:] if len(met) == 2 else met]
+        table[masses == 0] = masses @ table / masses.sum()
+        return cls(table)
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """Its numbers of plain, periodic and code columns."""
+        return self.table.shape[1], 0, 0
+
+    def columns(self, vector: Array) -> Iterator[Array]:
+        """Yield those columns."""
+        yield from self.table.T[:, vector]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A category whose codes the encoder looks up."""
+
+    levels: int
+    widths = (0, 0, 1)
+
+    def columns(self, vector: Array) -> Iterator[Array]:
+        """Yield the codes."""
+        yield vector
+
+
+Transform = Numeric | OneHot | Embedded
+
+
+@dataclass(frozen=True)
+class Features:
+    """A transform for each of a schema's features."""
+
+    transforms: tuple[Transform, ...]
+
+    @classmethod
+    def learn(cls, features: Iterable[Feature], vectors: Iterable[Array], weights: Array) -> Self:
+        """Describe a training table. Rows without weight play no part."""
+        transforms: list[Transform] = []
+        counted = weights > 0
+        for feature, vector in zip(features, vectors, strict=True):
+            if feature.levels == 0:
+                transforms.append(Numeric.learn(vector[counted], weights[counted]))
+            elif feature.levels <= _MOST_ONE_HOT:
+                transforms.append(OneHot.learn(np.bincount(vector, weights, feature.levels)))
+            else:
+                transforms.append(Embedded(feature.levels))
+        return cls(tuple(transforms))
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """The numbers of plain, periodic and code columns. With no feature at all, there is a column of zeros."""
+        plain, periodic, codes = (sum(each.widths[kind] for each in self.transforms) for kind in range(3))
+        return plain if self.transforms else 1, periodic, codes
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        """The number of codes in each embedded category."""
+        return tuple(each.levels for each in self.transforms if isinstance(each, Embedded))
+
+    def matrix(self, vectors: Iterable[Array], rows: int) -> Array:
+        """Return the encoder's raw rows, in float32."""
+        plain, periodic, codes = self.widths
+        matrix, places = np.zeros((rows, plain + periodic + codes), np.float32), [0, plain, plain + periodic]
+        for transform, vector in zip(self.transforms, vectors, strict=True):
+            kinds = (kind for kind, width in enumerate(transform.widths) for _ in range(width))
+            for kind, column in zip(kinds, transform.columns(vector), strict=True):
+                matrix[:, places[kind]] = column
+                places[kind] += 1
+        return matrix

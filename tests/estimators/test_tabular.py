@@ -1,0 +1,334 @@
+"""The tabular estimators as a user meets them. How single columns are read has tests of its own."""
+
+import copy
+import io
+import os
+import pickle
+import signal
+import threading
+import tracemalloc
+
+import fusedmlp as fm
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from fusedmlp._tabular import recipe, training
+from scipy.special import expit
+from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
+from sklearn.utils.estimator_checks import check_estimator
+
+KINDS = [fm.TabularClassifier, fm.TabularRegressor]
+TINY = recipe.Effort((recipe.Recipe((16,), "silu", 0.2, 0.1),), (15, 60), 0.01, 3)
+
+
+@pytest.fixture(autouse=True)
+def tiny_effort(monkeypatch):
+    monkeypatch.setitem(recipe.EFFORTS, "tiny", TINY)
+
+
+def table(rows, seed=0):
+    """A frame with most kinds of column, and a number that each of them bears on."""
+    generator = np.random.default_rng(seed)
+    size, shop = generator.lognormal(10, 2, rows), generator.integers(30, size=rows)
+    colour, days = generator.choice(["red", "green", "blue"], rows), generator.integers(700, size=rows)
+    age = np.where(generator.random(rows) < 0.2, np.nan, generator.integers(18, 80, rows))
+    X = pd.DataFrame(
+        {
+            "id": [f"row {seed}-{i}" for i in range(rows)],
+            "size": size,
+            "age": age,
+            "colour": colour,
+            "shop": [f"Shop {i}" for i in shop],
+            "member": generator.random(rows) < 0.5,
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"),
+            "constant": 1,
+        }
+    )
+    signal = np.log(size) / 2 - 5 + np.isnan(age) + (colour == "red") + np.sin(shop) - X["member"]
+    return X, (signal + 2 * (X["day"].dt.day_of_week > 4) - 0.6).to_numpy()
+
+
+def target(kind, signal):
+    return np.where(signal > 0, "high", "low") if kind is fm.TabularClassifier else signal
+
+
+def outputs(model, X):
+    return getattr(model, "predict_proba", model.predict)(X)
+
+
+def fitted(kind, rows=300, **options):
+    X, signal = table(rows)
+    return kind(**{"effort": "tiny", "random_state": 0} | options).fit(X, target(kind, signal))
+
+
+def members(model):
+    return [member for stage in model._fitted.ensemble.stages for member in stage.members]
+
+
+@pytest.mark.filterwarnings("ignore")  # The checks look for the warnings that they want.
+@pytest.mark.parametrize("kind", KINDS)
+def test_check_estimator(kind):
+    results = check_estimator(kind(effort="tiny"), on_fail=None)
+    assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
+    assert sum(result["status"] == "passed" for result in results) > 50
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_raw_table_is_learnt_and_the_held_out_score_foretells_the_test(kind):
+    model, (X, signal) = fitted(kind, 3000, effort="fast"), table(3000, seed=1)
+    assert model.score(X, target(kind, signal)) > 0.96
+    assert model.oof_score_ == pytest.approx(model.score(X, target(kind, signal)), abs=0.02)
+    assert list(model.column_kinds_.values()) == [
+        *("ignored: identifier", "number", "number", "category", "category", "boolean", "datetime", "ignored: constant")
+    ]
+
+
+@pytest.mark.parametrize("effort", ["default", "best"])
+def test_the_other_efforts(effort):
+    X = np.random.default_rng(0).random((60, 2))
+    assert fm.TabularRegressor(effort=effort, random_state=0).fit(X, X[:, 0] * X[:, 1]).oof_score_ > 0.9
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_same_values_in_any_form_give_the_same_prediction(kind):
+    model, X = fitted(kind), table(50, seed=1)[0].round({"size": 2})
+    expected = outputs(model, X)
+    german = X.assign(day=X["day"].dt.strftime("%d.%m.%Y")).to_csv(index=False, sep=";", decimal=",")
+    for form in (
+        X[X.columns[::-1]].assign(extra=1),
+        X.assign(shop=" " + X["shop"].str.upper(), age=X["age"].astype("Int64"), colour=X["colour"].astype("category")),
+        X.convert_dtypes(dtype_backend="pyarrow"),
+        pl.from_pandas(X),
+        X.to_numpy(),
+        pd.read_csv(io.StringIO(X.to_csv(index=False)), dtype=str),
+        pd.read_csv(io.StringIO(german), sep=";", decimal=",", parse_dates=["day"], dayfirst=True),
+    ):
+        np.testing.assert_array_equal(outputs(model, form), expected)
+    np.testing.assert_array_equal(np.concatenate([outputs(model, X[i : i + 1]) for i in range(len(X))]), expected)
+    with pytest.raises(ValueError, match="lacks the column 'age'"):
+        model.predict(X.drop(columns="age"))
+
+
+def test_what_training_never_met_predicts_as_the_usual_does():
+    model, X = fitted(fm.TabularRegressor, 3000, effort="fast"), table(500, seed=1)[0]
+    usual = model.predict(X)
+    for column, value in [
+        ("colour", "mauve"),
+        ("colour", None),
+        ("shop", "Shop 99"),
+        ("size", np.nan),
+        ("day", pd.NaT),
+    ]:
+        assert model.predict(X.assign(**{column: value})).mean() == pytest.approx(usual.mean(), abs=0.5 * usual.std())
+    largest = model.predict(X.assign(size=X["size"].max())).mean()
+    for value in (1e30, 1e308, np.inf):
+        assert model.predict(X.assign(size=value)).mean() == pytest.approx(largest, abs=usual.std())
+
+
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_the_units_make_no_difference(factor):
+    X = np.random.default_rng(0).standard_normal((200, 2))
+    plain, scaled = (
+        fm.TabularRegressor(effort="tiny", random_state=0).fit(X * each, X[:, 0] * each, np.full(200, each))
+        for each in (1, factor)
+    )
+    np.testing.assert_allclose(scaled.predict(X * factor) / factor, plain.predict(X), atol=1e-3)
+    assert scaled.oof_score_ == pytest.approx(plain.oof_score_, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_only_the_seed_decides_the_result(kind):
+    X = table(20, seed=1)[0]
+    expected = outputs(fitted(kind, 700, n_threads=1), X)
+    for n_threads in (None, 2, 12):
+        np.testing.assert_array_equal(outputs(fitted(kind, 700, n_threads=n_threads), X), expected)
+    assert not np.array_equal(outputs(fitted(kind, 700, random_state=1), X), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_copies_predict_alike(kind):
+    model, X = fitted(kind), table(20, seed=1)[0]
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        np.testing.assert_array_equal(outputs(twin, X), outputs(model, X))
+
+
+def test_probabilities_are_calibrated():
+    generator = np.random.default_rng(0)
+    X = generator.standard_normal((22_000, 8))
+    y = generator.random(len(X)) < expit(X[:, 0] - 1)
+    model = fm.TabularClassifier(effort="fast", random_state=0).fit(X[:2000], y[:2000])
+    predicted = model.predict_proba(X[2000:])[:, 1]
+    for fifth in np.split(np.argsort(predicted), 5):
+        assert predicted[fifth].mean() == pytest.approx(y[2000:][fifth].mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9, 0.98])
+def test_intervals_cover_each_of_several_targets(coverage):
+    generator = np.random.default_rng(0)
+    X = generator.standard_normal((23_000, 3))
+    y = np.column_stack([X[:, 0] + generator.standard_t(3, len(X)), 1e6 + 1e3 * X[:, 1] * generator.random(len(X))])
+    model = fm.TabularRegressor(effort="tiny", random_state=0).fit(X[:3000], y[:3000])
+    lower, upper = model.predict_interval(X[3000:], coverage)
+    covered = ((lower <= y[3000:]) & (y[3000:] <= upper)).mean(axis=0)
+    np.testing.assert_allclose(covered, coverage, atol=3.5 * np.sqrt(coverage * (1 - coverage) / 3000))
+
+
+def test_an_interval_needs_enough_rows():
+    model, X = fitted(fm.TabularRegressor, 19), table(3)[0]
+    lower, upper = model.predict_interval(X, 0.95)
+    np.testing.assert_allclose((upper - lower) / 2, abs(model.oof_prediction_ - table(19)[1]).max())
+    with pytest.raises(ValueError, match=r"coverage must be at most 0\.95"):
+        model.predict_interval(X, 0.96)
+
+
+def test_weights_shift_the_prediction_and_rows_without_any_are_ignored():
+    X, y = np.zeros((900, 1)), np.arange(900) % 3
+    options = {"effort": "tiny", "random_state": 0}
+    weighted = fm.TabularClassifier(class_weight={0: 2}, **options).fit(X, y, 1 + (y == 1))
+    np.testing.assert_allclose(weighted.predict_proba(X[:1]), [[0.4, 0.4, 0.2]], atol=0.02)
+    balanced = fm.TabularClassifier(class_weight="balanced", **options).fit(X, y == 0)
+    np.testing.assert_allclose(balanced.predict_proba(X[:1]), 0.5, atol=0.02)
+    regressor = fm.TabularRegressor(**options).fit(X, np.where(y == 2, 1e9, y), np.array([3, 1, 0])[y])
+    assert regressor.predict(X[:1]) == pytest.approx(0.25, abs=0.02)
+    np.testing.assert_array_equal(np.isnan(regressor.oof_prediction_), y == 2)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_held_out_target_reaches_a_member(kind, monkeypatch):
+    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (30,), 0.01, 2))
+    X, signal = table(400)
+    other = np.r_[signal[:300], 5 - 3 * signal[300:]]
+    halves = [(np.arange(300), np.arange(300, 400)), (np.arange(100, 400), np.arange(100))]
+    by_fold, by_set = [], []
+    for y in (target(kind, signal), target(kind, other)):
+        by_fold.append(members(kind(effort="tiny", cv=halves, random_state=0).fit(X, y))[:1])
+        by_set.append(members(kind(effort="tiny", random_state=0).fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])))
+    for first, second in (by_fold, by_set):
+        assert pickle.dumps(first) == pickle.dumps(second)
+
+
+@pytest.mark.parametrize("cv", [None, GroupKFold(3)])
+def test_groups_keep_the_score_honest(cv):
+    groups = np.arange(1200) % 40
+    X, y = pd.DataFrame({"patient": groups.astype(str)}), np.random.default_rng(0).standard_normal(40)[groups]
+    options = {"effort": "tiny", "categorical_features": ["patient"], "random_state": 0}
+    assert fm.TabularRegressor(**options).fit(X, y).oof_score_ > 0.9
+    assert fm.TabularRegressor(cv=cv, **options).fit(X, y, groups=groups).oof_score_ < 0.1
+
+
+def test_after_a_split_by_time_the_model_knows_the_latest_rows():
+    X = np.arange(800.0)[:, np.newaxis]
+    y = 10.0 * (X[:, 0] >= 600)
+    model = fm.TabularRegressor(effort="tiny", cv=TimeSeriesSplit(3), random_state=0).fit(X, y)
+    assert np.isnan(model.oof_prediction_[:200]).all()
+    np.testing.assert_array_equal(model.oof_prediction_[600:] < 1, True)
+    assert model.predict([[750]]) > 8
+
+
+def test_the_length_of_training_follows_the_table(monkeypatch):
+    lengths, start = [], training.StageRun.__init__
+
+    def record(self, examples, lessons, recipe, epochs, seeds):
+        lengths[-1].append(epochs[0])
+        start(self, examples, lessons, recipe, epochs, seeds)
+
+    monkeypatch.setattr(training.StageRun, "__init__", record)
+    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (100, 300, 900, 2700), 0.01, 3))
+    X = np.random.default_rng(0).standard_normal((1500, 3))
+    for y in (np.random.default_rng(1).standard_normal(1500), np.sin(3 * X[:, 0] * X[:, 1])):
+        lengths.append([])
+        fm.TabularRegressor(effort="tiny", random_state=0).fit(X, y)
+    assert lengths == [[25, 75], [25, 75, 225, 675]]
+
+
+@pytest.mark.parametrize("cv", [None, TimeSeriesSplit(2)])
+def test_with_no_time_there_is_still_a_model(cv):
+    model = fitted(fm.TabularClassifier, effort="best", time_limit=1e-9, cv=cv)
+    assert len(model._fitted.ensemble.stages) == 1
+    np.testing.assert_allclose(model.predict_proba(table(5)[0]).sum(axis=1), 1)
+
+
+def test_ctrl_c_ends_the_threads_and_keeps_the_old_model(monkeypatch):
+    model, (X, y) = fitted(fm.TabularRegressor), table(3000)
+    before, threads, first = model.predict(X), threading.active_count(), threading.Lock()
+
+    def interrupt(self, epochs):
+        if first.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGINT)
+        return np.ones_like(epochs)
+
+    monkeypatch.setattr(recipe._Fade, "rates", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(effort="best").fit(X[["size"]], y)
+    assert threading.active_count() == threads
+    np.testing.assert_array_equal(model.predict(X), before)
+
+
+def test_one_bar_covers_the_whole_fit(capsys):
+    fitted(fm.TabularRegressor, progress=True)
+    assert capsys.readouterr().err.count("\n") == 1
+    fitted(fm.TabularRegressor)
+    assert capsys.readouterr().err == ""
+
+
+def test_many_levels_are_learnt_in_little_memory():
+    generator = np.random.default_rng(0)
+    codes = generator.permutation(400_000) % 100_000
+    X, y = pd.DataFrame({"user": pd.Categorical(codes)}), generator.standard_normal(100_000)[codes]
+    tracemalloc.start()
+    model = fm.TabularRegressor(effort="tiny", cv=[(np.arange(300_000), np.arange(300_000, 400_000))], time_limit=1e-9)
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert members(model)[0].architecture.encoder.levels == (100_002,)
+    assert peak < 300e6  # A byte for each row and level would be 40 GB.
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_class_or_one_value(kind):
+    X = table(30)[0]
+    np.testing.assert_array_equal(kind(effort="tiny").fit(X, np.full(30, 7)).predict(X), 7)
+
+
+def test_a_parallel_search():
+    X, signal = table(300)
+    search = GridSearchCV(fm.TabularRegressor(effort="fast", cv=2, random_state=0), {"time_limit": [1e-9, None]}, cv=2)
+    assert search.fit(X, signal).best_params_ == {"time_limit": None}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_gpu_gives_the_same_model_up_to_rounding(kind, cupy, monkeypatch):
+    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (4,), 0.01, 2))
+    X = table(20, seed=1)[0]
+    on_gpu = fitted(kind, 60, device="cuda")
+    assert all(member.copies.home is not member.copies.cpu for member in members(on_gpu))
+    np.testing.assert_allclose(outputs(on_gpu, X), outputs(fitted(kind, 60), X), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "message"),
+    [
+        ({"effort": "high"}, {}, "effort must be one of"),
+        ({"cv": 1}, {}, "cv must be an integer of at least 2"),
+        ({"cv": "5"}, {}, "cv must be a number of folds"),
+        ({"cv": []}, {}, "holds out no row"),
+        ({"cv": [([0, 1], [1, 2])]}, {}, "trains on rows that it also holds out"),
+        ({"cv": [([0, 1], [99])]}, {}, "Split 0 of cv must be two lists"),
+        ({"time_limit": 0}, {}, "time_limit must be"),
+        ({"n_threads": -1}, {}, "n_threads must be"),
+        ({"device": "gpu"}, {}, "device must be"),
+        ({}, {"groups": [1, 2]}, "groups must have shape"),
+        ({}, {"y": np.r_[np.nan, np.ones(29)]}, r"y\[0\] must be finite"),
+        ({}, {"sample_weight": -np.ones(30)}, "at least 0"),
+        ({}, {"y_val": [1]}, "must be passed together"),
+        ({"cv": 3}, {"X_val": table(1)[0], "y_val": [1]}, "takes the place of cv"),
+        ({}, {"X_val": table(1)[0], "y_val": [[1, 2]]}, "as many columns as y"),
+    ],
+)
+def test_bad_arguments(parameters, arguments, message):
+    X, y = table(30)
+    model = fm.TabularRegressor(**{"effort": "tiny"} | parameters)
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, **{"y": y} | arguments)
+    assert vars(model) == model.get_params()
