@@ -1,10 +1,9 @@
 """The tabular estimators as a user meets them. How single columns are read has tests of its own."""
 
+import _thread
 import copy
 import io
-import os
 import pickle
-import signal
 import threading
 import tracemalloc
 
@@ -137,6 +136,12 @@ def test_the_units_make_no_difference(factor):
     assert scaled.oof_score_ == pytest.approx(plain.oof_score_, abs=1e-3)
 
 
+def test_numbers_next_to_zero_are_zero():
+    X = np.r_[np.arange(0, 100, 2) * 5e-324, np.arange(1.0, 51)][:, np.newaxis]
+    model = fm.TabularRegressor(effort="tiny", random_state=0).fit(X, np.arange(100))
+    assert model.predict([[15e-324]]) == model.predict([[0]])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_only_the_seed_decides_the_result(kind):
     X = table(20, seed=1)[0]
@@ -255,7 +260,7 @@ def test_ctrl_c_ends_the_threads_and_keeps_the_old_model(monkeypatch):
 
     def interrupt(self, epochs):
         if first.acquire(blocking=False):
-            os.kill(os.getpid(), signal.SIGINT)
+            _thread.interrupt_main()
         return np.ones_like(epochs)
 
     monkeypatch.setattr(recipe._Fade, "rates", interrupt)

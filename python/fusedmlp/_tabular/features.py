@@ -13,7 +13,12 @@ _MOST_KNOTS = 1024
 _MOST_ONE_HOT = 10  # codes, with those for rare and missing; more are embedded
 _RANK_REACH = 3**0.5  # which gives evenly spread ranks a variance of 1
 SOFT_LIMIT = 3.0  # in interquartile ranges
-LARGEST = 1e150  # Infinity and its neighbours are pulled in to this, so that no difference or square overflows.
+SMALLEST, LARGEST = 1e-290, 1e300  # Outside these sizes, a difference of two numbers or a slope could overflow.
+FARTHEST = 1e150  # a distance that can still be squared
+
+
+def _tamed(values: Array) -> Array:
+    return np.where(abs(values) < SMALLEST, 0, values).clip(-LARGEST, LARGEST)
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,13 @@ class Numeric:
     def learn(cls, vector: Array, weights: Array) -> Self:
         """Describe the training rows."""
         present = ~np.isnan(vector)
-        values, which = np.unique(vector[present].clip(-LARGEST, LARGEST), return_inverse=True)
+        values, which = np.unique(_tamed(vector[present]), return_inverse=True)
         if len(values) == 0:
             return cls(0.0, 1.0, values, values, False)
         masses = np.bincount(which, weights[present])
         totals = np.cumsum(masses)
-        low, median, high = values[np.searchsorted(totals, totals[-1] * np.array([0.25, 0.5, 0.75]))]
+        # Equal weights often sum to just a quarter, and rounding must not decide which value that is.
+        low, median, high = values[np.searchsorted(totals, totals[-1] * (np.array([0.25, 0.5, 0.75]) - 1e-10))]
         spread = float(high - low or (values[-1] - values[0]) / 2 or 1)
         if len(values) <= 2:
             return cls(float(median), spread, np.empty(0), np.empty(0), not present.all())
@@ -54,9 +60,9 @@ class Numeric:
     def columns(self, vector: Array) -> Iterator[Array]:
         """Yield those columns, in that order."""
         gaps = np.isnan(vector)
-        values = np.where(gaps, self.median, vector).clip(-LARGEST, LARGEST)
+        values = _tamed(np.where(gaps, self.median, vector))
         with np.errstate(over="ignore", under="ignore"):
-            distance = ((values - self.median) / self.spread).clip(-LARGEST, LARGEST)
+            distance = ((values - self.median) / self.spread).clip(-FARTHEST, FARTHEST)
             yield distance / np.sqrt(1 + (distance / SOFT_LIMIT) ** 2)
         if self.flags_gaps:
             yield gaps
