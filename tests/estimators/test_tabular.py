@@ -1,6 +1,5 @@
 """The tabular estimators as a user meets them. How single columns are read has tests of its own."""
 
-import _thread
 import copy
 import io
 import pickle
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from fusedmlp._progress import ProgressBar
 from fusedmlp._tabular import recipe, training
 from scipy.special import expit
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
@@ -256,16 +256,18 @@ def test_with_no_time_there_is_still_a_model(cv):
 
 def test_ctrl_c_ends_the_threads_and_keeps_the_old_model(monkeypatch):
     model, (X, y) = fitted(fm.TabularRegressor), table(3000)
-    before, threads, first = model.predict(X), threading.active_count(), threading.Lock()
+    before, threads = model.predict(X), threading.active_count()
 
     def interrupt(self, epochs):
-        if first.acquire(blocking=False):
-            _thread.interrupt_main()
-        return np.ones_like(epochs)
+        assert threading.active_count() > threads
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(recipe._Fade, "rates", interrupt)
+    monkeypatch.setitem(
+        recipe.EFFORTS, "tiny", recipe.Effort((recipe.Recipe((999, 999), "silu", 0.1, 0),), (10**6,), 0, 3)
+    )
+    monkeypatch.setattr(ProgressBar, "show", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        model.set_params(effort="best").fit(X[["size"]], y)
+        model.fit(X[["size"]], y)
     assert threading.active_count() == threads
     np.testing.assert_array_equal(model.predict(X), before)
 
