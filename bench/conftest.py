@@ -10,7 +10,7 @@ import pytest
 from arena import Arena
 from fusedmlp._cpu import isa
 
-VERSIONED = ("fusedmlp", "numpy", "scikit-learn", "torch", "jax", "onnxruntime")
+VERSIONED = ("fusedmlp", "numpy", "scikit-learn", "torch", "jax", "onnxruntime", "catboost")
 
 
 class ReplayClock:
@@ -33,6 +33,16 @@ def pytest_addoption(parser):
     parser.addoption("--gpu-check", action="store_true", help="a shorter sweep: fewer rounds and fewer CPU peers")
     parser.addoption("--base", help="the Python of another build of fusedmlp, to compare with")
     parser.addoption("--tables", type=Path, help="a folder of tables: see tables.py")
+
+
+def pytest_generate_tests(metafunc):
+    if "table" in metafunc.fixturenames:
+        import tables  # It needs pandas, which the other benchmarks do not.
+
+        folder = metafunc.config.getoption("tables")
+        skipped = pytest.param(None, marks=pytest.mark.skip("no folder of tables was named"), id="none")
+        listed = [pytest.param(entry, id=entry["name"]) for entry in tables.index(folder)] if folder else [skipped]
+        metafunc.parametrize("table", listed)
 
 
 def pytest_collection_modifyitems(items):

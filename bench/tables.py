@@ -5,7 +5,7 @@ An entry of the index has ``name``, ``file`` (CSV), ``sep``, ``na_values``, ``dr
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,23 @@ import pandas as pd
 
 @dataclass
 class Split:
-    """Four fifths of the rows to train on and the rest to test on. Text is one-hot, and gaps hold the mean."""
+    """Four fifths of the rows to train on and the rest to test on."""
 
     is_regression: bool
-    X: np.ndarray
+    X: pd.DataFrame | np.ndarray
     y: np.ndarray
-    X_test: np.ndarray
+    X_test: pd.DataFrame | np.ndarray
     y_test: np.ndarray
+
+    def as_numbers(self) -> "Split":
+        """Return the split with text one-hot, and the training mean in the gaps."""
+        columns, rows = pd.get_dummies(pd.concat([self.X, self.X_test])).astype(float), len(self.y)
+        X = np.ascontiguousarray(columns.fillna(columns.iloc[:rows].mean()))
+        return replace(self, X=X[:rows], X_test=X[rows:])
 
     def errors(self, model: Any) -> dict[str, float]:
         """Return the error rate and the root of the Brier score or, for a regression, the RMSE as both."""
-        predicted = model.predict(self.X_test)
+        predicted = model.predict(self.X_test).ravel()
         if self.is_regression:
             return dict.fromkeys(("error", "brier"), float(np.sqrt(np.mean((predicted - self.y_test) ** 2))))
         misses = model.predict_proba(self.X_test) - (self.y_test[:, np.newaxis] == model.classes_)
@@ -42,6 +48,4 @@ def load(folder: Path, entry: dict[str, Any]) -> Split:
     frame = pd.read_csv(folder / entry["file"], sep=entry["sep"], na_values=entry["na_values"])
     frame = frame.drop(columns=entry["drop"]).iloc[np.random.default_rng(0).permutation(len(frame))]
     y, rows = np.array(frame.pop(entry["target"]).tolist()), len(frame) * 4 // 5
-    columns = pd.get_dummies(frame).astype(float)
-    X = np.ascontiguousarray(columns.fillna(columns.iloc[:rows].mean()))
-    return Split(entry["task"] == "regression", X[:rows], y[:rows], X[rows:], y[rows:])
+    return Split(entry["task"] == "regression", frame[:rows], y[:rows], frame[rows:], y[rows:])

@@ -21,14 +21,6 @@ def entries(path, **keywords):
     return {label: Entry(f"{label} estimators", path, {"library": name} | keywords) for label, name in MODULES.items()}
 
 
-def pytest_generate_tests(metafunc):
-    if "table" in metafunc.fixturenames:
-        folder = metafunc.config.getoption("tables")
-        skipped = pytest.param(None, marks=pytest.mark.skip("no folder of tables was named"), id="none")
-        listed = [pytest.param(entry, id=entry["name"]) for entry in tables.index(folder)] if folder else [skipped]
-        metafunc.parametrize("table", listed)
-
-
 @pytest.mark.parametrize("library", MODULES)
 @pytest.mark.parametrize("method", ["predict", "partial_fit"])
 @pytest.mark.parametrize("estimator", ["MLPClassifier", "MLPRegressor"])
@@ -55,7 +47,7 @@ def test_table(contest, record, pytestconfig, library, table):
         table["name"], library, entries("estimators.fit_table", folder=folder, entry=table, epochs=EPOCHS), 5, 4
     )
     assert timing.results[-1] < 1
-    split = tables.load(folder, table)
+    split = tables.load(folder, table).as_numbers()
     if library == OURS:
         model = (fm.MLPRegressor if split.is_regression else fm.MLPClassifier)(random_state=0)
     elif split.is_regression:

@@ -27,7 +27,7 @@ def small_call(library: str, estimator: str, method: str) -> Callable[[], Any]:
 
 def fit_table(library: str, folder: Path, entry: dict[str, Any], epochs: int) -> Callable[[], float]:
     """Fit a table for just this many epochs. scikit-learn gets it standardised and in float32, outside the timing."""
-    split, module = tables.load(folder, entry), importlib.import_module(library)
+    split, module = tables.load(folder, entry).as_numbers(), importlib.import_module(library)
     X, y = split.X, split.y
     if library != "fusedmlp":
         X = ((X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)).astype(np.float32)
