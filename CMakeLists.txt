@@ -3,9 +3,11 @@ project(fusedmlp LANGUAGES C)
 
 option(FUSEDMLP_TEST_BUILDS "Also build the AVX-512 geometry from the portable header, to test it on any CPU" OFF)
 option(FUSEDMLP_DEBUG "Check bounds in Cython code and keep debug information" OFF)
+set(FUSEDMLP_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+set(FUSEDMLP_ISAS portable avx2 avx512 CACHE STRING "The engines to build. Leave some out only to shorten a check")
 
 if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
-  message(FATAL_ERROR "fusedmlp needs GCC or Clang: its kernels use their vector extensions")
+  message(FATAL_ERROR "fusedmlp needs GCC or Clang (clang-cl on Windows): its kernels use their vector extensions")
 endif()
 set(CMAKE_C_STANDARD 11)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
@@ -22,16 +24,30 @@ else()
 endif()
 
 # Every rounding is spelt out in the source, so results cannot depend on how the compiler treats one tile or another.
-add_compile_options(-O3 -ffp-contract=off -fno-math-errno -Wno-psabi)
+set(FLAGS -O3 -ffp-contract=off -fno-math-errno -Wno-psabi)
+if(MSVC)
+  list(TRANSFORM FLAGS PREPEND /clang:)
+endif()
+add_compile_options(${FLAGS})
+
+if(FUSEDMLP_SANITIZE)
+  # Instrumented tiles take minutes to compile if they are inlined and unrolled.
+  add_compile_options(-O1 -g1 -fsanitize=${FUSEDMLP_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_definitions(FM_SANITIZE)
+  add_link_options(-fsanitize=${FUSEDMLP_SANITIZE})
+endif()
 
 function(add_cython_module name source)
   set(generated ${PROJECT_BINARY_DIR}/${name}.c)
+  if(NOT FUSEDMLP_SANITIZE)
+    set(force_inline COMMAND ${CMAKE_COMMAND} -DFILE=${generated} -P ${CSRC}/force_inline.cmake)
+  endif()
   add_custom_command(
     OUTPUT ${generated}
     COMMAND Python::Interpreter -m cython -3 -I ${CSRC} --module-name fusedmlp._native.${name}
             -X boundscheck=${CHECKED},wraparound=False,cdivision=True,auto_pickle=False,binding=False
             ${CSRC}/${source} -o ${generated}
-    COMMAND ${CMAKE_COMMAND} -DFILE=${generated} -P ${CSRC}/force_inline.cmake
+    ${force_inline}
     DEPENDS ${CSRC}/${source} ${CSRC}/force_inline.cmake ${CYTHON_PARTS}
     VERBATIM)
   python_add_library(${name} MODULE WITH_SOABI ${generated})
@@ -41,6 +57,9 @@ endfunction()
 
 # add_engine(<name> <header in csrc/simd> <compiler flags>...) builds engine.pyx for both float types.
 function(add_engine isa header)
+  if(NOT isa IN_LIST FUSEDMLP_ISAS)
+    return()
+  endif()
   foreach(bits 32 64)
     set(name ${isa}_float${bits})
     add_cython_module(${name} engine.pyx)
@@ -66,8 +85,9 @@ if(TARGETS_X86_64)
   add_engine(avx512 avx512.h ${AVX2_FLAGS} -mavx512f -mavx512dq)
 endif()
 if(FUSEDMLP_TEST_BUILDS)
-  add_engine(avx512_geometry portable.h -DVECTOR_BYTES=64 -DTILE_VECTORS=4 -O1)
+  list(APPEND FUSEDMLP_ISAS avx512_geometry)
 endif()
+add_engine(avx512_geometry portable.h -DVECTOR_BYTES=64 -DTILE_VECTORS=4 -O1)
 
 # CuPy compiles these where they are used, so building needs no CUDA toolkit.
 file(GLOB CUDA_SOURCES CONFIGURE_DEPENDS ${CSRC}/cuda/*.cu ${CSRC}/cuda/*.cuh)

@@ -1,4 +1,4 @@
-# Every target sets up what it needs in .venv.
+# Every target sets up what it needs, in .venv or under build/.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
@@ -8,7 +8,7 @@ BASE ?= HEAD
 BASE_COMMIT = $(shell git rev-parse $(BASE))
 BASE_VENV = build/base-$(BASE_COMMIT)
 
-.PHONY: demo test lint bench bench-tables bench-quick gpu-check wheel clean
+.PHONY: demo test lint sanitize qemu-check wheel-check bench bench-tables bench-quick gpu-check wheel clean
 
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
@@ -22,6 +22,10 @@ lint: .venv/.built .venv/.group-lint
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $(shell find csrc -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
+
+# Each builds the kernels in its own way and tests that build. docs/platforms.md says what they need.
+sanitize qemu-check wheel-check: build/checks/.ready
+	PATH="$(CURDIR)/build/checks/bin:$$PATH" scripts/$@
 
 # Each writes pytest-benchmark's JSON to build/, and from it the tables and plots of docs/performance.md.
 bench: .venv/.built .venv/.group-bench
@@ -53,6 +57,13 @@ clean:
 .venv/.pip:
 	$(PYTHON) -m venv .venv
 	$(PIP) 'pip>=25.1'
+	touch $@
+
+# Apart from .venv, whose editable install would hide any other build.
+build/checks/.ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'pip>=25.1'
+	$(@D)/bin/pip install --quiet --no-compile --group build --group engine-test
 	touch $@
 
 # Put ahead of the newest scikit-learn, for a second run of the estimators' tests.

@@ -10,6 +10,7 @@ cdef extern from "runtime/platform.h" nogil:
     bint cpu_has_avx2()
     bint cpu_has_avx512()
     double monotonic_seconds()
+    void FORBID(const void* start, size_t size)
 
 
 ctypedef void (*Task)(void* context, Py_ssize_t index, int thread) noexcept nogil

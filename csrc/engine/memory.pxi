@@ -47,7 +47,11 @@ cdef class Memory:
         if block == NULL:
             raise MemoryError(f"could not allocate {count * itemsize:,} bytes of working memory")
         (<void**>block)[0], self.newest = self.newest, block
-        return block + CACHE_LINE - <uintptr_t>block % CACHE_LINE
+        cdef size_t before = CACHE_LINE - <uintptr_t>block % CACHE_LINE
+        # Otherwise an overrun could hide in the slack.
+        FORBID(block + sizeof(void*), before - sizeof(void*))
+        FORBID(block + before + count * itemsize, 2 * CACHE_LINE - before)
+        return block + before
 
     cdef void* zeros(self, Py_ssize_t count, size_t itemsize) except NULL:
         return memset(self.allocate(count, itemsize), 0, count * itemsize)

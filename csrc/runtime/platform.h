@@ -2,6 +2,18 @@
 #pragma once
 #include <stdint.h>
 #include <time.h>
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#endif
+
+/* FORBID has AddressSanitizer report any access to these bytes, until they are freed. */
+#ifdef FM_SANITIZE
+#include <sanitizer/asan_interface.h>
+#define FORBID(start, bytes) ASAN_POISON_MEMORY_REGION(start, bytes)
+#else
+#define FORBID(start, bytes) ((void)0)
+#endif
 
 /* The floating-point mode belongs to a thread. The flushing mode rounds to nearest, traps nothing and
  * treats subnormal numbers as zero. */
@@ -11,11 +23,16 @@
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void spin_pause(void) { _mm_pause(); }
-/* These builtins also check that the operating system saves the wide registers. */
+/* These also check that the operating system saves the wide registers. */
+#ifdef _WIN32 /* where the builtins need a library that clang-cl does not link */
+static inline int cpu_has_avx2(void) { return IsProcessorFeaturePresent(PF_AVX2_INSTRUCTIONS_AVAILABLE); }
+static inline int cpu_has_avx512(void) { return IsProcessorFeaturePresent(PF_AVX512F_INSTRUCTIONS_AVAILABLE); }
+#else
 static inline int cpu_has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 static inline int cpu_has_avx512(void) {
     return cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
 }
+#endif
 #elif defined(__aarch64__)
 #define FLUSHING_FLOAT_MODE (1 << 24) /* FPCR.FZ */
 static inline uint64_t get_float_mode(void) {
@@ -38,7 +55,14 @@ static inline int cpu_has_avx512(void) { return 0; }
 #endif
 
 static inline double monotonic_seconds(void) {
+#ifdef _WIN32
+    LARGE_INTEGER ticks, per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return (double)ticks.QuadPart / (double)per_second.QuadPart;
+#else
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+#endif
 }

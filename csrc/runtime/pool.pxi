@@ -9,7 +9,6 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
-from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
 
 from common cimport Task, Team, get_float_mode, monotonic_seconds, set_float_mode, spin_pause
 
@@ -28,23 +27,19 @@ cdef extern from "<stdatomic.h>" nogil:
     uint64_t atomic_fetch_sub(atomic_uint_least64_t*, uint64_t)
     bint atomic_compare_exchange_weak(atomic_uint_least64_t*, uint64_t*, uint64_t)
 
-cdef extern from "<pthread.h>" nogil:
-    ctypedef struct pthread_t:
+cdef extern from "runtime/threads.h" nogil:
+    ctypedef struct Thread:
         pass
-    ctypedef struct pthread_mutex_t:
+    ctypedef struct Bed:
         pass
-    ctypedef struct pthread_cond_t:
-        pass
-    int pthread_create(pthread_t*, void*, void* (*)(void*) noexcept nogil, void*)
-    int pthread_join(pthread_t, void**)
-    int pthread_sigmask(int, sigset_t*, sigset_t*)
-    int pthread_mutex_init(pthread_mutex_t*, void*)
-    int pthread_mutex_lock(pthread_mutex_t*)
-    int pthread_mutex_unlock(pthread_mutex_t*)
-    int pthread_cond_init(pthread_cond_t*, void*)
-    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
-    int pthread_cond_signal(pthread_cond_t*)
-    int sched_yield()
+    bint start_thread(Thread*, void* (*)(void*) noexcept nogil, void*)
+    void join_thread(Thread*)
+    void yield_core()
+    void make_bed(Bed*)
+    void lock_bed(Bed*)
+    void unlock_bed(Bed*)
+    void sleep_in(Bed*)
+    void wake_sleeper(Bed*)
 
 cdef enum:
     MOST_THREADS = 1024
@@ -65,9 +60,8 @@ cdef struct Seat:
     atomic_uint_least64_t share
     atomic_uint_least64_t bell  # goes up whenever there is news for this thread
     atomic_uint_least64_t asleep
-    pthread_mutex_t lock
-    pthread_cond_t wake
-    pthread_t thread
+    Bed bed
+    Thread thread
     Crew* crew
     int number
 
@@ -94,9 +88,9 @@ cdef void ring(Seat* seat) noexcept nogil:
 
 cdef inline void wake(Seat* seat) noexcept nogil:
     if atomic_load(&seat.asleep):
-        pthread_mutex_lock(&seat.lock)
-        pthread_mutex_unlock(&seat.lock)
-        pthread_cond_signal(&seat.wake)
+        lock_bed(&seat.bed)
+        unlock_bed(&seat.bed)
+        wake_sleeper(&seat.bed)
 
 
 cdef void wait_for_bell(Seat* seat, uint64_t heard) noexcept nogil:
@@ -107,14 +101,14 @@ cdef void wait_for_bell(Seat* seat, uint64_t heard) noexcept nogil:
                 return
             spin_pause()
         if waited > SPIN_SECONDS:
-            sched_yield()
+            yield_core()
         waited = monotonic_seconds() - start
-    pthread_mutex_lock(&seat.lock)
+    lock_bed(&seat.bed)
     atomic_store(&seat.asleep, 1)
     while atomic_load(&seat.bell) == heard:
-        pthread_cond_wait(&seat.wake, &seat.lock)
+        sleep_in(&seat.bed)
     atomic_store(&seat.asleep, 0)
-    pthread_mutex_unlock(&seat.lock)
+    unlock_bed(&seat.bed)
 
 
 cdef inline Py_ssize_t claim(Seat* owner, int claimant) noexcept nogil:
@@ -220,9 +214,8 @@ cdef class Pool:
         while self.seated < size:
             seat = seat_of(&self.crew, self.seated)
             seat.crew, seat.number = &self.crew, self.seated
-            pthread_mutex_init(&seat.lock, NULL)
-            pthread_cond_init(&seat.wake, NULL)
-            if self.seated > 0 and not start_thread(seat):
+            make_bed(&seat.bed)
+            if self.seated > 0 and not start_thread(&seat.thread, serve, seat):
                 raise OSError(f"the system refused to start thread {self.seated + 1} of {size}; lower n_threads")
             self.seated += 1
         self.crew.team.size = size
@@ -238,15 +231,5 @@ cdef class Pool:
         atomic_store(&self.crew.closing, 1)
         for number in range(1, self.seated):
             ring(seat_of(&self.crew, number))
-            pthread_join(seat_of(&self.crew, number).thread, NULL)
+            join_thread(&seat_of(&self.crew, number).thread)
         free(self.memory)
-
-
-cdef bint start_thread(Seat* seat) noexcept nogil:
-    # The thread inherits a mask that blocks every signal, which leaves them all to Python's threads.
-    cdef sigset_t everything, before
-    sigfillset(&everything)
-    pthread_sigmask(SIG_SETMASK, &everything, &before)
-    cdef int error = pthread_create(&seat.thread, NULL, serve, seat)
-    pthread_sigmask(SIG_SETMASK, &before, NULL)
-    return error == 0

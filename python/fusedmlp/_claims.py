@@ -1,13 +1,13 @@
 """One fit at a time for each network."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fusedmlp import _machine
 from fusedmlp._network import Network
 
 _being_trained: dict[int, object] = {}  # by the network's id
-os.register_at_fork(after_in_child=_being_trained.clear)
+_machine.after_fork(_being_trained.clear)
 
 
 def is_being_trained(net: Network) -> bool:

@@ -1,14 +1,20 @@
-"""How many cores and how much memory this process may use."""
+"""How many cores and how much memory this process may use, and whether it can fork."""
 
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
 _ROOT = Path("/")
 SURELY_FITS = 1 << 26  # bytes
+
+
+def after_fork(action: Callable[[], None]) -> None:
+    """Have the child of every fork call `action`."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=action)
 
 
 def affinity() -> set[int]:
@@ -57,6 +63,8 @@ def cpu_quota() -> float:
 @cache
 def memory_limit() -> int:
     """Return the bytes of physical memory, or the control groups' limit if that is less."""
+    if sys.platform == "win32":  # It promises no memory that it lacks, so an allocation fails by itself.
+        return sys.maxsize
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _control_groups("memory"):
         words = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")

@@ -1,6 +1,5 @@
 """How many threads a piece of work gets, and lending them out."""
 
-import os
 import weakref
 
 from fusedmlp import _machine
@@ -57,4 +56,4 @@ def _forget_threads() -> None:
         pool.forget_threads()
 
 
-os.register_at_fork(after_in_child=_forget_threads)
+_machine.after_fork(_forget_threads)

@@ -1,0 +1,179 @@
+"""Random shapes, strides, number types and options. Neither the data's form nor the threads may change a bit.
+
+The cases are numbered from FUZZ_SEED. There are a few of each kind, and then more until FUZZ_SECONDS have passed.
+"""
+
+import itertools
+import os
+import time
+
+import fusedmlp as fm
+import numpy as np
+import pytest
+import reference
+import scipy.sparse
+from fusedmlp._architecture import Architecture
+from fusedmlp._arrays import View
+from fusedmlp._cpu import isa, threads
+from fusedmlp._cpu.model import CpuModel
+from fusedmlp._encoder import Encoder
+from fusedmlp._epochs import Epochs
+from fusedmlp._problem import make_problem
+from fusedmlp._settings import Factors, Settings
+from support import EDGE_WIDTHS, HIDDEN, OBJECTIVES, assert_close, parameters, random_data, random_network
+
+LEAST_CASES = 10
+TYPES = [*"?bBhHiIqQefd", ">f2", ">f4", ">f8", ">i2", ">u8"]
+
+
+class Dice:
+    def __init__(self, seed):
+        self.generator = np.random.default_rng(seed)
+        self.dtype = np.dtype(self.pick(["float32", "float64"]))
+        self.threads = self.pick([None, 2, 3, 5, 8])
+
+    def pick(self, options):
+        return options[self.generator.integers(len(options))]
+
+    def size(self, most):
+        """As often at the edge of a vector or a panel as not, and more often small than large."""
+        anywhere = round(most ** self.generator.random())
+        return min(self.pick([self.pick(EDGE_WIDTHS), anywhere]), most)
+
+    def numbers(self, *shape):
+        """Whole numbers, so that every type holds them."""
+        return self.generator.integers(self.pick([2, 4]), size=shape).astype(self.dtype)
+
+    def disguise(self, values):
+        """The same values in any type that holds them, with any strides, filling their memory to both ends."""
+        kind = np.dtype(self.pick([values.dtype, self.pick(TYPES)]))
+        if (values < 0).any() or not np.array_equal(values.astype(kind), values):
+            kind = values.dtype
+        strides, end = [0] * values.ndim, kind.itemsize
+        for axis in self.generator.permutation(values.ndim):
+            strides[axis] = end + self.pick([0, 0, 0, 1, 3 * kind.itemsize])
+            end += strides[axis] * (values.shape[axis] - 1)
+        offset = self.pick([0, 0, 0, 1])
+        array = np.ndarray(values.shape, kind, np.empty(offset + end, np.uint8), offset, strides)
+        array = array[tuple(slice(None, None, self.pick([1, 1, -1])) for _ in strides)]
+        array[...] = values
+        return array
+
+    def optimizer(self):
+        adam = fm.Adam(weight_decay=self.pick([0, 0.1]))
+        return self.pick([adam, adam, fm.SGD(1e-5), fm.SGD(1e-5, momentum=0.9, nesterov=self.pick([False, True]))])
+
+
+def assert_same(one, other):
+    for first, second in zip(one, other, strict=True):
+        assert np.isfinite(first).all()
+        np.testing.assert_array_equal(first, second)
+
+
+def products(dice):
+    m, k, n = (dice.size(600) for _ in range(3))
+    a, b = dice.numbers(m, k), dice.numbers(k, n)
+    for left, right in (a, b), (dice.disguise(a), dice.disguise(b)):
+        np.testing.assert_array_equal(fm.kernels.matmul(left, right, n_threads=dice.threads), a @ b)
+
+
+def activations(dice):
+    x, name = dice.disguise(dice.numbers(dice.size(300), dice.size(300))), dice.pick(HIDDEN)
+    plain = np.ascontiguousarray(x, np.result_type(x.dtype, np.float32))
+    function, derivative = getattr(fm.kernels, name), dice.pick([False, True])
+    assert_same(
+        [function(x, derivative=derivative, n_threads=dice.threads), fm.kernels.softmax(x)],
+        [function(plain, derivative=derivative, n_threads=1), fm.kernels.softmax(plain)],
+    )
+
+
+def surveys(dice):
+    x = dice.numbers(dice.size(100), dice.size(300))
+    engine, table = isa.engine(isa.selected, np.dtype(float)), np.zeros((7, -(-x.shape[1] // 8) * 8))
+    engine.survey(threads.ALONE, engine.Matrix(dice.disguise(x)), None, table, 0)
+    assert_close(table[0, : x.shape[1]], x.mean(axis=0, dtype=float), "float64")
+
+
+def networks(dice):
+    (output, loss), depth = dice.pick(OBJECTIVES), dice.pick([1, 2, 2, 3, 4])
+    rows, widest = dice.pick([(dice.size(20), 600), (dice.size(600), 140), (dice.size(600), 70), (dice.size(9999), 9)])
+    sizes = [dice.size(widest) for _ in range(depth)] + [dice.size(widest) + (output == "softmax")]
+    hidden = [dice.pick(HIDDEN) for _ in range(depth - 1)]
+    nets = [random_network(sizes, activation=hidden, output=output, dtype=dice.dtype) for _ in range(2)]
+    for net in nets:  # so that exp stays in range
+        net.weights = [weights / 4 for weights in net.weights]
+    X, y = dice.numbers(rows, sizes[0]), random_data(nets[0], rows, loss)[1]
+    weights = dice.pick([None, 1 + dice.numbers(rows)])
+    raw = fm.Network.from_weights(nets[0].weights, nets[0].biases, activation=hidden, output="identity")
+    assert_close(raw.predict(X), reference.Network.like(raw).layers(X)[-1], "float32")
+    disguised = dice.disguise(X), dice.disguise(y), weights if weights is None else dice.disguise(weights)
+    if dice.pick([False, False, True]):
+        X = scipy.sparse.csr_array(X * (dice.generator.random(X.shape) < dice.pick([0, 0.05, 1])))
+        disguised = X.asformat(dice.pick(["csr", "csc", "coo"])), *disguised[1:]
+    options = {
+        "loss": dice.pick([loss] * 4 + [lambda raw, _: ((raw**2).sum(axis=1) / 2, raw)]),
+        "optimizer": dice.optimizer(),
+        "batch_size": dice.pick([None, max(dice.size(rows), rows // 20)]),
+        "shuffle": dice.pick([False, True]),
+        "l2": dice.pick([0, 0.01]),
+        "dropout": [dice.pick([0, 0.25]) for _ in hidden],
+        "clip_norm": dice.pick([None, None, 0.5]),
+        "layer_rates": [dice.pick([1, 1, 0]) for _ in range(depth)],
+    }
+
+    def outcome(net, X, y, weights, n_threads):
+        gradients = net.gradients(X, y, loss=loss, sample_weight=weights, inputs=True, n_threads=n_threads)
+        values = net.activations(X, n_threads=n_threads)
+        yield from (gradients.loss, gradients.inputs, *gradients.weights, *gradients.biases, *values)
+        yield from net.vjp(X, values[-1], raw=output == "step", n_threads=n_threads).weights
+        trainer = fm.Trainer(net, seed=0, n_threads=n_threads, **options)
+        history = trainer.fit(X, y, epochs=2, sample_weight=weights, validation=(X, y), progress=False)
+        yield from (history.loss, history.validation_loss, parameters(net), net.predict(X, n_threads=n_threads))
+
+    assert_same(outcome(nets[0], X, y, weights, 1), outcome(nets[1], *disguised, dice.threads))
+
+
+def encoders(dice):
+    levels = tuple(dice.size(200) for _ in range(dice.pick([0, 1, 3])))
+    plain, periodic = (dice.pick([0, dice.size(70), dice.size(70)]) for _ in range(2))
+    encoder = Encoder(plain if plain + periodic or levels else 1, periodic, dice.size(12), levels, dice.size(70))
+    sizes, rows = (encoder.outputs, dice.size(140), 3), dice.size(600)
+    architecture = Architecture(sizes, (dice.pick(HIDDEN),), "softmax", dice.dtype, encoder)
+    shapes = zip(architecture.group_shapes, architecture.bias_counts, strict=True)
+    layers = [(dice.generator.normal(0, 0.1, shape), dice.generator.normal(0, 0.1, count)) for shape, count in shapes]
+    codes = (dice.generator.integers(-1, count + 1, rows) for count in levels)  # some are out of range
+    X = np.column_stack([dice.numbers(rows, encoder.plain + periodic), *codes]).astype(dice.dtype)
+    y, order = dice.generator.integers(3, size=rows), dice.generator.permutation(rows)
+    groups = tuple(Factors(*(dice.pick([1, 1, 0]) for _ in range(3))) for _ in layers)
+    options = dice.optimizer(), max(dice.size(rows), rows // 20), True, 0.01, 0.25, dice.pick([None, 0.5]), None
+
+    def outcome(X, n_threads):
+        model, problem = CpuModel(architecture), make_problem(architecture, fm.losses.CrossEntropy(), X, y, None)
+        for index, layer in enumerate(layers):
+            model.set_layer(index, *layer)
+        yield from itertools.chain(*model.gradients(problem, False, n_threads)[1])
+        settings = Settings(architecture, *options, n_threads, 0, groups, None)
+        yield Epochs(model.learner(), problem, settings).run(0, 7)[0]
+        yield from (model.parameters, *model.forward(X, "softmax", False, n_threads))
+
+    scaling = dice.pick([(), (np.zeros(X.shape[1]), np.ones(X.shape[1]))])
+    assert_same(outcome(X, 1), outcome(View(dice.disguise(X[order]), np.argsort(order), *scaling), dice.threads))
+
+
+SHARES = {products: 0.1, activations: 0.05, surveys: 0.05, networks: 0.5, encoders: 0.3}  # of the time
+
+
+@pytest.mark.parametrize("kind", SHARES)
+def test_random_cases(kind, monkeypatch):
+    # With no slack for alignment, a sanitizer sees the first byte past a vector of parameters.
+    monkeypatch.setattr(CpuModel, "new_vector", lambda model: np.zeros(model.layout.size, model.architecture.dtype))
+    builds = [isa.selected] if os.environ.get("FUSEDMLP_ISA") else isa.runnable()
+    first = int(os.environ.get("FUZZ_SEED", 0))
+    deadline = time.monotonic() + SHARES[kind] * float(os.environ.get("FUZZ_SECONDS", 0))
+    for seed in itertools.count(first):
+        if seed >= first + LEAST_CASES and time.monotonic() > deadline:
+            break
+        for build in builds:
+            print(f"FUZZ_SEED={seed} FUSEDMLP_ISA={build}")  # `pytest -s` shows it even after a crash
+            monkeypatch.setattr(isa, "selected", build)
+            kind(Dice(seed))
