@@ -4,11 +4,12 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 BENCH := $(BIN)/python -m pytest --quiet --benchmark-quiet
+TABLES_OPTION = --tables=$(or $(TABLES),$(error Pass TABLES=folder))
 BASE ?= HEAD
 BASE_COMMIT = $(shell git rev-parse $(BASE))
 BASE_VENV = build/base-$(BASE_COMMIT)
 
-.PHONY: demo test lint sanitize qemu-check wheel-check bench bench-tables bench-quick gpu-check wheel clean
+.PHONY: demo test lint docs sanitize qemu-check wheel-check bench bench-tables bench-tabular bench-quick gpu-check wheel clean
 
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
@@ -23,19 +24,25 @@ lint: .venv/.built .venv/.group-lint
 	PATH="$(BIN):$$PATH" cython-lint $(shell find csrc -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
 
+docs: .venv/.built .venv/.group-docs
+	$(BIN)/mkdocs build
+
 # Each builds the kernels in its own way and tests that build. docs/platforms.md says what they need.
 sanitize qemu-check wheel-check: build/checks/.ready
 	PATH="$(CURDIR)/build/checks/bin:$$PATH" scripts/$@
 
-# Each writes pytest-benchmark's JSON to build/, and from it the tables and plots of docs/performance.md.
+# Each writes pytest-benchmark's JSON to build/, and from it the tables and plots in docs/.
 bench: .venv/.built .venv/.group-bench
 	$(BENCH) bench --benchmark-json=build/bench.json
 	$(BIN)/python bench/report.py build/bench.json
 
 bench-tables: .venv/.built .venv/.group-bench
-	$(BENCH) bench/test_estimators.py -k test_table --tables=$(or $(TABLES),$(error Pass TABLES=folder)) \
-		--benchmark-json=build/tables.json
+	$(BENCH) bench/test_estimators.py -k test_table $(TABLES_OPTION) --benchmark-json=build/tables.json
 	$(BIN)/python bench/report.py build/tables.json
+
+bench-tabular: .venv/.built .venv/.group-bench
+	$(BENCH) bench/test_tabular.py $(TABLES_OPTION) --benchmark-json=build/tabular.json
+	$(BIN)/python bench/report.py build/tabular.json
 
 # Prints this working tree's times beside those of the commit BASE.
 bench-quick: .venv/.built .venv/.group-bench-quick

@@ -1,20 +1,21 @@
-"""Write the tables and plots of docs/performance.md from pytest-benchmark's JSON files, which are the arguments.
+"""Write the tables and plots of the manual from pytest-benchmark's JSON files, which are the arguments.
 
 A table goes between ``<!-- name -->`` and ``<!-- end -->``. Those that the files do not cover stay as they are, and one
-that has no place on the page is printed.
+that has no place on a page is printed.
 """
 
 import re
 import statistics
 import sys
 from collections.abc import Iterable, Iterator
+from operator import truediv
 from pathlib import Path
 
 from libraries import OURS, TRAINERS
 from plots import draw_sweep
-from results import Contest, Run, fastest_peer, is_on_gpu
+from results import Contest, Result, Run, fastest_peer, is_on_gpu
 
-PAGE = Path(__file__).parent.parent / "docs/performance.md"
+DOCS = Path(__file__).parent.parent / "docs"
 Contests = dict[str, Contest]
 Rows = Iterator[Iterable[str]]
 
@@ -130,6 +131,31 @@ def tables(contests: Contests) -> Rows:
     yield "Geometric mean", "", "", "", "", *means, ""
 
 
+def tabular(contests: Contests) -> Rows:
+    """Tabulate CatBoost's results, and each effort's over those."""
+
+    def figures(result: Result) -> list[float]:
+        return [result.info["error"], result.info["brier"], result.median]
+
+    def cell(ratios: Iterable[float]) -> str:
+        return " / ".join(f"**{ratio:.2f}**" if round(ratio, 2) > 1 else f"{ratio:.2f}" for ratio in ratios)
+
+    peer, *efforts = next(iter(contests.values()))
+    yield "Table", f"{peer}: error / Brier / time", *(f"`{effort}`" for effort in efforts), "Data by"
+    for name, contest in contests.items():
+        error, brier, seconds = theirs = figures(contest[peer])
+        ours = (cell(map(truediv, figures(contest[effort]), theirs)) for effort in efforts)
+        spelt = " / ".join(f"{float(f'{value:.3g}'):g}" for value in (error, brier))
+        yield name, f"{spelt} / {duration(seconds)}", *ours, contest[peer].info["credit"]
+
+    def overall(label: str) -> list[float]:
+        errors, briers, seconds = zip(*(figures(contest[label]) for contest in contests.values()), strict=True)
+        return [statistics.geometric_mean(errors), statistics.geometric_mean(briers), sum(seconds)]
+
+    ours = (cell(map(truediv, overall(effort), overall(peer))) for effort in efforts)
+    yield "Geometric means, total time", duration(overall(peer)[-1]), *ours, ""
+
+
 TABLES = {
     "targets": targets,
     "matmul": matmul,
@@ -140,6 +166,7 @@ TABLES = {
     "threads": threads,
     "findings": findings,
     "tables": tables,
+    "tabular": tabular,
 }
 
 
@@ -161,8 +188,9 @@ def sections(run: Run) -> dict[str, str]:
     parts = {name: markdown(table(run.suites[name])) for name, table in TABLES.items() if name in run.suites}
     versions = ", ".join(f"{name} {version}" for name, version in run.machine["versions"].items())
     machine = f"Measured on {processor(run)}, with Python {run.machine['python_version']}, {versions}."
-    if "tables" in parts:
-        parts["tables"] += f"\n\nMeasured on {processor(run)}."
+    for name, peer in {"tables": "scikit-learn", "tabular": "catboost"}.items():
+        if name in parts:
+            parts[name] += f"\n\nMeasured on {processor(run)}, with {peer} {run.machine['versions'][peer]}."
     if "targets" in parts:
         peaks = [peak for contest in run.suites["targets"].values() for peak in contest[OURS].info["peak"]]
         low, median, high = (peak / 1e9 for peak in statistics.quantiles(peaks))
@@ -172,23 +200,24 @@ def sections(run: Run) -> dict[str, str]:
     if "train" in run.suites and "predict" in run.suites:
         name, ours = ("gpu", f"{OURS}, GPU") if run.has_gpu else ("sweep", OURS)
         gpu = f", and {run.machine['gpu']}" if run.has_gpu else ""
-        draw_sweep(run, PAGE.with_name(f"{name}.png"), processor(run) + gpu)
-        parts[name] = f"![Time against batch size]({name}.png)\n\n{markdown(sweep(run, ours))}"
+        draw_sweep(run, DOCS / f"pictures/{name}.png", processor(run) + gpu)
+        parts[name] = f"![Time against batch size](pictures/{name}.png)\n\n{markdown(sweep(run, ours))}"
         parts |= {name: f"{machine} The GPU was {run.machine['gpu']}.\n\n{parts[name]}"} if run.has_gpu else {}
         parts |= {} if run.has_gpu else {"one row": markdown(one_row(run.suites["predict"]))}
     return parts
 
 
 def main(paths: list[str]) -> None:
-    """Rewrite the page."""
-    page = PAGE.read_text(encoding="utf-8")
+    """Rewrite the pages."""
     for path in paths:
         for name, text in sections(Run.read(Path(path))).items():
-            if place := re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", page, re.DOTALL):
-                page = f"{page[: place.start(1)]}{text}\n{page[place.end(1) :]}"
+            page = DOCS / ("tables.md" if name == "tabular" else "performance.md")
+            old = page.read_text(encoding="utf-8")
+            if place := re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", old, re.DOTALL):
+                # The blank lines keep the comments out of the table.
+                page.write_text(f"{old[: place.start(1)]}\n{text}\n\n{old[place.end(1) :]}", encoding="utf-8")
             else:
                 print(text)
-    PAGE.write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

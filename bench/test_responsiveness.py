@@ -24,6 +24,7 @@ def finding(record, label, seconds, result):
 def test_wait_after_ctrl_c(record):
     X, y = np.ones((1_000_000, 64), np.uint8), np.zeros(1_000_000, np.uint8)
     sent, waits = [], []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts out ignoring it.
 
     def interrupt():
         sent.append(time.perf_counter())

@@ -1,3 +1,5 @@
+import signal
+
 import gpus
 import hypothesis
 import pytest
@@ -11,6 +13,8 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture, hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+# A shell's background job starts out ignoring Ctrl-C, and the tests that send it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
@@ -56,6 +60,14 @@ def machine(monkeypatch):
     """The emulator's GPUs, for tests that change them or watch what they are asked to do."""
     with gpus.using("emulator", monkeypatch) as module:
         yield module.machine
+
+
+@pytest.fixture
+def tiny_effort(monkeypatch):
+    """Let the tabular estimators take `effort="tiny"`."""
+    from raw_tables import TINY, recipe
+
+    monkeypatch.setitem(recipe.EFFORTS, "tiny", TINY)
 
 
 @pytest.fixture(params=["float32", "float64"])

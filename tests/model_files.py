@@ -1,4 +1,4 @@
-"""The model file as docs/saving.md defines it, read and written without the library's own code."""
+"""The model file as docs/file-format.md defines it, read and written without the library's own code."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import fusedmlp as fm
 import numpy as np
+import pandas as pd
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
@@ -42,9 +43,29 @@ def data_for(model):
     X, y = fm.datasets.make_stairs(40)
     if isinstance(model, fm.Network | fm.Trainer):
         return X / 127.5 - 1, y
+    if is_tabular(model):
+        return _every_kind_of_column(X), np.where(y, "ja", "nein") if hasattr(model, "predict_proba") else X[:, :2]
     if hasattr(model, "predict_proba"):
         return X, np.where(y, "Stufe ↗", np.where(X[:, 0] > 127, "dunkel", "hell"))
     return X, 1000 + 3 * X[:, 0] - X[:, 3]
+
+
+def is_tabular(model):
+    return hasattr(model, "effort")
+
+
+def _every_kind_of_column(X):
+    return pd.DataFrame(
+        {
+            "share": [f"{value:.1f}%".replace(".", ",") for value in X[:, 0]],
+            "size": np.where(X[:, 1] > 200, np.nan, X[:, 1]),
+            "day": [f"{28 - i % 28}/{1 + i % 3}/2024" for i in range(len(X))],
+            "wait": [f"{int(value)}:00" for value in X[:, 2]],
+            "Tönung": np.where(X[:, 3] > 127, "hell", "dunkel"),
+            "shop": [f"Shop {i % 12}" for i in range(len(X))],
+            "constant": 1,
+        }
+    )
 
 
 def predictions(model):
@@ -56,6 +77,6 @@ def train_on(model):
     X, y = data_for(model)
     if isinstance(model, fm.Trainer):
         model.fit(X, y, epochs=2)
-    elif not isinstance(model, fm.Network):
+    elif not isinstance(model, fm.Network) and not is_tabular(model):
         model.set_params(warm_start=True, max_iter=2, callbacks=None).fit(X, y)
     return model

@@ -6,28 +6,34 @@ import re
 from pathlib import Path
 
 import fusedmlp as fm
+import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parent.parent
+# These have tests of their own: one needs a GPU's stand-in, and the other a process to itself.
+RUN_ELSEWHERE = ("cuda.md", "large-data.md")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/stairs.md"])
-def test_code_blocks_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if code_of(page)]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in RUN_ELSEWHERE], ids=lambda page: page.name)
+def test_code_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code_of(page), {})
+    plt.close("all")
 
 
 def test_docstring_examples():
     assert doctest.testmod(inspect.getmodule(fm.Network)) == (0, 2)
 
 
-def test_the_reference_names_everything_public():
-    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
-    names = {name for module in (fm, fm.kernels, fm.losses, fm.schedules, fm.datasets) for name in module.__all__}
-    for kind in (fm.Network, fm.Trainer, fm.Adam, fm.SGD, fm.History):
-        members = {name: member for name, member in vars(kind).items() if not name.startswith("_")}
-        names |= set(members)
-        for function in (kind, *filter(inspect.isfunction, members.values())):
-            names |= set(inspect.signature(function).parameters) - {"self"}
-    assert names - words == set()
+def test_the_reference_draws_on_everything_public():
+    entries = re.findall(r"::: fusedmlp\.(\w+)(?:\s+options:\s+members: \[(.*)])?", (ROOT / "docs/api.md").read_text())
+    assert {name for name, _ in entries} == {*fm.__all__, *fm._ESTIMATORS} - {"__version__"}
+    for name, members in entries:
+        assert members == ", ".join(getattr(getattr(fm, name), "__all__", ()))

@@ -16,8 +16,9 @@ from safetensors import safe_open
 from safetensors.numpy import save, save_file
 from support import run_python
 
-NETWORK, TRAINER, CLASSIFIER, REGRESSOR = FILES = [
-    SAVED / f"{name}-1.safetensors" for name in ("network", "trainer", "classifier", "regressor")
+NETWORK, TRAINER, CLASSIFIER, REGRESSOR, TABULAR, _ = FILES = [
+    SAVED / f"{name}-1.safetensors"
+    for name in ("network", "trainer", "classifier", "regressor", "tabular_classifier", "tabular_regressor")
 ]
 contents = st.sampled_from(FILES).map(lambda path: path.read_bytes())
 
@@ -191,6 +192,9 @@ def replaced(document, place, value):
         (CLASSIFIER, "training.validation_split.held", np.full(5, 255, np.uint8), "rows both to train on"),
         (REGRESSOR, "network.output", "softmax", "network.output must be one of 'identity', 'exp'"),
         (REGRESSOR, "target_scaling.scale", np.ones(1), r"scale must be float64 of shape \(2,\)"),
+        (TABULAR, "columns", [], "a name for each of the 0 columns"),
+        (TABULAR, "features.0.knots", np.zeros(2), "knots must rise"),
+        (TABULAR, "stages.0.members.0.level_table", np.ones((13, 4), np.float32), r"of shape \(14, 4\)"),
     ],
 )
 def test_inconsistent_content_under_a_valid_checksum(source, place, value, message, path):
@@ -211,8 +215,8 @@ def test_a_document_that_is_not_a_models(text, path):
 def test_no_tensor_but_a_curve_can_change_its_shape_or_type(source, path):
     document, tensors = read(source)
     for name, tensor in tensors.items():
-        for other in (tensor[np.newaxis], tensor.astype(np.int16), np.concatenate([tensor, tensor]), tensor[:0]):
-            is_curve = name.startswith("report.") and (other.ndim, other.dtype) == (1, float)
+        for other in (tensor[np.newaxis], np.zeros(tensor.shape, np.int16), np.concatenate([tensor, tensor]), tensor[:0]):
+            is_curve = name.startswith("report.") and (other.ndim, other.dtype) == (tensor.ndim, float)
             is_more_inputs = name == "layers.0.weights" and other.shape == (8, 3)
             if not (is_curve or is_more_inputs or other.shape == tensor.shape == (0,)):
                 refused(write(path, document, tensors | {name: other}), None, "is inconsistent")

@@ -30,11 +30,14 @@ def test_a_gpu_run_rewrites_its_own_part_of_the_page(tmp_path, monkeypatch):
     machine = {"cpu": {"count": 2, "brand_raw": "A CPU"}, "gpu": "A GPU", "instruction_set": "avx2"}
     machine |= {"python_version": "3", "versions": {}}
     (tmp_path / "gpu.json").write_text(json.dumps({"machine_info": machine, "benchmarks": benchmarks}))
-    monkeypatch.setattr(report, "PAGE", tmp_path / "page.md")
-    report.PAGE.write_text("<!-- sweep -->\nkept\n<!-- end -->\n<!-- gpu -->\nreplaced\n<!-- end -->\n")
+    monkeypatch.setattr(report, "DOCS", tmp_path)
+    (tmp_path / "pictures").mkdir()
+    (tmp_path / "performance.md").write_text(
+        "<!-- sweep -->\nkept\n<!-- end -->\n<!-- gpu -->\nreplaced\n<!-- end -->\n"
+    )
     report.main([tmp_path / "gpu.json"])
 
-    page = report.PAGE.read_text()
-    assert page.startswith("<!-- sweep -->\nkept\n<!-- end -->\n<!-- gpu -->\nMeasured on 2 cores of A CPU")
-    assert page.endswith("| 16 | **0.50** | **0.50** |\n| 4,096 | 4.00 | 4.00 |\n<!-- end -->\n")
-    assert (tmp_path / "gpu.png").read_bytes().startswith(b"\x89PNG")
+    page = (tmp_path / "performance.md").read_text()
+    assert page.startswith("<!-- sweep -->\nkept\n<!-- end -->\n<!-- gpu -->\n\nMeasured on 2 cores of A CPU")
+    assert page.endswith("| 16 | **0.50** | **0.50** |\n| 4,096 | 4.00 | 4.00 |\n\n<!-- end -->\n")
+    assert (tmp_path / "pictures/gpu.png").read_bytes().startswith(b"\x89PNG")

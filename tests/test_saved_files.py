@@ -8,11 +8,11 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 from fusedmlp import _file
-from model_files import SAVED, data_for, predictions, read, reloaded, train_on
+from model_files import SAVED, data_for, is_tabular, predictions, read, reloaded, train_on
 from problems import few_epochs
 from support import assert_close
 
-MANUAL = (SAVED.parents[1] / "docs/saving.md").read_text()
+MANUAL = (SAVED.parents[1] / "docs/file-format.md").read_text()
 FILES = sorted(SAVED.glob("*.safetensors"))
 CURRENT = [path for path in FILES if read(path)[0]["format_version"] == _file.FORMAT_VERSION]
 
@@ -21,7 +21,7 @@ CURRENT = [path for path in FILES if read(path)[0]["format_version"] == _file.FO
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_file_predicts_and_trains_on_under_every_build(path, build):
     expected, model = json.loads(path.with_suffix(".json").read_text()), fm.load(path)
-    dtype = predictions(model).dtype
+    dtype = np.float32 if is_tabular(model) else predictions(model).dtype
     assert_close(predictions(model), expected["loaded"], dtype)
     assert_close(predictions(train_on(model)), expected["trained_on"], dtype, 1024)
 
@@ -48,12 +48,6 @@ def test_the_manual_names_every_field(path):
             yield from keys(item)
 
     assert set(keys(read(path)[0])) - set(re.findall(r"\$?\w+", MANUAL)) == set()
-
-
-def test_the_manuals_code_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)), {})
-    assert fm.load("stairs.safetensors").loss_curve_
 
 
 def test_a_trainer_pickled_by_the_first_release():

@@ -1,8 +1,6 @@
-"""Finding columns, the tables that are refused, and the schema in a model file."""
+"""Finding columns, and the tables that are refused."""
 
 import io
-import json
-import pickle
 import subprocess
 import sys
 
@@ -137,33 +135,6 @@ def test_the_wrong_separator_is_diagnosed():
     for use in (Schema.infer, Schema.infer(FRAME).read, Schema.infer(ROWS).read):
         with pytest.raises(ArgumentError, match="sep=';'"):
             use(X)
-
-
-# Files in the wild hold this, so it may gain fields but must always open.
-SAVED = """{"names": ["n", "d", "t", "c", "k"], "columns": [
-    {"type": "number", "kind": "number as text", "decimal": ",", "unit": "%", "lenient": false},
-    {"type": "datetime", "parts": ["instant", "day of month", "day of year"], "aware": false, "order": "day first",
-     "lenient": false},
-    {"type": "duration", "lenient": true},
-    {"type": "category", "levels": ["a"], "has_missing": true},
-    {"type": "ignored", "reason": "constant"}]}"""
-
-
-def test_the_saved_form():
-    X = pd.DataFrame(
-        {
-            "n": ["1,5%", "2%", None],
-            "d": ["01/01/2024", "15/01/2024", None],
-            "t": ["1:00", "2:00", "late"],
-            "c": ["a", "a", None],
-            "k": 1,
-        }
-    )
-    schema = Schema.infer(X, {"t": False})
-    assert schema.to_plain() == json.loads(SAVED)
-    assert Schema.from_plain(json.loads(json.dumps(schema.to_plain()))) == schema == pickle.loads(pickle.dumps(schema))
-    with pytest.raises(ArgumentError, match="later version"):
-        Schema.from_plain(json.loads(SAVED.replace("duration", "colour")))
 
 
 def test_no_frame_library_is_needed():

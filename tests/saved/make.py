@@ -8,6 +8,7 @@ import json
 import fusedmlp as fm
 import numpy as np
 from fusedmlp._file import FORMAT_VERSION
+from fusedmlp._tabular import recipe
 from model_files import SAVED, data_for, predictions, train_on
 
 
@@ -35,7 +36,18 @@ def regressor(path):
     fm.save(model, path)
 
 
-for make in (network, trainer, classifier, regressor):
+def tabular_classifier(path, kind=fm.TabularClassifier):
+    recipes = recipe.Recipe((3,), "silu", 0.1, 0.1), recipe.Recipe((2, 2), "relu", 0.3, 0)
+    recipe.EFFORTS["fast"] = recipe.Effort(recipes, (30,), 0.01, 2)
+    model = kind(effort="fast", categorical_features={"wait": False}, random_state=0)
+    fm.save(model.fit(*data_for(model)), path)
+
+
+def tabular_regressor(path):
+    tabular_classifier(path, fm.TabularRegressor)
+
+
+for make in (network, trainer, classifier, regressor, tabular_classifier, tabular_regressor):
     path = SAVED / f"{make.__name__}-{FORMAT_VERSION}.safetensors"
     if not path.exists():
         make(path)

@@ -38,8 +38,8 @@ class Table:
         They are on the host, wherever the table is.
         """
         total, columns = self.shape
-        if self.matrix is None:
-            rows = min(rows or total, max(BLOCK_VALUES // columns, 1))
+        if self.matrix is None:  # Half the usual, since pandas copies a block of mixed types twice.
+            rows = min(rows or total, max(BLOCK_VALUES // 2 // columns, 1))
         elif rows is None or rows >= total:
             yield 0, self.matrix
             return

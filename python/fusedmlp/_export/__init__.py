@@ -16,6 +16,8 @@ _ONNX_KINDS = {
     "Network": "fusedmlp._export.onnx_network",
     "MLPClassifier": "fusedmlp._export.onnx_estimators",
     "MLPRegressor": "fusedmlp._export.onnx_estimators",
+    "TabularClassifier": "fusedmlp._export.onnx_tabular",
+    "TabularRegressor": "fusedmlp._export.onnx_tabular",
 }
 
 
@@ -29,8 +31,9 @@ def to_onnx(model: object) -> Any:
     Returns
     -------
     onnx.ModelProto
-        Its input "X" has the network's type, or float64 for an estimator. A network's output is "output", a
-        regressor's "prediction", and a classifier's are "label" and "probabilities".
+        Its input "X" has the network's type, or float64 for an estimator. A tabular estimator has an input for each
+        column instead. A network's output is "output", a regressor's "prediction", and a classifier's are "label" and
+        "probabilities".
     """
     kind = kind_of(model, _ONNX_KINDS, "fm.to_onnx")
     _require("onnx", "fm.to_onnx")

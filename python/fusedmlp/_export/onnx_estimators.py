@@ -41,19 +41,25 @@ def add_numbers(graph: Graph, standardised: str, targets: Scaling) -> None:
 
 def add_classes(graph: Graph, raw: str, labels: Labels) -> None:
     """Add a classifier's outputs, from the float64 values before the softmax or sigmoid."""
-    count, classes = len(labels.classes), _expressible(labels.classes)
-    graph.note("classes", classes.tolist())
+    count = len(labels.classes)
     logits = graph.node("Mul", raw, graph.constant([-1.0, 1.0])) if count == 2 and labels.outputs == 1 else raw
     if labels.indicator_dtype is not None:
         flags = graph.cast(graph.node("Greater", logits, graph.constant(0.0)), labels.indicator_dtype)
         graph.output("label", flags, labels.indicator_dtype, count)
+        graph.note("classes", labels.classes.tolist())
     else:
-        index = graph.node("ArgMax", logits, axis=1, keepdims=0)
-        graph.output("label", graph.node("Gather", graph.constant(classes), index), classes.dtype)
+        add_label(graph, logits, labels.classes)
     probabilities = function(graph, "softmax" if count == 1 else labels.output, logits, np.float64)
     if count > 1:
         probabilities = graph.node("Clip", probabilities, graph.constant(_ABOVE_0), graph.constant(_BELOW_1))
     graph.output("probabilities", probabilities, np.float64, count)
+
+
+def add_label(graph: Graph, scores: str, classes: Array) -> None:
+    """Add the output that is each row's class of highest score."""
+    classes, index = _expressible(classes), graph.node("ArgMax", scores, axis=1, keepdims=0)
+    graph.note("classes", classes.tolist())
+    graph.output("label", graph.node("Gather", graph.constant(classes), index), classes.dtype)
 
 
 def _expressible(classes: Array) -> Array:

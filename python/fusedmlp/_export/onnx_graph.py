@@ -1,6 +1,7 @@
 """Building an ONNX graph as one would write an expression."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from fusedmlp._version import __version__
 
 # Old enough for most runtimes. The library's default is its own newest, which they would refuse.
-_OPSET, _IR_VERSION = 17, 8
+_OPSET = 17
 
 
 class Graph:
@@ -19,13 +20,18 @@ class Graph:
     def __init__(self) -> None:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
-        self._inputs: list[Any] = []
+        self._inputs: dict[str, Any] = {}
         self._outputs: list[Any] = []
         self._metadata: dict[str, str] = {}
+        self._opsets = {"": _OPSET}
+
+    def require(self, domain: str, version: int) -> None:
+        """Use operators from this set, in this version or a later one."""
+        self._opsets[domain] = max(version, self._opsets.get(domain, 0))
 
     def input(self, name: str, dtype: DTypeLike, *columns: int) -> str:
-        """Declare an input."""
-        self._inputs.append(_declaration(name, dtype, columns))
+        """Declare an input. They all come before any other value, whose name then avoids theirs."""
+        self._inputs[name] = _declaration(name, dtype, columns)
         return name
 
     def output(self, name: str, value: str, dtype: DTypeLike, *columns: int) -> None:
@@ -35,14 +41,29 @@ class Graph:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
         """Add numbers, or an array of Python strings."""
-        self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), f"constant_{len(self._constants)}"))
-        return str(self._constants[-1].name)
-
-    def node(self, operator: str, *inputs: str, **attributes: object) -> str:
-        """Add an operator with one result."""
-        name = f"{operator}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        name = self._unused(f"constant_{len(self._constants)}")
+        self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
+
+    def node(self, operator: str, *inputs: str, results: int = 1, **attributes: object) -> str:
+        """Add an operator, and return its first result."""
+        names = [self._unused(f"{operator}_{len(self._nodes)}_{i}") for i in range(results)]
+        self._nodes.append(helper.make_node(operator, inputs, names, names[0], **attributes))
+        return names[0]
+
+    def term(self, name: str) -> "Term":
+        """Let a value take part in expressions."""
+        return Term(self, name)
+
+    def apply(self, operator: str, *operands: Any, **attributes: Any) -> "Term":
+        """Add an operator of terms and constants. A Python number is a float64, and a list is axes or a shape."""
+
+        def name(operand: Any) -> str:
+            if isinstance(operand, Term):
+                return operand.name
+            return self.constant(operand, {int: np.float64, list: np.int64, str: object}.get(type(operand)))
+
+        return self.term(self.node(operator, *map(name, operands), **attributes))
 
     def cast(self, value: str, dtype: DTypeLike) -> str:
         """Convert a value."""
@@ -54,15 +75,65 @@ class Graph:
 
     def finish(self, name: str) -> Any:
         """Return the `onnx.ModelProto`."""
+        opsets = [helper.make_opsetid(*opset) for opset in self._opsets.items()]
         model = helper.make_model(
-            helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants),
-            opset_imports=[helper.make_opsetid("", _OPSET)],
-            ir_version=_IR_VERSION,
+            helper.make_graph(self._nodes, name, list(self._inputs.values()), self._outputs, self._constants),
+            opset_imports=opsets,
+            ir_version=helper.find_min_ir_version_for(opsets),
             producer_name="fusedmlp",
             producer_version=__version__,
         )
         helper.set_model_props(model, self._metadata)
         return model
+
+    def _unused(self, name: str) -> str:
+        while name in self._inputs:
+            name += "_"
+        return name
+
+
+@dataclass(frozen=True)
+class Term:
+    """A value in a graph, with Python's arithmetic."""
+
+    graph: Graph
+    name: str
+
+    def apply(self, operator: str, *others: Any, **attributes: Any) -> "Term":
+        """Add an operator that has this as its first operand."""
+        return self.graph.apply(operator, self, *others, **attributes)
+
+    def cast(self, dtype: DTypeLike) -> "Term":
+        """Convert it."""
+        return self.graph.term(self.graph.cast(self.name, dtype))
+
+    def choose(self, if_true: Any, if_false: Any) -> "Term":
+        """Select by this condition."""
+        return self.apply("Where", if_true, if_false)
+
+    def __add__(self, other: Any) -> "Term":
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Any) -> "Term":
+        return self.apply("Sub", other)
+
+    def __mul__(self, other: Any) -> "Term":
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Term":
+        return self.apply("Div", other)
+
+    def __floordiv__(self, other: Any) -> "Term":
+        return self.apply("Div", other).apply("Floor")
+
+    def __mod__(self, other: Any) -> "Term":
+        return self.apply("Sub", self // other * other)
+
+    def __lt__(self, other: Any) -> "Term":
+        return self.apply("Less", other)
+
+    def __gt__(self, other: Any) -> "Term":
+        return self.apply("Greater", other)
 
 
 def _element_type(dtype: DTypeLike) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import DTypeLike
 
-from fusedmlp._architecture import Array
+from fusedmlp._architecture import Architecture, Array, LayerArrays
 from fusedmlp._export.onnx_graph import Graph
 from fusedmlp._network import Network
 
@@ -24,13 +24,18 @@ def add_model(graph: Graph, net: Network) -> None:
 
 def raw_outputs(graph: Graph, net: Network, inputs: str) -> str:
     """Add the layers, without the output function."""
-    values = inputs
-    for (weights, biases), name in zip(net._model.get_layers(), (*net.activation, "identity"), strict=True):
-        values = graph.node("Gemm", values, graph.constant(weights), graph.constant(biases))
-        values = function(graph, name, values, net.dtype)
+    values = add_layers(graph, net._architecture, net._model.get_layers(), inputs)
     # A graph cannot refuse a row that is not finite, and an activation may hide it. x - x is NaN for those alone.
     fault = graph.node("ReduceSum", graph.node("Sub", inputs, inputs), graph.constant([1], np.int64))
     return graph.node("Add", values, fault)
+
+
+def add_layers(graph: Graph, architecture: Architecture, layers: LayerArrays, values: str) -> str:
+    """Add each layer's product, and the hidden ones' activations."""
+    for (weights, biases), name in zip(layers, (*architecture.activations, "identity"), strict=True):
+        values = graph.node("Gemm", values, graph.constant(weights), graph.constant(biases))
+        values = function(graph, name, values, architecture.dtype)
+    return values
 
 
 def function(graph: Graph, name: str, z: str, dtype: DTypeLike) -> str:

@@ -1,4 +1,4 @@
-"""The model file. docs/saving.md defines the format.
+"""The model file. docs/file-format.md defines the format.
 
 A kind of model is a row of `_KINDS` and a module with three functions:
 
@@ -30,6 +30,8 @@ _KINDS = {
     "Trainer": "fusedmlp._file.trainer",
     "MLPClassifier": "fusedmlp._file.mlp",
     "MLPRegressor": "fusedmlp._file.mlp",
+    "TabularClassifier": "fusedmlp._file.tabular",
+    "TabularRegressor": "fusedmlp._file.tabular",
 }
 
 

@@ -54,9 +54,23 @@ class Fields:
         """Return a whole number of any size."""
         return self.integer(key, most=math.inf)
 
-    def number(self, key: str) -> float:
+    def number(self, key: str, *, zero: bool = True) -> float:
         """Return a finite number that is not negative."""
-        return _checks.number(self.name(key), self.get(key))
+        return _checks.number(self.name(key), self.get(key), zero=zero)
+
+    def real(self, key: str) -> float:
+        """Return a finite float."""
+        value: float = self.get(key, float)
+        if not math.isfinite(value):
+            _checks.refuse(self.name(key), value, "finite")
+        return value
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        """Return a list of different texts."""
+        items = self.get(key, list)
+        if not all(isinstance(item, str) for item in items) or len(set(items)) < len(items):
+            _checks.refuse(self.name(key), items, "a list of different texts")
+        return tuple(items)
 
     def choice(self, key: str, options: Collection[str | None]) -> Any:
         """Return one of some names."""

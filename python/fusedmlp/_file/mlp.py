@@ -135,8 +135,9 @@ def _describe_training(state: State, random_state: object) -> dict[str, Any]:
 def _build_state(fields: Fields, net: Network, random_state: object) -> State:
     inputs = scaling.build(fields.optional_child("feature_scaling"), net.sizes[0], is_target=False)
     targets = scaling.build(fields.optional_child("target_scaling"), net.sizes[-1], is_target=True)
-    is_assigned = fields.get("assigned_layers") is not None
-    assigned = network.build_layers(fields, "assigned_layers", net, np.float64) if is_assigned else None
+    assigned = None
+    if fields.get("assigned_layers") is not None:
+        assigned = network.build_layers(fields, "assigned_layers", net._architecture, np.float64)
     training = fields.child("training")
     earlier, checksums = training.optional_child("earlier_random_state"), training.optional_child("data_checksums")
     return State(
@@ -177,5 +178,5 @@ def _build_plateau(fields: Fields | None) -> Plateau:
 def _build_best(fields: Fields | None, net: Network) -> BestSoFar | None:
     if fields is None:
         return None
-    layers = network.build_layers(fields, "layers", net, net.dtype)
+    layers = network.build_layers(fields, "layers", net._architecture, net.dtype)
     return BestSoFar(fields.get("score", float), layers, fields.integer("validation_checksum"))

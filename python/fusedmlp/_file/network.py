@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fusedmlp._architecture import Array, LayerArrays
+from fusedmlp._architecture import Architecture, Array, LayerArrays
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
 from fusedmlp._network import Network
@@ -53,9 +53,9 @@ def describe_layers(layers: Iterable[tuple[Array, Array]]) -> list[dict[str, Arr
     return described
 
 
-def build_layers(fields: Fields, key: str, net: Network, dtype: DTypeLike) -> LayerArrays:
-    """Undo `describe_layers`, for layers of this network's shapes."""
-    layers, shapes = fields.children(key), net._architecture.shapes
+def build_layers(fields: Fields, key: str, architecture: Architecture, dtype: DTypeLike) -> LayerArrays:
+    """Undo `describe_layers`, for layers of these shapes."""
+    layers, shapes = fields.children(key), architecture.shapes
     if len(layers) != len(shapes):
         raise ValueError(f"{fields.name(key)} must have the network's {len(shapes)} layers, but has {len(layers)}.")
     pairs = zip(layers, shapes, strict=True)

@@ -77,7 +77,7 @@ def describe_progress(trainer: Trainer) -> dict[str, Any]:
 def resumed(net: Network, settings: dict[str, Any], progress: Fields) -> Trainer:
     """Make a trainer that carries on from what `describe_progress` returned."""
     memory, shape = progress.choice("memory", _MOMENTS), (len(net.sizes) - 1, 2)
-    moments = [network.build_layers(progress, name, net, net.dtype) for name in _MOMENTS[memory]]
+    moments = [network.build_layers(progress, name, net._architecture, net.dtype) for name in _MOMENTS[memory]]
     beta_sums = progress.array("beta_sums", np.float64, shape) if memory == "adam" else np.zeros(shape)
     return _from_state(
         {

@@ -18,7 +18,7 @@ MIN_COUNT = 2
 MAX_LEVELS = 100_000
 
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|-?\d+,(?:\d\d?|\d{4,})")
-_TRUTHS = spelling.BOOLEANS | {"yes": 1.0, "no": 0.0}
+TRUTHS = spelling.BOOLEANS | {"yes": 1.0, "no": 0.0}
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,15 @@ class Category:
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield the codes."""
         cells = cells.distinct()
-        missing = MISSING if self.has_missing else RARE
-        exact = self._exact
-        codes = [
-            exact.get(label) or (self._loose.get(_loosely(label)) if label else missing) for label in _labels(cells)
-        ]
-        yield cells.spread(np.array([code or RARE for code in codes], np.int32), missing)
+        yield cells.spread(np.array(list(map(self.code, _labels(cells))), np.int32), self.code(""))
+
+    def code(self, label: str) -> int:
+        """Return the code of a tidy label, which is empty for a gap."""
+        return self._exact.get(label) or self.loose_code(label)
+
+    def loose_code(self, label: str) -> int:
+        """Return the code of a label that is not spelt just as a level is."""
+        return self._loose.get(loosely(label), RARE)
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -63,7 +66,7 @@ class Category:
     def _loose(self) -> dict[str, int]:
         codes: dict[str, int] = {}
         for level, code in self._exact.items():
-            key = _loosely(level)
+            key = loosely(level)
             codes[key] = RARE if key in codes else code
         return dict.fromkeys(spelling.GAPS, MISSING if self.has_missing else RARE) | codes
 
@@ -84,16 +87,16 @@ def _labels(cells: Cells) -> Iterator[str]:
             yield str(int(value))
 
 
-def _loosely(label: str) -> str:
+def loosely(label: str) -> str:
     """Reduce a label to what is left when case is ignored, and a reader has taken it for a number, boolean or date."""
     folded = label.casefold()
-    if folded in _TRUTHS:
-        return str(int(_TRUTHS[folded]))
+    if folded in TRUTHS:
+        return str(int(TRUTHS[folded]))
     if _NUMERAL.fullmatch(folded):
         # Decimal keeps every digit of a long identifier.
         digits = f"{Decimal(folded.replace(',', '.')):f}"
         return digits.rstrip("0").removesuffix(".") if "." in digits else digits
-    if label[-1].isdigit() or label[0].isdigit():
+    if label[-1:].isdigit() or label[:1].isdigit():
         reading = spelling.moment(label) or spelling.duration(label)
         if reading and len(seconds := {value for value in reading[:2] if value == value}) == 1:
             return f"{seconds.pop()} Seconds {reading[2]}"  # the capital sets it apart from any folded text

@@ -12,8 +12,8 @@ from fusedmlp._table.cells import Cells, Vector
 from fusedmlp._table.readings import Readings, scan
 
 _DAY = 86_400
-_DECIMALS = (".", ",")
-_ORDERS = ("day first", "month first")
+DECIMALS = (".", ",")
+ORDERS = ("day first", "month first")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Number:
         kind = "boolean" if all(map(_is_boolean, values)) else "number as text" if texts else "number"
         shown = readings.shown()
         settled = shown == {1} or (shown == {0} and any("," in text for text in texts))
-        return cls(kind, _DECIMALS[shown.pop()] if settled else "", readings.commonest_mark(), lenient)
+        return cls(kind, DECIMALS[shown.pop()] if settled else "", readings.commonest_mark(), lenient)
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield the numbers."""
@@ -55,7 +55,7 @@ class Number:
         else:
             readings.refuse_any(marks == "%", "but training had no percent signs. Convert it to training's scale.")
 
-        convention = _DECIMALS.index(self.decimal) if self.decimal else 0
+        convention = DECIMALS.index(self.decimal) if self.decimal else 0
         is_open = (
             not self.decimal
             and readings.first is not readings.second
@@ -96,7 +96,7 @@ def _day_of(period: str, seconds: Vector) -> Vector:
 
 
 # Each is a function of the seconds since 1970. Model files hold these names.
-_PARTS: dict[str, Callable[[Vector], Vector]] = {
+PARTS: dict[str, Callable[[Vector], Vector]] = {
     "instant": np.copy,
     "time of day": lambda seconds: seconds % _DAY,
     "weekday": lambda seconds: (np.floor(seconds / _DAY) + 3) % 7,  # 0 is Monday, and 1970 began on a Thursday
@@ -119,13 +119,13 @@ class Datetime:
     def learn(cls, readings: Readings, lenient: bool) -> Self:
         """Describe a training column."""
         shown = readings.shown()
-        order = _ORDERS[shown.pop()] if len(shown) == 1 else ""
+        order = ORDERS[shown.pop()] if len(shown) == 1 else ""
         if order != "month first":
             _refuse_short_years_first(readings)
         column = cls(aware=bool(readings.commonest_mark()), order=order, lenient=lenient)
         (seconds,) = column.finish(readings)
         seconds = seconds[~np.isnan(seconds)]
-        parts = tuple(name for name, part in _PARTS.items() if name == "instant" or np.ptp(part(seconds)))
+        parts = tuple(name for name, part in PARTS.items() if name == "instant" or np.ptp(part(seconds)))
         return replace(column, parts=parts)
 
     def read(self, cells: Cells) -> Iterator[Vector]:
@@ -142,11 +142,11 @@ class Datetime:
             why = "which has a time zone, though training had none. Convert it to training's zone, then remove that."
             readings.refuse_any(readings.marks == spelling.ZONED, why)
         seconds = readings.settle(
-            _ORDERS.index(self.order) if self.order else None,
+            ORDERS.index(self.order) if self.order else None,
             "where either the day or the month may come first. Write the year first, or convert the column, as with "
             "pandas.to_datetime(column, format='%d/%m/%Y').",
         )
-        return (_PARTS[name](seconds) for name in self.parts)
+        return (PARTS[name](seconds) for name in self.parts)
 
 
 def _is_boolean(value: object) -> bool:

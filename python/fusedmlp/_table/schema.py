@@ -1,7 +1,7 @@
 """What each column of a table is, learnt once from the training rows and applied to any others."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -45,14 +45,6 @@ class Ignored:
 Quantity = Number | Datetime | Duration
 Column = Quantity | Category | Ignored
 
-# Model files hold these names, and the classes' fields. A new field needs a default.
-_TYPES: dict[str, type[Column]] = {
-    "number": Number,
-    "datetime": Datetime,
-    "duration": Duration,
-    "category": Category,
-    "ignored": Ignored,
-}
 _QUANTITIES: dict[Parser, type[Quantity]] = {
     spelling.number: Number,
     spelling.moment: Datetime,
@@ -149,28 +141,6 @@ class Schema:
                 f"{name} has {frame.width} features, but {reader} is expecting {self.n_columns} features as input."
             )
         return Vectors(frame, list(zip(used.values(), positions, strict=True)))
-
-    def to_plain(self) -> dict[str, Any]:
-        """Describe the schema in values that JSON can hold."""
-        tags = {kind: tag for tag, kind in _TYPES.items()}
-        columns = [{"type": tags[type(column)], **_sequences_as(list, asdict(column))} for column in self.columns]
-        return _sequences_as(list, {"columns": columns, "names": self.names})
-
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        """Undo `to_plain`."""
-        try:
-            entries = [_sequences_as(tuple, entry) for entry in plain["columns"]]
-            columns = tuple(_TYPES[entry.pop("type")](**entry) for entry in entries)
-            return cls(columns, None if plain["names"] is None else tuple(plain["names"]))
-        except (AttributeError, KeyError, TypeError) as error:
-            raise ArgumentError(
-                f"The description of the columns is damaged, or from a later version: {error}"
-            ) from None
-
-
-def _sequences_as(kind: type, fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: kind(value) if isinstance(value, list | tuple) else value for name, value in fields.items()}
 
 
 def _forced(frame: Frame, choice: Any) -> dict[int, bool]:

@@ -16,6 +16,7 @@ from fusedmlp import _checks, _devices
 from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 from fusedmlp._fit_options import check_progress
+from fusedmlp._not_stored import require_stored
 from fusedmlp._problem import sample_weights
 from fusedmlp._progress import Progress
 from fusedmlp._settings import thread_count
@@ -98,6 +99,7 @@ class BaseTabular(BaseEstimator):
         return self
 
     def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:
+        require_stored(vars(self), "Pass it to fm.load or to set_params before training.")
         resources, effort = self._resources(), EFFORTS[_checks.choice("effort", self.effort, EFFORTS)]
         X_val, y_val, sample_weight_val = validation
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):

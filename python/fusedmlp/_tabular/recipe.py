@@ -110,7 +110,7 @@ class Effort:
 
 _WIDE = Recipe((256, 256), "silu", rate=0.12, dropout=0.1)
 EFFORTS = {
-    "fast": Effort((_WIDE,), (120, 480), 0.01, 5),
+    "fast": Effort((_WIDE,), (40, 120, 360), 0.01, 5),
     "default": Effort((_WIDE,), (40, 120, 360, 1080, 3240), 0.01, 5),
     "best": Effort((_WIDE,), (40, 120, 360, 1080, 3240, 9720), 0.002, 10),
 }

@@ -35,9 +35,12 @@ class Examples:
 
     def architecture(self, recipe: Recipe) -> Architecture:
         """Return a recipe's network for this table."""
-        if not self.classes:
-            return recipe.architecture(self.features, self.targets.shape[1], "identity")
-        return recipe.architecture(self.features, *((1, "sigmoid") if self.classes == 2 else (self.classes, "softmax")))
+        return recipe.architecture(self.features, *output_layer(self.classes, self.targets.shape[-1]))
+
+
+def output_layer(classes: int, targets: int) -> tuple[int, str]:
+    """Return its width and function, for this many classes or, if there are none, for this many targets."""
+    return (targets, "identity") if not classes else (1, "sigmoid") if classes == 2 else (classes, "softmax")
 
 
 class Lesson:
@@ -60,9 +63,7 @@ class Lesson:
             self.offset, self.scale = _mean_and_deviation(targets, weights)
             self.biases = np.zeros_like(self.offset)
             targets = ((targets - self.offset) / self.scale).astype(np.float32)
-        loss, output = (
-            (CrossEntropy(), "sigmoid" if classes == 2 else "softmax") if classes else (SquaredError(), "identity")
-        )
+        loss, output = CrossEntropy() if classes else SquaredError(), output_layer(classes, 1)[1]
         self.problem = Problem(View(examples.matrix, rows), targets, loss, output, weights, mean_weight)
 
 

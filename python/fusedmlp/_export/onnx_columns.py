@@ -1,0 +1,117 @@
+"""A table's columns in ONNX: an input for each, and from those the vectors that `Schema.read` gives."""
+
+import unicodedata
+from collections.abc import Iterator
+
+import numpy as np
+
+from fusedmlp._errors import ArgumentError
+from fusedmlp._export.onnx_graph import Graph, Term
+from fusedmlp._table import RARE, Category, Datetime, Ignored, Schema
+from fusedmlp._table.categories import TRUTHS, loosely
+from fusedmlp._table.spelling import GAPS
+
+_OUTPUTS = ("label", "probabilities", "prediction")
+_TEXT_OPSET = 20
+_FILLER = " \N{SYMBOL FOR END OF TEXT}"  # a word that pads each text to the same number of them
+_NO_MATCH = -1
+
+_DAY = 86_400
+_MOST_SECONDS = 2.54e11  # up to the year 9999
+_DAYS_IN_400_YEARS = 146_097
+_DAYS_FROM_JANUARY_OF_1, _DAYS_FROM_MARCH_OF_0 = 719_162, 719_468  # to the start of 1970
+
+
+def add_columns(graph: Graph, schema: Schema) -> tuple[list[Term], Term]:
+    """Return a vector for each feature, and one that is 0 for a sound row and NaN for another."""
+    names = schema.names or [f"x{i}" for i in range(schema.n_columns)]
+    used = {name: column for name, column in zip(names, schema.columns, strict=True) if not isinstance(column, Ignored)}
+    if not used:
+        raise ArgumentError("This model ignores all its columns, so a graph would have no input. See column_kinds_.")
+    inputs: dict[str, str] = {}
+    for name, column in used.items():
+        for text in (name, *getattr(column, "levels", ())):
+            if any(unicodedata.category(character) == "Cs" or character == "\0" for character in text):
+                raise ArgumentError(f"The column {name!r} cannot go into ONNX, whose text cannot hold {text!r}.")
+        key = name
+        while not key or key in _OUTPUTS or key in inputs or (key != name and key in used):
+            key += "_"
+        inputs[graph.input(key, object if isinstance(column, Category) else np.float64)] = name
+    graph.note("columns", inputs)
+
+    vectors, fault = [], graph.term(graph.constant(0.0))
+    for key, name in inputs.items():
+        column, values = used[name], graph.term(key)
+        if isinstance(column, Category):
+            vectors.append(_codes(graph, values, column))
+        elif isinstance(column, Datetime):
+            vectors += [_part(values, part) for part in column.parts]
+            # Such a number is a count of something finer than seconds.
+            fault += (values.apply("Abs") > _MOST_SECONDS).choose(np.nan, 0.0)
+        else:
+            vectors.append(values)
+    return vectors, fault
+
+
+def _part(seconds: Term, name: str) -> Term:
+    match name:
+        case "instant":
+            return seconds
+        case "time of day":
+            return seconds % _DAY
+        case "weekday":
+            return (seconds // _DAY + 3) % 7
+        case "day of year":
+            return _days_into_year(seconds // _DAY + _DAYS_FROM_JANUARY_OF_1) + 1
+        case "day of month":  # From March on, every five months have 153 days.
+            days = _days_into_year(seconds // _DAY + _DAYS_FROM_MARCH_OF_0)
+            return days - ((days * 5 + 2) // 153 * 153 + 2) // 5 + 1
+    raise NotImplementedError(f"fm.to_onnx lacks the {name} of a date.")
+
+
+def _days_into_year(days: Term) -> Term:
+    """Take days from the start of a 400-year cycle in which each leap year is the last of its four."""
+    days %= _DAYS_IN_400_YEARS
+    years = (days - days // 1460 + days // 36_524 - days // (_DAYS_IN_400_YEARS - 1)) // 365
+    return days - (years * 365 + years // 4 - years // 100)
+
+
+def _codes(graph: Graph, texts: Term, column: Category) -> Term:
+    """Look each text up as it is and then in lower case, whatever its spaces. The column itself fills both tables."""
+    graph.require("", _TEXT_OPSET)
+    graph.require("ai.onnx.ml", 2)
+    count = 1 + max(len(text.split()) for text in (*column.levels, *GAPS))  # so that no longer text can match
+    words = graph.term(graph.node("StringSplit", texts.apply("StringConcat", _FILLER * count).name, results=2))
+    key = words.apply("Gather", np.int64(0), axis=1)
+    for place in range(1, count):
+        key = key.apply("StringConcat", " ").apply("StringConcat", words.apply("Gather", np.int64(place), axis=1))
+
+    def look_up(keys: Term, codes: dict[str, int], default: int) -> Term:
+        padded = [(text + _FILLER * (count - text.count(" ") - bool(text))).lstrip(" ") for text in codes]
+        table = {"keys_strings": padded, "values_int64s": list(codes.values()), "default_int64": default}
+        return keys.apply("LabelEncoder", domain="ai.onnx.ml", **table)
+
+    exact = {text: column.code(level) for level in ("", *column.levels) for text in _encodings(level)}
+    loose = {_in_lower_case(text): column.loose_code(text) for text in _near_spellings(column)}
+    # Only the "C" locale is on every system, and it changes no letter beyond ASCII.
+    lowered = key.apply("StringNormalizer", case_change_action="LOWER", locale="C")
+    codes = look_up(key, exact, _NO_MATCH)
+    return codes.apply("Equal", np.int64(_NO_MATCH)).choose(look_up(lowered, loose, RARE), codes)
+
+
+def _encodings(text: str) -> list[str]:
+    """Return the forms that a tidy text often has before it is tidied."""
+    whole_number = [f"{text}.0"] if text.removeprefix("-").isdigit() else []
+    return [text, unicodedata.normalize("NFD", text), text.replace(" ", "\N{NO-BREAK SPACE}"), *whole_number]
+
+
+def _near_spellings(column: Category) -> Iterator[str]:
+    yield from sorted({*GAPS, *TRUTHS} - {""})
+    for level in column.levels:
+        yield from (level, level.lower(), level.upper(), level.title(), level.capitalize())
+        if (number := loosely(level)).removeprefix("-").replace(".", "").isdigit():
+            yield from _encodings(number)
+
+
+def _in_lower_case(text: str) -> str:
+    return text.encode().lower().decode()

@@ -1,0 +1,54 @@
+"""The tabular estimators in a model file."""
+
+import fusedmlp as fm
+import numpy as np
+import pandas as pd
+import pytest
+from labels import LABELS
+from model_files import data_for, reloaded
+from raw_tables import KINDS, fitted, outputs, table, target
+from sklearn.model_selection import KFold
+
+pytestmark = pytest.mark.usefixtures("tiny_effort")
+
+
+def public(model):
+    return {name: value for name, value in vars(model).items() if name[0] != "_"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "form", [lambda X: X, pd.DataFrame.to_numpy, lambda X: X[["constant"]]], ids=["frame", "array", "no features"]
+)
+def test_a_loaded_estimator_is_the_same(kind, form, tmp_path):
+    model = kind(effort="tiny", random_state=0)
+    assert vars(reloaded(model, tmp_path)) == vars(model)
+    X, y = data_for(model)
+    loaded = reloaded(model.fit(X := form(X), y), tmp_path)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert loaded._fitted.schema == model._fitted.schema
+    np.testing.assert_equal(public(loaded), public(model))
+    np.testing.assert_array_equal(outputs(loaded, X), outputs(model, X), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2,)])
+def test_targets_and_intervals_keep_their_shape(shape, tmp_path):
+    X, y = table(100)[0], np.random.default_rng(0).random((100, *shape))
+    model = fm.TabularRegressor(effort="tiny").fit(X, y)
+    np.testing.assert_array_equal(reloaded(model, tmp_path).predict_interval(X), model.predict_interval(X), strict=True)
+
+
+@pytest.mark.parametrize("classes", LABELS.values(), ids=LABELS)
+def test_labels(classes, tmp_path):
+    X = np.arange(60)[:, np.newaxis] % len(classes)
+    model = fm.TabularClassifier(effort="tiny").fit(X, classes[X[:, 0]])
+    np.testing.assert_array_equal(reloaded(model, tmp_path).predict(X), model.predict(X), strict=True)
+
+
+def test_a_splitter_is_asked_for_before_the_next_fit(tmp_path):
+    model, (X, signal) = fitted(fm.TabularClassifier, cv=KFold(3)), table(300)
+    loaded, y = reloaded(model, tmp_path), target(fm.TabularClassifier, signal)
+    np.testing.assert_array_equal(outputs(loaded, X), outputs(model, X))
+    with pytest.raises(ValueError, match=r"lacks cv \(it was 'KFold'\)"):
+        loaded.fit(X, y)
+    np.testing.assert_array_equal(outputs(reloaded(model, tmp_path, cv=KFold(3)).fit(X, y), X), outputs(model, X))
