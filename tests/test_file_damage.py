@@ -215,7 +215,12 @@ def test_a_document_that_is_not_a_models(text, path):
 def test_no_tensor_but_a_curve_can_change_its_shape_or_type(source, path):
     document, tensors = read(source)
     for name, tensor in tensors.items():
-        for other in (tensor[np.newaxis], np.zeros(tensor.shape, np.int16), np.concatenate([tensor, tensor]), tensor[:0]):
+        for other in (
+            tensor[np.newaxis],
+            np.zeros(tensor.shape, np.int16),
+            np.concatenate([tensor, tensor]),
+            tensor[:0],
+        ):
             is_curve = name.startswith("report.") and (other.ndim, other.dtype) == (tensor.ndim, float)
             is_more_inputs = name == "layers.0.weights" and other.shape == (8, 3)
             if not (is_curve or is_more_inputs or other.shape == tensor.shape == (0,)):

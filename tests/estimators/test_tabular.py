@@ -120,8 +120,15 @@ def test_probabilities_are_calibrated():
     y = generator.random(len(X)) < expit(X[:, 0] - 1)
     model = fm.TabularClassifier(effort="fast", random_state=0).fit(X[:2000], y[:2000])
     predicted = model.predict_proba(X[2000:])[:, 1]
+    assert predicted.mean() == pytest.approx(y[:2000].mean(), abs=0.01)
     for fifth in np.split(np.argsort(predicted), 5):
         assert predicted[fifth].mean() == pytest.approx(y[2000:][fifth].mean(), abs=0.05)
+
+
+def test_a_class_that_a_small_validation_set_lacks_is_still_predicted():
+    X, y = np.random.default_rng(0).standard_normal((600, 1)), np.arange(600) % 3
+    model = fm.TabularClassifier(effort="tiny", random_state=0).fit(X, y, X_val=X[:4], y_val=[0, 1, 0, 1])
+    assert model.predict_proba(X)[:, 2].mean() > 0.2
 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9, 0.98])
@@ -195,12 +202,12 @@ def test_the_length_of_training_follows_the_table(monkeypatch):
         start(self, examples, lessons, recipe, epochs, seeds)
 
     monkeypatch.setattr(training.StageRun, "__init__", record)
-    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (100, 300, 900, 2700), 0.01, 3))
+    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (20, 300, 900, 2700), 0.01, 3))
     X = np.random.default_rng(0).standard_normal((1500, 3))
     for y in (np.random.default_rng(1).standard_normal(1500), np.sin(3 * X[:, 0] * X[:, 1])):
         lengths.append([])
         fm.TabularRegressor(effort="tiny", random_state=0).fit(X, y)
-    assert lengths == [[25, 75], [25, 75, 225, 675]]
+    assert lengths == [[5, 75], [5, 75, 225, 675]]
 
 
 @pytest.mark.parametrize("cv", [None, TimeSeriesSplit(2)])

@@ -23,14 +23,14 @@ def add_model(graph: Graph, estimator: TabularClassifier | TabularRegressor) -> 
         for member in stage.members:
             outputs = _outputs(graph, member, rows)
             if ensemble.bounds is None:
-                outputs = _probabilities(outputs, stage.sharpness)
+                outputs = _probabilities(outputs * stage.sharpness)
             terms.append(outputs * (stage.share / len(stage.members)))
     blend, fault = graph.apply("Sum", *terms), fault.apply("Reshape", [-1, 1])
 
     if ensemble.bounds is None:
         count = len(estimator.classes_)
-        logits = blend.apply("Log").apply("Gather", np.arange(count), axis=1)  # One class was trained as two.
-        probabilities = _probabilities(logits, ensemble.sharpness)
+        logits = blend.apply("Log") * ensemble.sharpness + ensemble.shifts
+        probabilities = _probabilities(logits.apply("Gather", np.arange(count), axis=1))  # One class trains as two.
         add_label(graph, probabilities.name, estimator.classes_)
         graph.output("probabilities", (probabilities + fault).name, np.float64, count)
     else:
@@ -58,5 +58,5 @@ def _outputs(graph: Graph, member: Member, rows: Rows) -> Term:
     return raw * np.array([0.0, 1.0]) if architecture.output == "sigmoid" else raw * member.scale + member.offset
 
 
-def _probabilities(logits: Term, sharpness: float) -> Term:
-    return (logits * sharpness).apply("Softmax").apply("Max", LEAST_PROBABILITY)
+def _probabilities(logits: Term) -> Term:
+    return logits.apply("Softmax").apply("Max", LEAST_PROBABILITY)

@@ -30,15 +30,16 @@ def describe(model: TabularClassifier | TabularRegressor) -> dict[str, Any]:
     fields = estimator.describe(model, _FITTED)
     if not model.__sklearn_is_fitted__():
         return fields | {"stages": None}
-    fitted = model._fitted
+    fitted, ensemble = model._fitted, model._fitted.ensemble
     if isinstance(model, TabularClassifier):
-        fields |= {"labels": estimator.describe_labels(Labels(model.classes_)), "sharpness": fitted.ensemble.sharpness}
+        labels = estimator.describe_labels(Labels(model.classes_))
+        fields |= {"labels": labels, "sharpness": ensemble.sharpness, "shifts": ensemble.shifts}
     else:
         is_vector = model._target_shape == ()
-        fields |= {"is_vector": is_vector, "bounds": fitted.ensemble.bounds, "half_widths": model._half_widths}
+        fields |= {"is_vector": is_vector, "bounds": ensemble.bounds, "half_widths": model._half_widths}
     return fields | {
         **columns.describe(fitted.schema, fitted.features),
-        "stages": list(map(_describe_stage, fitted.ensemble.stages)),
+        "stages": list(map(_describe_stage, ensemble.stages)),
         "report": {"oof_score_": float(model.oof_score_), "oof_prediction_": model.oof_prediction_},
     }
 
@@ -52,11 +53,12 @@ def build(kind: str, fields: Fields) -> TabularClassifier | TabularRegressor:
         fields.child("labels").get("indicator_dtype", None)
         model.classes_ = estimator.build_labels(fields.child("labels")).classes
         sharpness, bounds, targets = fields.number("sharpness", zero=False), None, 0
+        shifts = fields.array("shifts", np.float64, (model._outputs(),))
         shape: tuple[int, ...] = model.classes_.shape
     else:
         is_vector = fields.get("is_vector", bool)
-        sharpness, bounds = 1.0, fields.array("bounds", np.float64, (2, 1 if is_vector else None))
-        targets = bounds.shape[1]
+        bounds = fields.array("bounds", np.float64, (2, 1 if is_vector else None))
+        sharpness, shifts, targets = 1.0, np.empty(0), bounds.shape[1]
         shape = model._target_shape = () if is_vector else (targets,)
         model._half_widths = fields.array("half_widths", np.float64, (COVERAGE_STEPS + 1, targets), finite=False)
 
@@ -65,7 +67,7 @@ def build(kind: str, fields: Fields) -> TabularClassifier | TabularRegressor:
     stages = tuple(_build_stage(stage, features, outputs, output) for stage in fields.children("stages"))
     if not math.isclose(sum(stage.share for stage in stages), 1):
         raise ValueError("the stages' shares must sum to 1.")
-    model._adopt(Fitted(schema, features, Ensemble(stages, sharpness, bounds)))
+    model._adopt(Fitted(schema, features, Ensemble(stages, sharpness, shifts, bounds)))
     report = fields.child("report")
     model.oof_score_ = report.get("oof_score_", float)
     model.oof_prediction_ = report.array("oof_prediction_", np.float64, (None, *shape), finite=False)

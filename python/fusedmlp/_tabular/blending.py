@@ -11,6 +11,7 @@ from fusedmlp._tabular.ensemble import probabilities
 COVERAGE_STEPS = 1000
 # Where every held-out row is right, the likelihood alone would sharpen without end.
 _LEAST_SHARPNESS, _MOST_SHARPNESS = 0.02, 2.0
+_USUAL_SHIFT = 0.5  # the deviation of a prior, without which a class that a few rows lack would be ruled out
 
 
 def fit_sharpness(logits: Array, labels: Array, weights: Array) -> float:
@@ -19,7 +20,7 @@ def fit_sharpness(logits: Array, labels: Array, weights: Array) -> float:
 
     def slope(sharpness: float) -> float:
         return float(
-            np.average(np.einsum("ij,ij->i", probabilities(logits, sharpness), logits) - right, weights=weights)
+            np.average(np.einsum("ij,ij->i", probabilities(sharpness * logits), logits) - right, weights=weights)
         )
 
     if slope(_MOST_SHARPNESS) <= 0:
@@ -27,6 +28,25 @@ def fit_sharpness(logits: Array, labels: Array, weights: Array) -> float:
     if slope(_LEAST_SHARPNESS) >= 0:
         return _LEAST_SHARPNESS
     return float(optimize.brentq(slope, _LEAST_SHARPNESS, _MOST_SHARPNESS))
+
+
+def fit_calibration(logits: Array, labels: Array, weights: Array) -> tuple[float, Array]:
+    """Return a factor on the logits and a shift for each. The factor alone would move the classes' frequencies."""
+    rows = np.arange(len(labels))
+    # Repeated rows count once, as a row with their summed weight does.
+    stiffness = 1 / (_USUAL_SHIFT**2 * len(np.unique(logits[:, 0])))
+
+    def loss(parameters: Array) -> tuple[float, Array]:
+        sharpness, shifts = parameters[0], parameters[1:]
+        misses = probabilities(sharpness * logits + shifts)
+        value = stiffness * (shifts**2).sum() / 2 - np.average(np.log(misses[rows, labels]), weights=weights)
+        misses[rows, labels] -= 1
+        misses *= (weights / weights.sum())[:, np.newaxis]
+        return value, np.append(np.einsum("ij,ij", misses, logits), misses.sum(axis=0) + stiffness * shifts)
+
+    bounds = [(_LEAST_SHARPNESS, _MOST_SHARPNESS), *[(None, None)] * logits.shape[1]]
+    best = optimize.minimize(loss, np.eye(1, len(bounds))[0], jac=True, bounds=bounds, tol=1e-10).x
+    return float(best[0]), best[1:]
 
 
 def fit_shares(errors: Sequence[Array]) -> tuple[Array, float]:

@@ -63,7 +63,8 @@ class Ensemble:
     """The stages' mean predictions, added up by their shares."""
 
     stages: tuple[Stage, ...]
-    sharpness: float  # the power to which a classifier's probabilities are then raised, before normalising
+    sharpness: float  # the factor on the logarithms of a classifier's blended probabilities
+    shifts: Array  # added to those, one for each class; empty for a regressor
     bounds: Array | None  # a regressor's least and greatest training targets, to which it is clipped: (2, outputs)
 
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
@@ -81,7 +82,7 @@ class Ensemble:
             for member in stage.members:
                 outputs = member.outputs(member.copies.to_read(device), matrix, n_threads)
                 if self.bounds is None:
-                    outputs = probabilities(outputs, stage.sharpness)
+                    outputs = probabilities(stage.sharpness * outputs)
                 total = total + stage.share / len(stage.members) * outputs
         blend: Array = total
         return blend
@@ -90,11 +91,11 @@ class Ensemble:
         """Calibrate or clip the weighted sum of the stages."""
         if self.bounds is not None:
             return blend.clip(self.bounds[0], self.bounds[1])
-        return probabilities(np.log(blend), self.sharpness)
+        return probabilities(self.sharpness * np.log(blend) + self.shifts)
 
 
-def probabilities(logits: Array, sharpness: float) -> Array:
+def probabilities(logits: Array) -> Array:
     """Return the softmax of each row, with no 0 in it."""
     with np.errstate(under="ignore"):
-        result: Array = np.maximum(special.softmax(sharpness * logits, axis=1), LEAST_PROBABILITY)
+        result: Array = np.maximum(special.softmax(logits, axis=1), LEAST_PROBABILITY)
     return result

@@ -18,7 +18,7 @@ BATCH_ROWS = 256  # at most
 _STEPS_FOR_AN_EPOCH = 120  # A stage of n steps takes at least n / this many epochs, which matters on large tables.
 _MOST_EPOCHS = 1000
 
-_WAVES, _EMBEDDING = 16, 4
+_WAVES, _EMBEDDING, _LOUDNESS = 16, 4, 0.1
 # In turns for each unit of rank. Members take the highest in rotation: some tables are smooth, some have spikes.
 _LOWEST_FREQUENCY, _HIGHEST_FREQUENCIES = 0.1, (2, 4, 8, 32, 64)
 _SCALES, _WAVE_GROUP, _TABLE = Factors(6, 0, 0), Factors(0.03, 0, 3), Factors(1, 0, 3)
@@ -63,8 +63,8 @@ class Recipe:
         octaves = _HIGHEST_FREQUENCIES[member % len(_HIGHEST_FREQUENCIES)] / _LOWEST_FREQUENCY
         places = (np.arange(_WAVES)[:, np.newaxis] + generator.random((_WAVES, numbers))) / _WAVES
         frequencies = _LOWEST_FREQUENCY * octaves**places
-        # Fast waves start quiet, and have to earn their part.
-        loudness = 0.6 * np.sqrt(np.minimum(1, 0.5 / frequencies) / _WAVES)
+        # Waves start quiet, the fast ones most of all, and have to earn their part. Loud ones would learn noise.
+        loudness = _LOUDNESS * np.sqrt(np.minimum(1, 0.5 / frequencies) / _WAVES)
         waves = generator.normal(0, loudness[:, np.newaxis], (_WAVES, WAVE_ROWS, numbers))
         waves[:, 0], waves[:, 1] = frequencies, generator.uniform(-0.5, 0.5, frequencies.shape)
         groups = np.ones(scales), waves.reshape(_WAVES * WAVE_ROWS, numbers), generator.normal(0, 0.1, table)
@@ -108,9 +108,11 @@ class Effort:
     members: int  # of a stage, at least
 
 
-_WIDE = Recipe((256, 256), "silu", rate=0.12, dropout=0.1)
+_SMALL = Recipe((128, 128), "silu", rate=0.2, dropout=0.1)
+_DEEP = Recipe((128, 128, 128), "silu", rate=0.14, dropout=0.1)
+_WIDE = Recipe((256, 256), "relu", rate=0.1, dropout=0.15)
 EFFORTS = {
-    "fast": Effort((_WIDE,), (40, 120, 360), 0.01, 5),
-    "default": Effort((_WIDE,), (40, 120, 360, 1080, 3240), 0.01, 5),
-    "best": Effort((_WIDE,), (40, 120, 360, 1080, 3240, 9720), 0.002, 10),
+    "fast": Effort((_SMALL,), (25, 75, 225, 700), 0.01, 5),
+    "default": Effort((_DEEP,), (25, 90, 300, 1000, 3000), 0.01, 5),
+    "best": Effort((_DEEP, _WIDE), (25, 75, 220, 600, 1700, 5000), 0.005, 8),
 }

@@ -15,14 +15,14 @@ from fusedmlp._architecture import Array
 from fusedmlp._arrays import View
 from fusedmlp._history import History
 from fusedmlp._progress import Progress, ProgressBar
-from fusedmlp._tabular.blending import fit_shares, fit_sharpness
+from fusedmlp._tabular.blending import fit_calibration, fit_shares, fit_sharpness
 from fusedmlp._tabular.ensemble import Ensemble, Member, Stage, probabilities
 from fusedmlp._tabular.folds import Fold
 from fusedmlp._tabular.recipe import Effort, Recipe, epochs_for
 from fusedmlp._tabular.training import Examples, Lesson, StageRun
 
 _LEAST_STEPS = 300  # Some tables show nothing at first, so a shorter stage that fails ends nothing.
-_FAVOUR_FOR_LENGTH = 0.6
+_FAVOUR_FOR_LENGTH = 0.45
 _LEAST_SHARE = 0.02  # A stage with less is not worth its time at prediction.
 _TIME_MARGIN = 0.8  # of the time left, for a stage that is shortened to fit
 _SEARCH_SHARE = 1 / 3  # of a time limit, where the stages must then be trained again on all the rows
@@ -80,11 +80,11 @@ class Search:
             stages = tuple(replace(self._refit(trial, refit_rows), share=share) for trial, share in chosen)
         blend: Array = np.sum([share * trial.predictions for trial, share in chosen], axis=0)
         if self._examples.classes:
-            ensemble = Ensemble(stages, fit_sharpness(np.log(blend), self._targets, self._weights), None)
+            ensemble = Ensemble(stages, *fit_calibration(np.log(blend), self._targets, self._weights), None)
         else:
             rows = np.concatenate([fold.training for fold in self._folds]) if refit_rows is None else refit_rows
             targets = self._examples.targets[rows]
-            ensemble = Ensemble(stages, 1.0, np.array([targets.min(axis=0), targets.max(axis=0)]))
+            ensemble = Ensemble(stages, 1.0, np.empty(0), np.array([targets.min(axis=0), targets.max(axis=0)]))
         self.predictions = ensemble.finish(blend)
         return ensemble
 
@@ -136,7 +136,7 @@ class Search:
         if not examples.classes:
             return _Trial(recipe, steps, Stage(members, 1.0, 1.0), outputs)
         sharpness = fit_sharpness(outputs, self._targets, self._weights)
-        return _Trial(recipe, steps, Stage(members, sharpness, 1.0), probabilities(outputs, sharpness))
+        return _Trial(recipe, steps, Stage(members, sharpness, 1.0), probabilities(sharpness * outputs))
 
     def _errors(self, trial: _Trial) -> Array:
         """Return what sums, when squared, to the Brier score or the mean squared error of standardised targets."""
