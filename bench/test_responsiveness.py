@@ -40,7 +40,10 @@ def test_wait_after_ctrl_c(record):
     finding(record, label, waits, f"The longest wait in {len(waits)} tries was {max(waits) * 1e3:.0f} ms")
 
 
-def test_import(record):
+def test_import(record, monkeypatch, tmp_path):
+    # An installed package has its bytecode, so the first round writes it.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
     code = "import numpy, time; start = time.perf_counter(); import fusedmlp; print(time.perf_counter() - start)"
     seconds = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(ROUNDS)]
     finding(record, "`import fusedmlp`, after NumPy", seconds, f"{np.median(seconds) * 1e3:.0f} ms")

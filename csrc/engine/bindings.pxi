@@ -213,7 +213,7 @@ cdef class Training(Backward):
             factors[i].weights, factors[i].biases, factors[i].decay = group_factors[i]
         self.job.optimizer.factors, self.job.optimizer.clip_norm = factors, clip_norm
 
-    def first_batch_loss(self, team, Py_ssize_t batch_size):
+    def first_rows_loss(self, team, Py_ssize_t rows):
         """Return the summed loss of the data's first rows as prediction would find it, and change nothing."""
         cdef Job job = self.job
         cdef Memory memory = Memory()
@@ -222,7 +222,7 @@ cdef class Training(Backward):
                                     (job.depth + 1) * sizeof(Stage))
         for i in range(1, job.depth):
             job.stages[i].dropout.rate = 0
-        job.inputs.rows, job.order = min(batch_size, job.inputs.rows), NULL
+        job.inputs.rows, job.order = min(rows, job.inputs.rows), NULL
         job.lowest_delta, job.block_count, job.transposed_inputs.values = job.depth, 0, NULL  # no way back
         return self.sum_losses_of(&job, team)
 

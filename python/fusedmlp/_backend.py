@@ -42,8 +42,8 @@ class Run(Protocol):
         Return the number taken, and `loss` plus the losses of their rows.
         """
 
-    def first_batch_loss(self) -> float:
-        """Return the summed loss of a batch of the first rows, unshuffled and without dropout or penalty."""
+    def first_rows_loss(self, rows: int) -> float:
+        """Return the summed loss of the first rows, at most a batch, unshuffled and without dropout or penalty."""
 
 
 class Learner(Protocol):

@@ -53,7 +53,7 @@ class Chunks:
         return self._trainer._settings
 
     def overflows(self) -> bool:
-        """Tell whether the current weights give the last chunk's first batch no finite loss."""
+        """Tell whether the current weights give the last chunk's first rows no finite loss."""
         return self._latest is not None and self._latest.overflows()
 
     def run(self, epoch: int, key: int, deadline: float, report: Callable[[float], None]) -> tuple[float, bool]:

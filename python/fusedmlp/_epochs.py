@@ -20,6 +20,7 @@ from fusedmlp.schedules import Schedule
 # Rates and the shuffle are worked out a stretch at a time, which bounds their memory and their time.
 _STRETCH_STEPS = 4096
 _STRETCH_ROWS = 1 << 19
+_PROBE_ROWS = 128  # Wild weights show in these, and a large batch would add half a step to every call.
 _SECONDS_PER_CALL = 0.1  # how often the progress bar gets a turn
 
 
@@ -46,8 +47,8 @@ class Epochs:
         return self._steps == 1
 
     def overflows(self) -> bool:
-        """Tell whether the current weights give the first batch no finite loss. A user's function is not asked."""
-        return self._loss_is_built_in and not math.isfinite(self._run.first_batch_loss())
+        """Tell whether the current weights give the first rows no finite loss. A user's function is not asked."""
+        return self._loss_is_built_in and not math.isfinite(self._run.first_rows_loss(min(self._batch, _PROBE_ROWS)))
 
     def run(
         self, epoch: int, key: int, deadline: float = math.inf, report: Callable[[float], None] | None = None

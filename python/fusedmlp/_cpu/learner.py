@@ -37,9 +37,9 @@ class CpuRun:
                 team, first, batch, steps.rates, steps.l2, steps.fades, key, loss, seconds, self.tuner
             )
 
-    def first_batch_loss(self) -> float:
+    def first_rows_loss(self, rows: int) -> float:
         with threads.Team(self.n_threads) as team:
-            return self.job.first_batch_loss(team, self.batch_rows)
+            return self.job.first_rows_loss(team, rows)
 
 
 class CpuLearner:

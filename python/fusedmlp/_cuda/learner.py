@@ -48,8 +48,8 @@ class CudaRun:
         self._seconds_a_step = (time.perf_counter() - start) / count
         return count, loss
 
-    def first_batch_loss(self) -> float:
-        return self.space.model.sum_losses(self._problem, self.space.task.batch_rows)
+    def first_rows_loss(self, rows: int) -> float:
+        return self.space.model.sum_losses(self._problem, rows)
 
 
 class CudaLearner:

@@ -15,7 +15,6 @@ from typing import Any
 
 from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
-from fusedmlp._file import atomic, container, values
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.network import NotFiniteError
 from fusedmlp._history import History
@@ -50,6 +49,8 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     ArgumentError
         If part of the model cannot be stored. The message names it.
     """
+    from fusedmlp._file import atomic, container, values  # here, to keep `import fusedmlp` quick
+
     path, kind = _checked_path(path), kind_of(model, _KINDS, "fm.save")
     tree, tensors = values.encode(import_module(_KINDS[kind]).describe(model))
     document = {"format_version": FORMAT_VERSION, "written_by": __version__, "kind": kind, "model": tree}
@@ -75,6 +76,8 @@ def load(path: str | os.PathLike[str], **arguments: Any) -> Any:
     ValueError
         If the file is truncated, altered, foreign, newer or inconsistent. The message says which.
     """
+    from fusedmlp._file import container, values
+
     path = _checked_path(path)
     text, tensors = container.unpack(path)
     with container.blaming(path):

@@ -182,7 +182,7 @@ def _from_characters(name: str, codes: Array) -> Array:
     return codes.view(f"{'S' if codes.dtype == np.uint8 else 'U'}{codes.shape[-1]}")[..., 0]
 
 
-def _random_state(fields: Fields) -> np.random.RandomState:
+def _random_state(fields: Fields) -> "np.random.RandomState":  # Unquoted, it would load numpy.random.
     key, gaussian = fields.array("key", np.uint32, (_TWISTER_WORDS,)), fields.get("gaussian", float, None)
     position = fields.integer("position", most=_TWISTER_WORDS)  # NumPy would read wherever this pointed.
     random = np.random.RandomState(0)
