@@ -50,6 +50,7 @@ def test_the_manual_names_every_field(path):
     assert set(keys(read(path)[0])) - set(re.findall(r"\$?\w+", MANUAL)) == set()
 
 
+@pytest.mark.skipif(np.__version__ == "1.26.0", reason="this NumPy cannot read the arrays that NumPy 2 pickles")
 def test_a_trainer_pickled_by_the_first_release():
     trainer = pickle.loads((SAVED / "trainer.pickle").read_bytes())
     assert_close(predictions(trainer)[:, 0], [0.7290356317313963, 0.5009797968136956, 0.475252937022558], "float64")
