@@ -54,7 +54,7 @@ def sweep(run: Run, ours: str) -> Rows:
         for contest in run.suites.get(work, {}).values():
             if ours in contest and sum(is_on_gpu(label) == is_on_gpu(ours) for label in contest) > 1:
                 info, ratio = contest[ours].info, contest[fastest_peer(contest, ours)].ratio_to(contest[ours])
-                cell = f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**"
+                cell = f"{ratio:.2f}" if round(ratio, 2) >= 1 else f"**{ratio:.2f}**"
                 cells.setdefault(info["batch"], {})[work, info["network"]] = cell
     for batch, row in sorted(cells.items()):
         yield f"{batch:,}", *(row.get(column, "") for column in columns)
@@ -138,7 +138,8 @@ def tabular(contests: Contests) -> Rows:
         return [result.info["error"], result.info["brier"], result.median]
 
     def cell(ratios: Iterable[float]) -> str:
-        return " / ".join(f"**{ratio:.2f}**" if round(ratio, 2) > 1 else f"{ratio:.2f}" for ratio in ratios)
+        spelt = (f"{ratio:.{places}f}" for ratio, places in zip(ratios, (3, 3, 2), strict=True))
+        return " / ".join(f"**{text}**" if float(text) > 1 else text for text in spelt)
 
     peer, *efforts = next(iter(contests.values()))
     yield "Table", f"{peer}: error / Brier / time", *(f"`{effort}`" for effort in efforts), "Data by"
