@@ -20,10 +20,15 @@ Contests = dict[str, Contest]
 Rows = Iterator[Iterable[str]]
 
 
+def three_digits(value: float) -> str:
+    """Spell a number without an exponent."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def duration(seconds: float) -> str:
     """Spell a time to about three digits."""
     unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
-    return f"{float(f'{seconds / size:.3g}'):g} {unit}"
+    return f"{three_digits(seconds / size)} {unit}"
 
 
 def speed_up(contest: Contest, peer: str, ours: str = OURS) -> str:
@@ -146,8 +151,12 @@ def tabular(contests: Contests) -> Rows:
     for name, contest in contests.items():
         error, brier, seconds = theirs = figures(contest[peer])
         ours = (cell(map(truediv, figures(contest[effort]), theirs)) for effort in efforts)
-        spelt = " / ".join(f"{float(f'{value:.3g}'):g}" for value in (error, brier))
-        yield name, f"{spelt} / {duration(seconds)}", *ours, contest[peer].info["credit"]
+        yield (
+            name,
+            f"{three_digits(error)} / {three_digits(brier)} / {duration(seconds)}",
+            *ours,
+            contest[peer].info["credit"],
+        )
 
     def overall(label: str) -> list[float]:
         errors, briers, seconds = zip(*(figures(contest[label]) for contest in contests.values()), strict=True)
