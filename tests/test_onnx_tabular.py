@@ -29,7 +29,7 @@ def run(proto, X):
         if entry.type == "tensor(string)":
             feed[entry.name] = np.array([str(value) for value in column], object)
         elif column.dtype.kind == "M":
-            feed[entry.name] = (column - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+            feed[entry.name] = (column.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         else:
             feed[entry.name] = column.to_numpy(float)
     return session.run(None, feed)
