@@ -16,4 +16,4 @@ def test_tabular(arena, record, pytestconfig, table, contender):
         "call", path, {"folder": pytestconfig.getoption("tables"), "entry": table} | options
     )
     assert all(map(math.isfinite, errors.values()))
-    record(table["name"], contender, [seconds], suite="tabular", task=table["task"], credit=table["credit"], **errors)
+    record(table["name"], contender, [seconds], suite="tabular", credit=table["credit"], **errors)

@@ -10,8 +10,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parent.parent
-# These have tests of their own: one needs a GPU's stand-in, and the other a process to itself.
-RUN_ELSEWHERE = ("cuda.md", "large-data.md")
+# These have tests of their own, which give them a GPU's stand-in, a process or figures to check.
+RUN_ELSEWHERE = ("cuda.md", "large-data.md", "plots.md")
 
 
 def code_of(page):

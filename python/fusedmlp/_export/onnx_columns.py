@@ -9,6 +9,7 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._export.onnx_graph import Graph, Term
 from fusedmlp._table import RARE, Category, Datetime, Ignored, Schema
 from fusedmlp._table.categories import TRUTHS, loosely
+from fusedmlp._table.quantities import DAY
 from fusedmlp._table.spelling import GAPS
 
 _OUTPUTS = ("label", "probabilities", "prediction")
@@ -16,7 +17,6 @@ _TEXT_OPSET = 20
 _FILLER = " \N{SYMBOL FOR END OF TEXT}"  # a word that pads each text to the same number of them
 _NO_MATCH = -1
 
-_DAY = 86_400
 _MOST_SECONDS = 2.54e11  # up to the year 9999
 _DAYS_IN_400_YEARS = 146_097
 _DAYS_FROM_JANUARY_OF_1, _DAYS_FROM_MARCH_OF_0 = 719_162, 719_468  # to the start of 1970
@@ -58,13 +58,13 @@ def _part(seconds: Term, name: str) -> Term:
         case "instant":
             return seconds
         case "time of day":
-            return seconds % _DAY
+            return seconds % DAY
         case "weekday":
-            return (seconds // _DAY + 3) % 7
+            return (seconds // DAY + 3) % 7
         case "day of year":
-            return _days_into_year(seconds // _DAY + _DAYS_FROM_JANUARY_OF_1) + 1
+            return _days_into_year(seconds // DAY + _DAYS_FROM_JANUARY_OF_1) + 1
         case "day of month":  # From March on, every five months have 153 days.
-            days = _days_into_year(seconds // _DAY + _DAYS_FROM_MARCH_OF_0)
+            days = _days_into_year(seconds // DAY + _DAYS_FROM_MARCH_OF_0)
             return days - ((days * 5 + 2) // 153 * 153 + 2) // 5 + 1
     raise NotImplementedError(f"fm.to_onnx lacks the {name} of a date.")
 

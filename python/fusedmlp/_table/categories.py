@@ -48,15 +48,19 @@ class Category:
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield the codes."""
         cells = cells.distinct()
-        yield cells.spread(np.array(list(map(self.code, _labels(cells))), np.int32), self.code(""))
+        yield cells.spread(np.array(list(map(self.code, _labels(cells))), np.int32), self._gap)
 
     def code(self, label: str) -> int:
         """Return the code of a tidy label, which is empty for a gap."""
-        return self._exact.get(label) or self.loose_code(label)
+        return (self._exact.get(label) or self.loose_code(label)) if label else self._gap
 
     def loose_code(self, label: str) -> int:
         """Return the code of a label that is not spelt just as a level is."""
         return self._loose.get(loosely(label), RARE)
+
+    @property
+    def _gap(self) -> int:
+        return MISSING if self.has_missing else RARE
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -68,7 +72,7 @@ class Category:
         for level, code in self._exact.items():
             key = loosely(level)
             codes[key] = RARE if key in codes else code
-        return dict.fromkeys(spelling.GAPS, MISSING if self.has_missing else RARE) | codes
+        return dict.fromkeys(spelling.GAPS, self._gap) | codes
 
 
 def _labels(cells: Cells) -> Iterator[str]:

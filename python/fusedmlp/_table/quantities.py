@@ -11,7 +11,7 @@ from fusedmlp._table import spelling
 from fusedmlp._table.cells import Cells, Vector
 from fusedmlp._table.readings import Readings, scan
 
-_DAY = 86_400
+DAY = 86_400
 DECIMALS = (".", ",")
 ORDERS = ("day first", "month first")
 
@@ -91,15 +91,15 @@ class Duration:
 
 
 def _day_of(period: str, seconds: Vector) -> Vector:
-    days = np.nan_to_num(np.floor(seconds / _DAY)).astype(np.int64).view("M8[D]")
+    days = np.nan_to_num(np.floor(seconds / DAY)).astype(np.int64).view("M8[D]")
     return np.where(np.isnan(seconds), np.nan, (days - days.astype(f"M8[{period}]")).view(np.int64) + 1)
 
 
 # Each is a function of the seconds since 1970. Model files hold these names.
 PARTS: dict[str, Callable[[Vector], Vector]] = {
     "instant": np.copy,
-    "time of day": lambda seconds: seconds % _DAY,
-    "weekday": lambda seconds: (np.floor(seconds / _DAY) + 3) % 7,  # 0 is Monday, and 1970 began on a Thursday
+    "time of day": lambda seconds: seconds % DAY,
+    "weekday": lambda seconds: (np.floor(seconds / DAY) + 3) % 7,  # 0 is Monday, and 1970 began on a Thursday
     "day of month": lambda seconds: _day_of("M", seconds),
     "day of year": lambda seconds: _day_of("Y", seconds),
 }

@@ -11,9 +11,9 @@ from fusedmlp._arrays import Inputs
 from fusedmlp._backend import Model
 from fusedmlp._devices import Copies
 from fusedmlp._errors import DivergenceError
+from fusedmlp._estimators.table import BLOCK_VALUES
 
 LEAST_PROBABILITY = 1e-300  # so that each has a logarithm
-_BLOCK_VALUES = 1 << 20  # predicted at a time
 
 
 class Member:
@@ -72,7 +72,7 @@ class Ensemble:
         first = self.stages[0].members[0]
         if first.copies.to_read_with_fallback(device) is first.copies.cpu:
             device = "cpu"
-        rows = max(_BLOCK_VALUES // first.architecture.sizes[-1], 1)
+        rows = max(BLOCK_VALUES // first.architecture.sizes[-1], 1)
         blocks = (matrix[start : start + rows] for start in range(0, len(matrix), rows))
         return np.concatenate([self.finish(self._blend(block, device, n_threads)) for block in blocks])
 
