@@ -65,9 +65,10 @@ def machine(monkeypatch):
 @pytest.fixture
 def tiny_effort(monkeypatch):
     """Let the tabular estimators take `effort="tiny"`."""
-    from raw_tables import TINY, recipe
+    from fusedmlp._tabular.efforts import EFFORTS
+    from raw_tables import tiny
 
-    monkeypatch.setitem(recipe.EFFORTS, "tiny", TINY)
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(15, 60))
 
 
 @pytest.fixture(params=["float32", "float64"])

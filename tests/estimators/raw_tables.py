@@ -3,10 +3,16 @@
 import fusedmlp as fm
 import numpy as np
 import pandas as pd
-from fusedmlp._tabular import recipe
+from fusedmlp._tabular.efforts import Effort, rungs
+from fusedmlp._tabular.recipe import Recipe
 
 KINDS = [fm.TabularClassifier, fm.TabularRegressor]
-TINY = recipe.Effort((recipe.Recipe((16,), "silu", 0.2, 0.1),), (15, 60), 0.01, 3)
+TINY = Recipe((16,), "silu", 0.2, 0.1)
+
+
+def tiny(*steps, members=3):
+    """An effort that tests can afford."""
+    return Effort((rungs(TINY, *steps),), 0.01, members)
 
 
 def table(rows, seed=0):

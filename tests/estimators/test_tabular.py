@@ -4,7 +4,9 @@ import copy
 import io
 import pickle
 import threading
+import time
 import tracemalloc
+from types import SimpleNamespace
 
 import fusedmlp as fm
 import numpy as np
@@ -12,8 +14,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from fusedmlp._progress import ProgressBar
-from fusedmlp._tabular import recipe, training
-from raw_tables import KINDS, TINY, fitted, members, outputs, table, target
+from fusedmlp._tabular import search, training
+from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
+from fusedmlp._tabular.recipe import Recipe
+from raw_tables import KINDS, fitted, members, outputs, table, target, tiny
 from scipy.special import expit
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import check_estimator
@@ -164,7 +168,7 @@ def test_weights_shift_the_prediction_and_rows_without_any_are_ignored():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_held_out_target_reaches_a_member(kind, monkeypatch):
-    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (30,), 0.01, 2))
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(30, members=2))
     X, signal = table(400)
     other = np.r_[signal[:300], 5 - 3 * signal[300:]]
     halves = [(np.arange(300), np.arange(300, 400)), (np.arange(100, 400), np.arange(100))]
@@ -185,6 +189,15 @@ def test_groups_keep_the_score_honest(cv):
     assert fm.TabularRegressor(cv=cv, **options).fit(X, y, groups=groups).oof_score_ < 0.1
 
 
+@pytest.mark.parametrize("count", [2, 6])
+def test_with_fewer_groups_than_folds_each_group_is_a_fold(count, monkeypatch):
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(60, members=10))
+    groups = np.array(list("abcdef"), object)[np.arange(120) % count]
+    model = fm.TabularRegressor(effort="tiny").fit(np.zeros((120, 1)), 1.0 * (groups == "a"), groups=groups)
+    np.testing.assert_allclose(model.oof_prediction_[groups == "a"], 0, atol=1e-9)
+    np.testing.assert_allclose(model.oof_prediction_[groups != "a"], 1 / (count - 1), atol=0.03)
+
+
 def test_after_a_split_by_time_the_model_knows_the_latest_rows():
     X = np.arange(800.0)[:, np.newaxis]
     y = 10.0 * (X[:, 0] >= 600)
@@ -202,12 +215,31 @@ def test_the_length_of_training_follows_the_table(monkeypatch):
         start(self, examples, lessons, recipe, epochs, seeds)
 
     monkeypatch.setattr(training.StageRun, "__init__", record)
-    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (20, 300, 900, 2700), 0.01, 3))
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(20, 300, 900, 2700))
     X = np.random.default_rng(0).standard_normal((1500, 3))
     for y in (np.random.default_rng(1).standard_normal(1500), np.sin(3 * X[:, 0] * X[:, 1])):
         lengths.append([])
         fm.TabularRegressor(effort="tiny", random_state=0).fit(X, y)
     assert lengths == [[5, 75], [5, 75, 225, 675]]
+
+
+def test_a_wider_stage_is_shortened_to_fit_the_time_left(monkeypatch):
+    clock, sizes, run = SimpleNamespace(now=time.monotonic()), [], training.StageRun.run
+
+    def charge_a_second_for_a_weights_epoch(self, device, n_threads, deadline, show):
+        sizes.append(self.members[0].architecture.sizes[1])
+        clock.now += 2 * sizes[-1] * self._epochs[0]
+        return run(self, device, n_threads, deadline, show) and clock.now <= deadline
+
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(training.StageRun, "run", charge_a_second_for_a_weights_epoch)
+    ladder = rungs(Recipe((4,), "silu", 0.2, 0), 5) + rungs(Recipe((16,), "silu", 0.2, 0), 900)
+    monkeypatch.setitem(EFFORTS, "tiny", Effort((ladder,), 0, 2))
+    X, start = np.arange(200)[:, np.newaxis] % 2, clock.now
+    model = fm.TabularRegressor(effort="tiny", time_limit=3000, random_state=0).fit(X, X[:, 0])
+    assert sizes == [4, 16]
+    assert 2000 < clock.now - start < 3000
+    assert members(model)[-1].architecture.sizes[1] == 16
 
 
 @pytest.mark.parametrize("cv", [None, TimeSeriesSplit(2)])
@@ -225,9 +257,7 @@ def test_ctrl_c_ends_the_threads_and_keeps_the_old_model(monkeypatch):
         assert threading.active_count() > threads
         raise KeyboardInterrupt
 
-    monkeypatch.setitem(
-        recipe.EFFORTS, "tiny", recipe.Effort((recipe.Recipe((999, 999), "silu", 0.1, 0),), (10**6,), 0, 3)
-    )
+    monkeypatch.setitem(EFFORTS, "tiny", Effort((rungs(Recipe((999, 999), "silu", 0.1, 0), 10**6),), 0, 3))
     monkeypatch.setattr(ProgressBar, "show", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[["size"]], y)
@@ -261,15 +291,15 @@ def test_one_class_or_one_value(kind):
     np.testing.assert_array_equal(kind(effort="tiny").fit(X, np.full(30, 7)).predict(X), 7)
 
 
-def test_a_parallel_search():
+def test_a_grid_search():
     X, signal = table(300)
-    search = GridSearchCV(fm.TabularRegressor(effort="fast", cv=2, random_state=0), {"time_limit": [1e-9, None]}, cv=2)
-    assert search.fit(X, signal).best_params_ == {"time_limit": None}
+    grid = GridSearchCV(fm.TabularRegressor(effort="fast", cv=2, random_state=0), {"time_limit": [1e-9, None]}, cv=2)
+    assert grid.fit(X, signal).best_params_ == {"time_limit": None}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_gpu_gives_the_same_model_up_to_rounding(kind, cupy, monkeypatch):
-    monkeypatch.setitem(recipe.EFFORTS, "tiny", recipe.Effort(TINY.recipes, (4,), 0.01, 2))
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(4, members=2))
     X = table(20, seed=1)[0]
     on_gpu = fitted(kind, 60, device="cuda")
     assert all(member.copies.home is not member.copies.cpu for member in members(on_gpu))
@@ -285,6 +315,7 @@ def test_a_gpu_gives_the_same_model_up_to_rounding(kind, cupy, monkeypatch):
         ({"cv": []}, {}, "holds out no row"),
         ({"cv": [([0, 1], [1, 2])]}, {}, "trains on rows that it also holds out"),
         ({"cv": [([0, 1], [99])]}, {}, "Split 0 of cv must be two lists"),
+        ({}, {"groups": np.zeros(30)}, "needs two groups"),
         ({"time_limit": 0}, {}, "time_limit must be"),
         ({"n_threads": -1}, {}, "n_threads must be"),
         ({"device": "gpu"}, {}, "device must be"),

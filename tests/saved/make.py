@@ -8,7 +8,8 @@ import json
 import fusedmlp as fm
 import numpy as np
 from fusedmlp._file import FORMAT_VERSION
-from fusedmlp._tabular import recipe
+from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
+from fusedmlp._tabular.recipe import Recipe
 from model_files import SAVED, data_for, predictions, train_on
 
 
@@ -37,8 +38,8 @@ def regressor(path):
 
 
 def tabular_classifier(path, kind=fm.TabularClassifier):
-    recipes = recipe.Recipe((3,), "silu", 0.1, 0.1), recipe.Recipe((2, 2), "relu", 0.3, 0)
-    recipe.EFFORTS["fast"] = recipe.Effort(recipes, (30,), 0.01, 2)
+    recipes = Recipe((3,), "silu", 0.1, 0.1), Recipe((2, 2), "relu", 0.3, 0)
+    EFFORTS["fast"] = Effort(tuple(rungs(recipe, 30) for recipe in recipes), 0.01, 2)
     model = kind(effort="fast", categorical_features={"wait": False}, random_state=0)
     fm.save(model.fit(*data_for(model)), path)
 

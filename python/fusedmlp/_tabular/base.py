@@ -21,10 +21,10 @@ from fusedmlp._problem import sample_weights
 from fusedmlp._progress import Progress
 from fusedmlp._settings import thread_count
 from fusedmlp._table import Schema
+from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.ensemble import Ensemble
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.folds import Fold, leave_rows_unused, make_folds
-from fusedmlp._tabular.recipe import EFFORTS
 from fusedmlp._tabular.search import Resources, Search
 from fusedmlp._tabular.training import Examples
 

@@ -29,7 +29,8 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
     class_weight : dict or "balanced", optional
         Multiplies the rows' weights. The probabilities are then those of the reweighted data.
     cv : int, splitter or list of (training, held-out) indices, optional
-        The folds, each of which trains a member. By default 5, or 8 for ``effort="best"``.
+        The folds, each of which trains a member. By default 5, 10 or 14, as `effort` rises.
+        Never more than there are rows or groups.
     time_limit : float, optional
         Seconds after which no more training is done. A limit that binds makes the result depend on the machine.
     random_state : int or RandomState, optional

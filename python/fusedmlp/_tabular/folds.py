@@ -28,7 +28,10 @@ def make_folds(cv: Any, X: Any, y: Array, strata: Array, weights: Array, groups:
         if count < 2:
             raise ArgumentError("Cross-validation needs two rows, but there is only 1 sample with a weight above 0.")
         if groups is not None:
-            splits = GroupKFold(count, shuffle=True, random_state=seed).split(rows, groups=np.asarray(groups)[rows])
+            groups = np.asarray(groups)[rows]
+            if (count := min(count, len(set(groups.tolist())))) < 2:
+                raise ArgumentError("Cross-validation needs two groups, but all rows with a weight above 0 are in one.")
+            splits = GroupKFold(count, shuffle=True, random_state=seed).split(rows, groups=groups)
             return [Fold(rows[training], rows[held_out]) for training, held_out in splits]
         rows = np.random.default_rng(seed).permutation(rows)
         rows = rows[np.argsort(strata[rows], kind="stable")]

@@ -1,4 +1,4 @@
-"""How a member is built and trained, and what each effort spends.
+"""How a member is built and trained.
 
 The recipe follows RealMLP (Holzmüller et al., 2024, arXiv 2407.04491), but is smaller and shorter.
 """
@@ -19,8 +19,7 @@ _STEPS_FOR_AN_EPOCH = 120  # A stage of n steps takes at least n / this many epo
 _MOST_EPOCHS = 1000
 
 _WAVES, _EMBEDDING, _LOUDNESS = 16, 4, 0.1
-# In turns for each unit of rank. Members take the highest in rotation: some tables are smooth, some have spikes.
-_LOWEST_FREQUENCY, _HIGHEST_FREQUENCIES = 0.1, (2, 4, 8, 32, 64)
+_LOWEST_FREQUENCY = 0.1  # in turns for each unit of rank
 _SCALES, _WAVE_GROUP, _TABLE = Factors(6, 0, 0), Factors(0.03, 0, 3), Factors(1, 0, 3)
 _BIAS_RATE, _WEIGHT_DECAY, _WARMUP = 0.1, 0.02, 0.1
 
@@ -44,6 +43,8 @@ class Recipe:
     activation: str
     rate: float
     dropout: float
+    # Members take these in rotation: some tables are smooth, and some have spikes.
+    highest_frequencies: tuple[float, ...] = (2, 4, 8, 32, 64)
 
     def architecture(self, features: Features, outputs: int, output: str) -> Architecture:
         """Return the network for these features."""
@@ -60,7 +61,7 @@ class Recipe:
         layers = [(generator.normal(0, 1.4 * shape[0] ** -0.5, shape), np.zeros(shape[1])) for shape in hidden]
         layers.append((generator.normal(0, 0.3 * last[0] ** -0.5, last), last_biases))
 
-        octaves = _HIGHEST_FREQUENCIES[member % len(_HIGHEST_FREQUENCIES)] / _LOWEST_FREQUENCY
+        octaves = self.highest_frequencies[member % len(self.highest_frequencies)] / _LOWEST_FREQUENCY
         places = (np.arange(_WAVES)[:, np.newaxis] + generator.random((_WAVES, numbers))) / _WAVES
         frequencies = _LOWEST_FREQUENCY * octaves**places
         # Waves start quiet, the fast ones most of all, and have to earn their part. Loud ones would learn noise.
@@ -96,23 +97,3 @@ def epochs_for(steps: float, rows: int) -> int:
 
 def _batches(rows: int) -> int:
     return -(-rows // BATCH_ROWS)
-
-
-@dataclass(frozen=True)
-class Effort:
-    """Each recipe is trained at one length after another, until one cuts the squared error by less than a share."""
-
-    recipes: tuple[Recipe, ...]
-    steps: tuple[int, ...]
-    least_gain: float
-    members: int  # of a stage, at least
-
-
-_SMALL = Recipe((128, 128), "silu", rate=0.2, dropout=0.1)
-_DEEP = Recipe((128, 128, 128), "silu", rate=0.14, dropout=0.1)
-_WIDE = Recipe((256, 256), "relu", rate=0.1, dropout=0.15)
-EFFORTS = {
-    "fast": Effort((_SMALL,), (25, 75, 225, 700), 0.01, 5),
-    "default": Effort((_DEEP,), (25, 90, 300, 1000, 3000), 0.01, 5),
-    "best": Effort((_DEEP, _WIDE), (25, 75, 220, 600, 1700, 5000), 0.005, 8),
-}

@@ -16,13 +16,14 @@ from fusedmlp._arrays import View
 from fusedmlp._history import History
 from fusedmlp._progress import Progress, ProgressBar
 from fusedmlp._tabular.blending import fit_calibration, fit_shares, fit_sharpness
+from fusedmlp._tabular.efforts import Effort, Ladder, Rung
 from fusedmlp._tabular.ensemble import Ensemble, Member, Stage, probabilities
 from fusedmlp._tabular.folds import Fold
-from fusedmlp._tabular.recipe import Effort, Recipe, epochs_for
+from fusedmlp._tabular.recipe import Recipe, epochs_for
 from fusedmlp._tabular.training import Examples, Lesson, StageRun
 
 _LEAST_STEPS = 300  # Some tables show nothing at first, so a shorter stage that fails ends nothing.
-_FAVOUR_FOR_LENGTH = 0.45
+_FAVOUR_FOR_LENGTH = 0.3
 _LEAST_SHARE = 0.02  # A stage with less is not worth its time at prediction.
 _TIME_MARGIN = 0.8  # of the time left, for a stage that is shortened to fit
 _SEARCH_SHARE = 1 / 3  # of a time limit, where the stages must then be trained again on all the rows
@@ -55,7 +56,7 @@ class Search:
         self, examples: Examples, folds: Sequence[Fold], effort: Effort, seed: int, resources: Resources
     ) -> None:
         self._examples, self._effort, self._resources = examples, effort, resources
-        repeats = -(-effort.members // len(folds))
+        repeats = max(round(effort.members / len(folds)), 1)
         self._folds, self._lessons = (
             list(folds) * repeats,
             [Lesson(examples, fold.training) for fold in folds] * repeats,
@@ -69,12 +70,13 @@ class Search:
     def run(self, refit_rows: Array | None) -> Ensemble:
         """Search, blend and, if given rows, train the chosen stages again on those."""
         deadline, now = self._resources.deadline, time.monotonic()
-        most_epochs = sum(sum(self._epochs(steps)) for _ in self._effort.recipes for steps in self._lengths())
+        ladders = self._effort.ladders
+        most_epochs = sum(sum(self._epochs(rung.steps)) for ladder in ladders for rung in self._distinct(ladder))
         with ProgressBar(
             self._resources.progress, most_epochs * (1 + (refit_rows is not None)), History()
         ) as self._bar:
-            for recipe in self._effort.recipes:
-                self._lengthen(recipe, deadline if refit_rows is None else now + _SEARCH_SHARE * (deadline - now))
+            for ladder in ladders:
+                self._climb(ladder, deadline if refit_rows is None else now + _SEARCH_SHARE * (deadline - now))
             shares = self._shares()
             chosen = [(trial, float(share)) for trial, share in zip(self._trials, shares, strict=True) if share]
             stages = tuple(replace(self._refit(trial, refit_rows), share=share) for trial, share in chosen)
@@ -91,20 +93,20 @@ class Search:
     def _epochs(self, steps: float) -> list[int]:
         return [epochs_for(steps, lesson.problem.rows) for lesson in self._lessons]
 
-    def _lengths(self) -> Iterator[int]:
-        """Yield the effort's numbers of steps, but for those that whole epochs make the same as the next."""
-        steps = self._effort.steps
-        for this, following in zip(steps, (*steps[1:], None), strict=True):
-            if following is None or self._epochs(this) != self._epochs(following):
+    def _distinct(self, ladder: Ladder) -> Iterator[Rung]:
+        """Yield the rungs, but for those that whole epochs make as long as the next."""
+        for this, following in zip(ladder, (*ladder[1:], None), strict=True):
+            if following is None or self._epochs(this.steps) != self._epochs(following.steps):
                 yield this
 
-    def _lengthen(self, recipe: Recipe, deadline: float) -> None:
-        """Add longer and longer stages of one recipe, while they help and there is time."""
-        errors, last_steps, last_seconds = list[Array](), 0.0, 0.0
+    def _climb(self, ladder: Ladder, deadline: float) -> None:
+        """Add longer and longer stages, while they help and there is time."""
+        errors, last_steps, pace = list[Array](), 0.0, 0.0  # The pace is in seconds for a step of one weight.
         least = math.inf
-        for wanted in self._lengths():
-            start = time.monotonic()
-            steps = min(wanted, _TIME_MARGIN * (deadline - start) / last_seconds * last_steps) if errors else wanted
+        for recipe, steps in self._distinct(ladder):
+            start, size = time.monotonic(), sum(map(math.prod, self._examples.architecture(recipe).shapes))
+            if pace:
+                steps = min(steps, _TIME_MARGIN * (deadline - start) / (pace * size))
             if self._trials and (start >= deadline or steps < 1.5 * last_steps):
                 return
             members, finished = self._train(self._lessons, recipe, self._epochs(steps), deadline)
@@ -112,7 +114,8 @@ class Search:
                 return
             self._trials.append(self._judge(recipe, steps, members))
             errors.append(self._errors(self._trials[-1]))
-            last_steps, last_seconds, before, least = steps, time.monotonic() - start, least, fit_shares(errors)[1]
+            last_steps, pace = steps, (time.monotonic() - start) / (steps * size)
+            before, least = least, fit_shares(errors)[1]
             if steps >= _LEAST_STEPS and least >= (1 - self._effort.least_gain) * before:
                 return
 
