@@ -180,6 +180,12 @@ def dropout_mask(key, positions, units, rate):
     return (x >> 8 >= rate * 2**24) / (1 - rate)
 
 
+def swapped(batch, key, positions, owners, rate):
+    bits = [split_mix(key, int(position)) for position in positions]
+    taken = [[split_mix(row, owner) >> 40 < rate * 2**24 for owner in owners] for row in bits]
+    return np.where(taken, batch[[row % len(batch) for row in bits]], batch)
+
+
 def train(net, trainer, X, y, epochs, sample_weight=None):
     """Train `net` with the settings of a new `trainer`, and return each epoch's loss."""
     key = int(np.random.SeedSequence(trainer.seed).generate_state(1, np.uint64)[0])
@@ -206,7 +212,11 @@ def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
                 dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, len(net.biases[i]), rate * fade)
                 for i, rate in enumerate(settings.dropout)
             ]
-            loss, for_weights, for_biases, _ = net.gradients(X[batch], y[batch], objective, row_weights[batch], masks)
+            inputs = X[batch]
+            if swaps := getattr(settings, "swaps", None):
+                swap_key = split_mix(split_mix(key, 2 * epoch + 1), len(settings.dropout) + 1)
+                inputs = swapped(inputs, swap_key, positions, swaps.owners, swaps.rate * fade)
+            loss, for_weights, for_biases, _ = net.gradients(inputs, y[batch], objective, row_weights[batch], masks)
             loss += settings.l2 / 2 * sum((W**2).sum() for W in net.weights)
             history[-1] += loss * len(batch) / rows
 

@@ -48,7 +48,7 @@ def test_a_table_far_larger_than_a_batch(cupy):
 def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
     def outcome():
         architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 41, "cuda")
-        return train(architecture, model, X, y, batch_size=4)[1], flat(model.get_layers()).tobytes()
+        return train(architecture, model, X, y, batch_size=4, swaps=0.3)[1], flat(model.get_layers()).tobytes()
 
     monkeypatch.setattr(plan, "_MOST_WINDOW_CHUNKS", 4)
     expected = outcome()

@@ -1,4 +1,4 @@
-"""The trainable input stage, rates by group and fading dropout, against the reference on every backend."""
+"""The trainable input stage, rates by group, swaps and fading dropout, against the reference on every backend."""
 
 import fusedmlp as fm
 import numpy as np
@@ -10,7 +10,7 @@ from fusedmlp._devices import Copies
 from fusedmlp._encoder import Encoder
 from fusedmlp._epochs import Epochs
 from fusedmlp._problem import make_problem
-from fusedmlp._settings import Factors, Settings
+from fusedmlp._settings import Factors, Settings, Swaps
 from support import assert_close
 
 # Each kind alone, and stretches of columns that start and end on and off every build's vectors and panels.
@@ -45,10 +45,11 @@ def flat(layers):
     return np.concatenate([array.ravel() for layer in layers for array in layer])
 
 
-def train(architecture, model, X, y, epochs=2, batch_size=8, clip_norm=None, n_threads=None, groups=GROUPS):
+def train(architecture, model, X, y, epochs=2, batch_size=8, clip_norm=None, n_threads=None, groups=GROUPS, swaps=0):
+    swaps = Swaps(swaps, tuple(column % 5 for column in range(X.shape[1]))) if swaps else None
     optimizer = fm.Adam(0.01, epsilon=1e-3, weight_decay=0.5)
     settings = Settings(
-        architecture, optimizer, batch_size, True, 0.01, 0.25, clip_norm, None, n_threads, 0, groups, FADE
+        architecture, optimizer, batch_size, True, 0.01, 0.25, clip_norm, None, n_threads, 0, groups, FADE, swaps
     )
     runner = Epochs(model.learner(), make_problem(architecture, LOSS, X, y, None), settings)
     return settings, [runner.run(epoch, 7)[0] for epoch in range(epochs)]
@@ -63,6 +64,16 @@ def test_the_reference_agrees_with_finite_differences():
                 weights[index] += step
                 losses.append(twin.gradients(X, y, LOSS)[0])
             assert (losses[0] - losses[1]) / 2e-6 == pytest.approx(gradient[index], abs=1e-8)
+
+
+def test_the_reference_swaps_whole_features_at_the_rate_from_one_donor():
+    own = np.arange(4000)[:, np.newaxis]
+    rows = reference.swapped(own.repeat(4, axis=1), 7, range(4000), (0, 1, 0, 2), 0.25)
+    np.testing.assert_allclose((rows != own).mean(axis=0), 0.25, atol=0.025)
+    np.testing.assert_array_equal(rows[:, 0], rows[:, 2])
+    both = (rows[:, :2] != own).all(axis=1)
+    assert both.mean() == pytest.approx(0.25**2, abs=0.015)
+    np.testing.assert_array_equal(rows[both, 0], rows[both, 1])
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)
@@ -88,6 +99,9 @@ def test_prediction_and_gradient(encoder, dtype, device):
         ("mixed", 21, {"groups": (*GROUPS[:2], *[Factors(0, 0, 0)] * 3)}),
         ("mixed", 700, {"batch_size": 300}),
         ("categories", 700, {"batch_size": 300}),
+        *((name, 17, {"swaps": 0.3}) for name in ENCODERS),  # The last batch is one row.
+        ("mixed", 21, {"swaps": 0.3, "batch_size": None}),
+        ("mixed", 700, {"swaps": 0.3, "batch_size": 300}),
     ],
 )
 def test_steps(encoder, rows, options, dtype, device):
@@ -106,7 +120,7 @@ def test_threads_and_views_change_no_bit(encoder, batch_size, build):
     for n_threads in (1, 2, 5):
         architecture, model, _, X, y = case(ENCODERS[encoder], "float32", 5000, "cpu")
         inputs = View(X[::-1], np.arange(5000)[::-1].copy()) if n_threads == 2 else X
-        train(architecture, model, inputs, y, 1, batch_size, n_threads=n_threads)
+        train(architecture, model, inputs, y, 1, batch_size, n_threads=n_threads, swaps=0.1)
         results.add(flat(model.get_layers()).tobytes())
     assert len(results) == 1
 

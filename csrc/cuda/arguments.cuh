@@ -63,6 +63,8 @@ struct Encoder {
     Group waves;
     Group table;
     real* unscaled;  // layer 0's values before their scales; null unless the encoder is trained
+    const int* swap_owners;  // the feature of each raw column; null for no swaps
+    double swap_rate;
 };
 
 // The part of one layer's weights or biases that one block looks after.
@@ -94,7 +96,7 @@ struct Step {
     long long record;     // which of the job's losses is the chunk's
     double rate;
     double l2;
-    double fade;          // the share of the weight decay that applies
+    double fade;          // the share of the swaps and the weight decay that applies
     unsigned long long dropout_key;
 };
 

@@ -12,7 +12,17 @@ INLINE real parameter(const Job& job, const Group& group, int row, int column) {
     return global(job.parameters)[offset_in(group, row, column)];
 }
 
+// The row that supplies a column: this one or, after a swap, its donor. The choices are the CPU's, except that a
+// batch of several chunks finds its donors within each, since the others may not be on the device.
+INLINE int supplier_of(const Job& job, Chunk chunk, int row, int column) {
+    const Step& step = job.steps[chunk.slot];
+    const unsigned long long bits = random_bits(random_bits(step.dropout_key, job.depth), step.position + row);
+    const double draw = double(random_bits(bits, job.encoder.swap_owners[column]) >> 40);
+    return draw < job.encoder.swap_rate * step.fade * 16777216 ? int(bits % chunk.rows) : row;
+}
+
 INLINE real raw_input(const Job& job, Chunk chunk, int row, int column) {
+    if (job.encoder.swap_owners) row = supplier_of(job, chunk, row, column);
     const real x = inputs_of(job.data, job.steps[chunk.slot], row)[column * job.data.inputs.column_step];
     watch(job.objective, x);
     return x;

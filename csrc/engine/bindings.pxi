@@ -47,6 +47,7 @@ cdef class Forward:
         job.raw.layout = Layout(round_up(job.inputs.columns, LANES) + LANES, 0, job.inputs.columns)
         job.raw.values = <real*>self.memory.zeros(self.slots() * job.raw.layout.stride, sizeof(real))
         job.scratch_size = max(job.scratch_size, MIXES * round_up(job.encoder.periodic, LANES))
+        job.scratch_size = max(job.scratch_size, round_up(job.inputs.columns, LANES))  # for a donor of swaps
 
     cdef follow(self, plan):
         cdef Job* job = &self.job
@@ -192,6 +193,12 @@ cdef class Training(Backward):
                 stage.slopes = self.chunk_of(i)
         self.job.optimizer.fade = NAN  # so that the first step works out the rest
 
+    def set_swaps(self, double rate, owners):
+        """Swap features between the rows of a batch. `owners` is int64, with the feature of each raw column."""
+        if self.job.encoder == NULL:
+            raise ValueError("swaps need an encoder")
+        self.job.swaps.rate, self.job.swaps.owners = rate, self.memory.int64s(owners, self.job.inputs.columns)
+
     def set_sgd(self, velocity, double momentum, bint nesterov):
         self.job.optimizer.first_moment = self.memory.writable_reals(velocity, self.model.size)
         self.job.optimizer.beta1, self.job.optimizer.nesterov = momentum, nesterov
@@ -222,7 +229,7 @@ cdef class Training(Backward):
                                     (job.depth + 1) * sizeof(Stage))
         for i in range(1, job.depth):
             job.stages[i].dropout.rate = 0
-        job.inputs.rows, job.order = min(rows, job.inputs.rows), NULL
+        job.inputs.rows, job.order, job.swaps.owners = min(rows, job.inputs.rows), NULL, NULL
         job.lowest_delta, job.block_count, job.transposed_inputs.values = job.depth, 0, NULL  # no way back
         return self.sum_losses_of(&job, team)
 
@@ -246,6 +253,7 @@ cdef class Training(Backward):
         cdef int i
         for i in range(1, job.depth):
             job.stages[i].dropout.key = random_bits(dropout_key, i - 1)
+        job.swaps.key = random_bits(dropout_key, job.depth)
 
         cdef Caller caller = self.begin(team)
         cdef int team_size = caller.team.size

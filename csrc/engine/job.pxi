@@ -26,6 +26,11 @@ cdef struct Objective:
     real* exchange
     double* row_losses  # of the chunk's rows, unweighted
 
+cdef struct Swaps:  # as `_settings.py` defines them
+    const int64_t* owners  # NULL for no swaps
+    double rate  # before it fades
+    uint64_t key  # of the seed and the epoch
+
 cdef struct Block:  # a rectangle of one layer's weights
     int layer
     Py_ssize_t first_row, end_row, first_column, end_column
@@ -62,6 +67,7 @@ cdef struct Job:
     Stage raw  # where the inputs are gathered: stage 0, unless there is an encoder
     const Encoder* encoder  # or NULL
     real* unscaled  # its outputs before their scales, laid out like stage 0
+    Swaps swaps
     Objective objective
     real* scratch  # `scratch_size` elements for each thread
     Py_ssize_t scratch_size
@@ -86,7 +92,7 @@ cdef struct Job:
     # The current chunk.
     const int64_t* order  # or NULL
     Py_ssize_t first_position, rows, row_tasks, parts
-    Py_ssize_t batch_rows
+    Py_ssize_t batch_first, batch_rows
     bint continues_batch, ends_batch
 
 cdef struct Slots:  # one task's rows

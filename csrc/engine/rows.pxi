@@ -20,8 +20,25 @@ cdef void gather(const Job* job, Slots slots) noexcept nogil:
             prefetch_target(&job.objective, job.order[position])
         vstore(values + slot * stride + round_up(inputs.columns, LANES) - LANES, vset(0))
         read_row(&inputs, data_row(job, position), values + slot * stride)
+    if job.swaps.owners != NULL:
+        swap_features(job, slots)
     if job.encoder != NULL:
         encode(job, slots)
+
+
+cdef void swap_features(const Job* job, Slots slots) noexcept nogil:
+    """Give each gathered row some features of a donor. The choices are a hash, so they depend on no thread."""
+    cdef Py_ssize_t slot, column, donor
+    cdef double threshold = job.swaps.rate * job.optimizer.fade * 16777216
+    cdef uint64_t bits
+    cdef real* values
+    for slot in range(slots.first, slots.end):
+        bits = random_bits(job.swaps.key, slot + slots.to_position)
+        donor, values = bits % <uint64_t>job.batch_rows, job.raw.values + slot * job.raw.layout.stride
+        read_row(&job.inputs, data_row(job, job.batch_first + donor), slots.scratch)
+        for column in range(job.inputs.columns):
+            if <int64_t>(random_bits(bits, job.swaps.owners[column]) >> 40) < threshold:
+                values[column] = slots.scratch[column]
 
 
 cdef Errand next_chunks_rows(const Job* job, Slots slots, const char** starts) noexcept nogil:

@@ -23,7 +23,7 @@ cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t ro
 
 
 cdef inline void fade_to(Job* job, double fade) noexcept nogil:
-    """Apply this share of the dropout and the weight decay from now on."""
+    """Apply this share of the dropout, the swaps and the weight decay from now on."""
     cdef double rate
     cdef int i
     if fade != job.optimizer.fade:
@@ -78,7 +78,7 @@ cdef int predict(Job* job, Caller* caller) except -1 nogil:
 cdef int begin_chunk(Job* job, Caller* caller, Py_ssize_t position,
                      Py_ssize_t batch_first, Py_ssize_t batch_rows) except -1 nogil:
     job.first_position, job.rows = position, min(job.chunk_rows, batch_first + batch_rows - position)
-    job.batch_rows = batch_rows
+    job.batch_first, job.batch_rows = batch_first, batch_rows
     job.continues_batch, job.ends_batch = position > batch_first, position + job.rows == batch_first + batch_rows
     job.parts = divide_up(job.rows, job.part_rows)
     if job.part_gradients != NULL:

@@ -22,7 +22,7 @@ class Steps:
     rates: Array  # one for each step
     l2: Array  # likewise
     dropout_key: int
-    fades: Array | None = None  # for each step, the share of the dropout and the weight decay that applies
+    fades: Array | None = None  # for each step, the share of the dropout, swaps and weight decay that applies
 
 
 @dataclass(slots=True)

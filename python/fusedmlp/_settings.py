@@ -19,6 +19,13 @@ class Factors(NamedTuple):
     decay: float
 
 
+class Swaps(NamedTuple):
+    """Noise for an encoder's inputs. Each row draws a donor from its batch, and takes some features from it."""
+
+    rate: float  # the chance for each feature
+    owners: tuple[int, ...]  # the feature of each raw column: those of one feature move together
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     """The arguments of `Trainer` that may change between epochs. Making one checks them."""
@@ -34,7 +41,8 @@ class Settings:
     n_threads: int | None
     batch_l2: float = 0.0  # the estimators' penalty: each step adds this, over its batch's rows, to `l2`
     groups: tuple[Factors, ...] = ()  # in place of `layer_rates`; an encoder needs them
-    fade: Schedule | None = None  # from 0 to 1: the share of the dropout and the weight decay that applies
+    fade: Schedule | None = None  # from 0 to 1: the share of the dropout, swaps and weight decay that applies
+    swaps: Swaps | None = None
 
     def __post_init__(self) -> None:
         layers = len(self.architecture.sizes) - 1

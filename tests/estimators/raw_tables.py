@@ -1,5 +1,7 @@
 """A table with most kinds of column, and quick fits of it."""
 
+from dataclasses import replace
+
 import fusedmlp as fm
 import numpy as np
 import pandas as pd
@@ -10,9 +12,9 @@ KINDS = [fm.TabularClassifier, fm.TabularRegressor]
 TINY = Recipe((16,), "silu", 0.2, 0.1)
 
 
-def tiny(*steps, members=3):
+def tiny(*steps, members=3, swaps=0):
     """An effort that tests can afford."""
-    return Effort((rungs(TINY, *steps),), 0.01, members)
+    return Effort((rungs(replace(TINY, swaps=swaps), *steps),), 0.01, members)
 
 
 def table(rows, seed=0):

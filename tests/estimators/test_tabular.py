@@ -14,7 +14,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from fusedmlp._progress import ProgressBar
-from fusedmlp._tabular import search, training
+from fusedmlp._tabular import recipe, search, training
 from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
 from fusedmlp._tabular.recipe import Recipe
 from raw_tables import KINDS, fitted, members, outputs, table, target, tiny
@@ -168,7 +168,7 @@ def test_weights_shift_the_prediction_and_rows_without_any_are_ignored():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_held_out_target_reaches_a_member(kind, monkeypatch):
-    monkeypatch.setitem(EFFORTS, "tiny", tiny(30, members=2))
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(30, members=2, swaps=0.1))
     X, signal = table(400)
     other = np.r_[signal[:300], 5 - 3 * signal[300:]]
     halves = [(np.arange(300), np.arange(300, 400)), (np.arange(100, 400), np.arange(100))]
@@ -205,6 +205,23 @@ def test_after_a_split_by_time_the_model_knows_the_latest_rows():
     assert np.isnan(model.oof_prediction_[:200]).all()
     np.testing.assert_array_equal(model.oof_prediction_[600:] < 1, True)
     assert model.predict([[750]]) > 8
+
+
+def test_the_columns_of_a_feature_are_swapped_together():
+    X = pd.DataFrame(
+        {"shop": list("abcdefghijklmnopqrst") * 10, "age": [1, 2, 3, np.nan] * 50, "new": [True, False] * 100}
+    )
+    features = fm.TabularRegressor(effort="tiny").fit(X, np.arange(200))._fitted.features
+    assert features.owners == (1, 1, 1, 2, 1, 0)  # distance, gap, rank, the boolean; the wave's input; the code
+
+
+def test_a_recipes_swaps_reach_its_members(monkeypatch):
+    X, scores = np.random.default_rng(0).standard_normal((600, 1)), []
+    monkeypatch.setattr(recipe._Fade, "rates", lambda self, epochs: np.ones_like(epochs))
+    for swaps in (0, 0.5):
+        monkeypatch.setitem(EFFORTS, "tiny", tiny(200, swaps=swaps))
+        scores.append(fm.TabularRegressor(effort="tiny", random_state=0).fit(X, X[:, 0]).oof_score_)
+    np.testing.assert_allclose(scores, [1, 0.75], atol=0.04)  # Half the inputs are wrong, so the best slope is a half.
 
 
 def test_the_length_of_training_follows_the_table(monkeypatch):
@@ -299,7 +316,7 @@ def test_a_grid_search():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_gpu_gives_the_same_model_up_to_rounding(kind, cupy, monkeypatch):
-    monkeypatch.setitem(EFFORTS, "tiny", tiny(4, members=2))
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(4, members=2, swaps=0.1))
     X = table(20, seed=1)[0]
     on_gpu = fitted(kind, 60, device="cuda")
     assert all(member.copies.home is not member.copies.cpu for member in members(on_gpu))

@@ -79,6 +79,8 @@ class CpuLearner:
         job.set_gradient(None if fused else model.new_vector(), lowest_trained + 1)
         job.set_order(order)
         job.set_dropout(settings.dropout)
+        if settings.swaps:
+            job.set_swaps(settings.swaps.rate, np.array(settings.swaps.owners, np.int64))
         job.set_limits(settings.factors, settings.clip_norm or 0)
         if isinstance(optimizer, Adam):
             first, second = self._moments

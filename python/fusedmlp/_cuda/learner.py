@@ -77,6 +77,7 @@ class CudaLearner:
                 batches=divide_up(problem.rows, batch_rows),
                 factors=settings.factors,
                 dropout=settings.dropout,
+                swaps=settings.swaps,
                 clip_norm=settings.clip_norm,
                 optimizer=self._describe(optimizer),
             )

@@ -20,6 +20,7 @@ from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.plan import make_plan
 from fusedmlp._cuda.source import CODES
 from fusedmlp._encoder import Encoder
+from fusedmlp._settings import Swaps
 from fusedmlp.losses import Loss
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Task:
     factors: Sequence[tuple[float, float, float]] = ()  # as in `Settings`; empty for no backward pass
     input_gradient: bool = False
     dropout: tuple[float, ...] = ()
+    swaps: Swaps | None = None
     clip_norm: float | None = None
     optimizer: Array | None = None  # the kernels' struct, for training
 
@@ -62,6 +64,8 @@ class Workspace:
         trained = (i for i, is_trained in enumerate(self.is_trained, 1) if is_trained)
         self.lowest_delta = 0 if task.input_gradient or self.trains_encoder else next(trained, self.depth)
         self.is_chunked = task.batch_rows > plan.chunk_rows
+        if task.swaps and not model.architecture.encoder:
+            raise ValueError("swaps need an encoder")
         self.most_steps = min(max(_KEPT_LOSSES // divide_up(task.batch_rows, plan.chunk_rows), 1), task.batches)
         self.is_settled = task.optimizer is None or task.clip_norm is not None or self.is_chunked
         has_other_kernels = any(plan.by_cublas) or model.architecture.encoder is not None
@@ -141,6 +145,7 @@ class Workspace:
             self._struct("Group", offset=offset, stride=padded(columns), rows=rows)
             for offset, (rows, columns) in zip(self.model.layout.offsets[self.depth :], encoder.shapes, strict=True)
         )
+        swaps = self.task.swaps
         return self._struct(
             "Encoder",
             table_starts=self._upload(np.cumsum([0, *encoder.levels], dtype=np.int32)),
@@ -151,6 +156,8 @@ class Workspace:
             waves=waves,
             table=table,
             unscaled=self._hold(self._gpu.empty(self.values[0].shape, self._dtype)) if self.trains_encoder else 0,
+            swap_owners=self._upload(np.array(swaps.owners, np.int32)) if swaps else 0,
+            swap_rate=swaps.rate if swaps else 0,
         )
 
     def _cut_tiles(self) -> tuple[list[Array], list[Array], list[Array]]:

@@ -38,11 +38,14 @@ _SHALLOW = Recipe((128, 128), "silu", rate=0.2, dropout=0.1)
 _NARROW = Recipe((64, 64, 64), "silu", rate=0.12, dropout=0.05)
 _MEDIUM = Recipe((96, 96, 96), "silu", rate=0.09, dropout=0.08)
 _WIDE = Recipe((128, 128, 128), "silu", rate=0.07, dropout=0.1)
-# It errs in other places than the rest, which is what a blend gains from.
+# These two err in other places than the rest, which is what a blend gains from.
 _UNLIKE = Recipe((160, 160, 160), "relu", rate=0.08, dropout=0.12, highest_frequencies=(0.5, 1, 2, 4, 16))
+_NOISY = Recipe((128, 128), "silu", rate=0.2, dropout=0.1, swaps=0.05)
 _USUAL = rungs(_NARROW, 25, 90, 300, 1000) + rungs(_MEDIUM, 3000)
 EFFORTS = {
     "fast": Effort((rungs(_SHALLOW, 25, 75, 225, 700),), 0.01, 5),
     "default": Effort((_USUAL,), 0.03, 10),
-    "best": Effort((_USUAL + rungs(_WIDE, 8000), rungs(_UNLIKE, 90, 300, 1000, 3500)), 0.01, 14),
+    "best": Effort(
+        (_USUAL + rungs(_WIDE, 8000), rungs(_NOISY, 75, 225, 700), rungs(_UNLIKE, 90, 300, 1000, 3500)), 0.01, 14
+    ),
 }

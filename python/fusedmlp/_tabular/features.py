@@ -140,6 +140,12 @@ class Features:
         """The number of codes in each embedded category."""
         return tuple(each.levels for each in self.transforms if isinstance(each, Embedded))
 
+    @property
+    def owners(self) -> tuple[int, ...]:
+        """The feature from which each column of the matrix comes."""
+        widths = [each.widths for each in self.transforms]
+        return tuple(i for kind in range(3) for i, each in enumerate(widths) for _ in range(each[kind])) or (0,)
+
     def matrix(self, vectors: Iterable[Array], rows: int) -> Array:
         """Return the encoder's raw rows, in float32."""
         plain, periodic, codes = self.widths

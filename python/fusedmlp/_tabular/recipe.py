@@ -10,7 +10,7 @@ import numpy as np
 from fusedmlp._architecture import Architecture, Array, LayerArrays
 from fusedmlp._encoder import WAVE_ROWS, Encoder
 from fusedmlp._optimizers import Adam
-from fusedmlp._settings import Factors, Settings
+from fusedmlp._settings import Factors, Settings, Swaps
 from fusedmlp._tabular.features import Features
 from fusedmlp.schedules import Cosine, Schedule
 
@@ -43,6 +43,7 @@ class Recipe:
     activation: str
     rate: float
     dropout: float
+    swaps: float = 0  # the chance that a row takes a feature from another
     # Members take these in rotation: some tables are smooth, and some have spikes.
     highest_frequencies: tuple[float, ...] = (2, 4, 8, 32, 64)
 
@@ -71,7 +72,9 @@ class Recipe:
         groups = np.ones(scales), waves.reshape(_WAVES * WAVE_ROWS, numbers), generator.normal(0, 0.1, table)
         return layers + [(weights, np.empty(0)) for weights in groups]
 
-    def settings(self, architecture: Architecture, rows: int, epochs: int, n_threads: int) -> Settings:
+    def settings(
+        self, architecture: Architecture, features: Features, rows: int, epochs: int, n_threads: int
+    ) -> Settings:
         """Return how to train on this many rows."""
         rate = Cosine(self.rate, epochs=epochs, warmup=_WARMUP * epochs)
         layers = (Factors(fan_in**-0.5, _BIAS_RATE, fan_in**0.5) for fan_in, _ in architecture.shapes)
@@ -87,6 +90,7 @@ class Recipe:
             n_threads=n_threads,
             groups=(*layers, _SCALES, _WAVE_GROUP, _TABLE),
             fade=_Fade(epochs),
+            swaps=Swaps(self.swaps, features.owners) if self.swaps else None,
         )
 
 

@@ -92,7 +92,7 @@ class StageRun:
         seeds: np.random.SeedSequence,
     ) -> None:
         self._lessons, self._recipe, self._epochs, self._stop = lessons, recipe, epochs, threading.Event()
-        self._done = [0.0] * len(lessons)
+        self._features, self._done = examples.features, [0.0] * len(lessons)
         architecture = examples.architecture(recipe)
         generators = [np.random.default_rng(seed) for seed in seeds.spawn(len(lessons))]
         self._keys = [int(generator.integers(2**63)) for generator in generators]
@@ -116,7 +116,7 @@ class StageRun:
     def _train(self, i: int, device: str, cores: int, deadline: float, seconds: float) -> Iterator[None]:
         member, problem = self.members[i], self._lessons[i].problem
         n_threads = max(min(cores, min(problem.rows, BATCH_ROWS) // _ROWS_PER_THREAD), 1)
-        settings = self._recipe.settings(member.architecture, problem.rows, self._epochs[i], n_threads)
+        settings = self._recipe.settings(member.architecture, self._features, problem.rows, self._epochs[i], n_threads)
         learner = member.copies.to_write(device).learner()
         runner = Epochs(learner, problem, settings)
 
