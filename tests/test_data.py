@@ -142,6 +142,12 @@ def test_working_memory_of_predict_does_not_grow_with_the_rows(code):
     assert peak_bytes(lambda: net.predict(rows, n_threads=2)) - 4 * len(rows) < 2e6
 
 
+def test_a_fit_holds_twelve_bytes_a_row():
+    rows, y = np.ones((2_000_000, 4), np.float32), np.arange(2_000_000) % 2
+    trainer = fm.Trainer(fm.Network([4, 2]), batch_size=256, n_threads=2)
+    assert peak_bytes(lambda: trainer.fit(rows, y, epochs=1)) - 12 * len(rows) < 2e6
+
+
 def test_repeated_calls_leak_nothing():
     net = fm.Network([6, 4, 3])
     trainer, sparse = fm.Trainer(net), sp.csr_array(X)

@@ -26,6 +26,15 @@ def test_a_file_predicts_and_trains_on_under_every_build(path, build):
     assert_close(predictions(train_on(model)), expected["trained_on"], dtype, 1024)
 
 
+@few_epochs
+@pytest.mark.parametrize("name", ["classifier-1", "regressor-1"])
+def test_a_saved_estimator_knows_its_data_again(name):
+    model = fm.load(SAVED / f"{name}.safetensors")
+    stored = model._state.checksums
+    assert stored is not None
+    assert train_on(model)._state.checksums == stored
+
+
 def test_every_kind_has_a_file():
     assert {read(path)[0]["kind"] for path in CURRENT} == set(_file._KINDS)
 

@@ -17,7 +17,7 @@ cdef struct Objective:
     Loss loss
     Activation output
     const double* settings  # one for each output, or NULL
-    const int64_t* labels  # class indices, or NULL
+    const int32_t* labels  # class indices, or NULL
     Source targets  # otherwise
     const double* sample_weights  # or NULL
     double weight_scale  # 1 / the mean weight

@@ -27,7 +27,7 @@ class Problem:
     """What a backend needs in order to find a loss and its gradient. A GPU keeps its copy while this lives."""
 
     inputs: Inputs
-    targets: Array  # for a built-in loss, int64 class indices (rows,) or values (rows, outputs)
+    targets: Array  # for a built-in loss, int32 class indices (rows,) or values (rows, outputs)
     loss: Loss | LossFunction
     output: str  # the function between the last layer and the loss
     sample_weight: Array | None  # float64
@@ -129,7 +129,7 @@ def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss:
     if classifies and one_column and outputs > 1:
         expected = f"a class index from 0 to {outputs - 1}"
         require(name, y, lambda y: _is_index(y, outputs), expected, _LABEL_REMEDY)
-        return y.reshape(rows).astype(np.int64)  # a copy, so that the indices stay as they were checked
+        return y.reshape(rows).astype(np.int32)  # a copy, so that the indices stay as they were checked
     if isinstance(loss, losses.Quantile) and one_column and _checks.is_sequence(loss.quantile):
         return np.broadcast_to(y.reshape(rows, 1), (rows, outputs))
 

@@ -332,7 +332,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self._labels.outputs, self._labels.output
 
     def _objective(self, y: Array, scaling: Scaling, config: Config) -> tuple[Array, Loss, float]:
-        return y[:, np.newaxis] if self._labels.outputs == 1 else y, config.loss, 1.0
+        if self._labels.outputs == 1:
+            return y[:, np.newaxis], config.loss, 1.0
+        return y.astype(np.int32) if y.ndim == 1 else y, config.loss, 1.0
 
     def _default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
         def accuracy(raw: Array) -> float:

@@ -265,7 +265,10 @@ def _mean_weight(rows: Rows, label: str | None) -> float:
 
 
 def _checksums(rows: Rows) -> tuple[int, int]:
-    """Tell one data set from another: by a sample of X, and by the targets and weights."""
+    """Tell one data set from another: by a sample of X, and by the targets and weights.
+
+    Model files hold these sums, so the types of the arrays summed are part of the format.
+    """
     _, block = next(rows.X.blocks())
     sample = block[:: len(rows.y) // 64 + 1]
     of_rows, of_targets = zlib.crc32(np.ascontiguousarray(sample.data if rows.X.is_sparse else sample).data), 0

@@ -58,7 +58,7 @@ class Lesson:
             self.biases = np.log(np.bincount(targets, weights / mean_weight, classes) + 0.5)
             self.biases = np.diff(self.biases) if classes == 2 else self.biases - self.biases.mean()
             self.offset, self.scale = np.zeros_like(self.biases), np.ones_like(self.biases)
-            targets = targets.astype(np.float32)[:, np.newaxis] if classes == 2 else targets
+            targets = targets.astype(np.float32)[:, np.newaxis] if classes == 2 else targets.astype(np.int32)
         else:
             self.offset, self.scale = _mean_and_deviation(targets, weights)
             self.biases = np.zeros_like(self.offset)
