@@ -104,7 +104,7 @@ struct Data {
     Matrix inputs;
     const long long* input_rows;  // each row's place in a matrix that others share; may be null
     const long long* order;
-    const long long* labels;  // class indices, or else
+    const int* labels;  // class indices, or else
     const real* targets;      // (rows, outputs), not padded
     const double* sample_weights;
     double weight_scale;

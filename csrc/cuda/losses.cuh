@@ -3,7 +3,7 @@
 
 struct Targets {
     const real* values;  // null if the row has a class index
-    long long label;
+    int label;
 
     INLINE real operator[](int j) const { return values ? values[j] : real(j == label); }
 };

@@ -102,7 +102,7 @@ cdef class Backward(Forward):
         cdef Py_ssize_t rows = self.job.inputs.rows, outputs = self.job.stages[self.job.depth].layout.width
         objective.loss = LOSSES[loss]
         objective.settings = self.memory.doubles(settings, outputs)
-        objective.labels = <int32_t*>self.memory.borrow(labels, rows, 4, b"il", False)
+        objective.labels = self.memory.int32s(labels, rows)
         objective.row_losses = <double*>self.memory.borrow(row_losses, self.job.chunk_rows, 8, b"d", True)
         if targets is not None:
             if targets.source.data == NULL or (targets.source.rows, targets.source.columns) != (rows, outputs):

@@ -168,7 +168,7 @@ cdef class Matrix:
             self.source.rows, self.source.columns = len(starts) - 1, columns
             self.source.sparse.starts = memory.int64s(starts, 1)
             self.source.sparse.values = memory.reals(values, starts[self.source.rows])
-            self.source.sparse.indices = <int32_t*>memory.borrow(indices, starts[self.source.rows], 4, b"il", False)
+            self.source.sparse.indices = memory.int32s(indices, starts[self.source.rows])
 
     def set_view(self, rows, offsets, factors):
         """Read only these rows of a dense matrix, and scale its columns. None leaves either as it is."""

@@ -77,5 +77,8 @@ cdef class Memory:
     cdef const double* doubles(self, array, Py_ssize_t count) except? NULL:
         return <double*>self.borrow(array, count, 8, b"d", False)
 
+    cdef const int32_t* int32s(self, array, Py_ssize_t count) except? NULL:
+        return <int32_t*>self.borrow(array, count, 4, b"il", False)
+
     cdef const int64_t* int64s(self, array, Py_ssize_t count) except? NULL:
         return <int64_t*>self.borrow(array, count, 8, b"lq", False)

@@ -39,7 +39,7 @@ class Table(NamedTuple):
 
     def types(self, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], ...]:
         """Return the type that the kernels read each column in."""
-        return dtype, np.dtype(np.int64), dtype, np.dtype(np.float64), np.dtype(np.int64)
+        return dtype, np.dtype(np.int32), dtype, np.dtype(np.float64), np.dtype(np.int64)
 
 
 def is_on_host(column: object) -> bool:
