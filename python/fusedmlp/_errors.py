@@ -1,5 +1,7 @@
-"""The library's own exceptions."""
+"""The library's own exceptions and warnings."""
 
+import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -41,3 +43,13 @@ def checking_a_result() -> Iterator[None]:
         yield
     except ArgumentError as error:
         raise UnusableResultError(*error.args) from None
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into the library, which is where Python's filters look and count repeats."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fusedmlp":
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, category, stacklevel=level)

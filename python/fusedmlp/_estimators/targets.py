@@ -2,23 +2,27 @@
 
 import contextlib
 import numbers
-import warnings
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import accuracy_score
 
 from fusedmlp import _arrays, _checks
 from fusedmlp._architecture import Array
 from fusedmlp._cpu.model import is_surely_finite
-from fusedmlp._errors import ArgumentError
+from fusedmlp._errors import ArgumentError, warn_caller
 from fusedmlp._estimators.table import FLOAT64
 
 _OUTLIER_DISTANCE = 8  # median distances from the median, which is over five deviations of a normal target
 _LABEL_REMEDY = "Drop the rows without a label, and use one kind of label."
+_MANY_CLASSES = 30  # With fewer, nothing suggests that the labels are amounts.
+
+Family = Literal["MLP", "Tabular"]  # how the names begin of the estimators to which a message points
 
 
 def as_column_or_matrix(name: str, y: Any, rows: int) -> Array:
@@ -49,13 +53,26 @@ def _as_array(name: str, y: Any) -> Any:
     return np.array(y, object) if array.dtype.kind == "U" and isinstance(y, list | tuple) else array
 
 
-def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any]) -> Array:
+def check_index_order(name: str, X: Any, y: Any) -> None:
+    """Warn if X and the argument `name` are pandas objects with the same index in different orders."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not all(isinstance(each, pandas.Series | pandas.DataFrame) for each in (X, y)):
+        return
+    if len(X) != len(y) or X.index.equals(y.index) or not (X.index.isin(y.index).all() and y.index.isin(X.index).all()):
+        return
+    warn_caller(
+        f"{name} has the same index as its table, but in another order. Rows are paired by position, and not by index. "
+        f"If the index is right, pass {name}.loc[X.index]. If the positions are, pass {name}.to_numpy()."
+    )
+
+
+def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any], family: Family = "MLP") -> Array:
     """Check regression targets that must be finite in `dtype`."""
     array = as_column_or_matrix(name, y, rows)
     if array.dtype.kind in "OU":  # Numbers kept as text are read, as they are in X.
         with contextlib.suppress(TypeError, ValueError):  # `numeric` says where.
             array = array.astype(FLOAT64)
-    array = _arrays.numeric(name, array, "Pass numbers, or use MLPClassifier for labels.")
+    array = _arrays.numeric(name, array, f"Pass numbers, or use {family}Classifier for labels.")
     if not is_surely_finite(array, dtype, 1):
         _arrays.require_finite(name, array, dtype)
     return array
@@ -85,7 +102,7 @@ def read_labels(name: str, y: Any, rows: int) -> Array:
         return array
     if array.shape[1] == 1:
         message = f"A column-vector y was passed when a 1d array was expected. {name} is read as {name}.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=6)
+        warn_caller(message, DataConversionWarning)
         return array[:, 0]
     remedy = "Several columns mean several labels a row. For several sets of classes, use MultiOutputClassifier."
     flags = _arrays.numeric(name, array, remedy)
@@ -93,10 +110,12 @@ def read_labels(name: str, y: Any, rows: int) -> Array:
     return flags.astype(np.int64) if array.dtype == object else flags
 
 
-def distinct_labels(name: str, labels: Array) -> Array:
+def distinct_labels(name: str, labels: Array, family: Family = "MLP") -> Array:
     """Return the sorted classes in a vector of labels, in the plainest type that holds them."""
     if labels.dtype.kind in "OT":
         labels = labels.astype(object, copy=False)
+        if _are_intervals(labels):
+            return _distinct_intervals(name, labels)
         kind = str if any(isinstance(label, str) for label in labels) else (numbers.Real, np.bool_)
         if not all(issubclass(found, kind) for found in set(map(type, labels))):
             at = next(i for i, label in enumerate(labels) if not isinstance(label, kind))
@@ -110,9 +129,59 @@ def distinct_labels(name: str, labels: Array) -> Array:
     if labels.dtype.kind in "fmM":
         _arrays.require(name, labels, np.isfinite, "a label, not NaN or infinity", _LABEL_REMEDY)
     if labels.dtype.kind == "f":
-        remedy = "Unknown label type: continuous. Use MLPRegressor for such a target."
+        remedy = f"Unknown label type: continuous. Use {family}Regressor for such a target."
         _arrays.require(name, labels, lambda block: block == np.floor(block), "a whole number", remedy)
     return np.unique(labels)
+
+
+def _are_intervals(labels: Array) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and labels.dtype == object and pandas.Interval in set(map(type, labels))
+
+
+def _distinct_intervals(name: str, labels: Array) -> Array:
+    for at, label in enumerate(labels):
+        if not isinstance(label, sys.modules["pandas"].Interval):
+            remedy = "pandas.cut gives no label to a value outside its bins. Widen them, or drop such rows."
+            _checks.refuse(f"Unknown label type: {name}[{at}]", label, "an interval, like the other labels", remedy)
+    return np.array(sorted(set(labels)), object)
+
+
+def check_classes(classes: Array, labels: Array, family: Family) -> None:
+    """Warn of classes that are probably one class in two spellings, or amounts and no classes at all."""
+    if classes.dtype.kind in "US":
+        spellings: dict[Any, list[Any]] = {}
+        for label in classes.tolist():
+            spellings.setdefault(label[:0].join(label.lower().split()), []).append(label)
+        # The case of a single letter is usually meant, as in handwriting.
+        alike = [same for key, same in spellings.items() if len(same) > 1 and (len(key) > 1 or max(map(len, same)) > 1)]
+        if alike:
+            shown = "; ".join(" and ".join(map(repr, same)) for same in alike[:5])
+            warn_caller(
+                f"y has labels that differ only by case or spaces: {shown}. Each is a class of its own. "
+                "If they mean the same, spell them alike, as y.str.strip().str.lower() does."
+            )
+    if len(classes) >= _MANY_CLASSES and _look_like_amounts(classes, labels):
+        warn_caller(
+            f"y has {len(classes):,} different values in {len(labels):,} rows, from {classes[0]} to {classes[-1]}, and "
+            f"each is a class of its own. If they are amounts, such as prices, use {family}Regressor."
+        )
+
+
+def _look_like_amounts(classes: Array, labels: Array) -> bool:
+    if len(classes) > len(labels) / 2:
+        return True
+    # Classes that were numbered leave few numbers unused, however rare some of them are.
+    if classes.dtype.kind not in "iuf" or float(classes[-1]) - float(classes[0]) < 1.5 * len(classes):
+        return False
+    return bool(np.mean(np.unique(labels, return_counts=True)[1] == 1) > 0.1)
+
+
+def accuracy(y: Any, predicted: Array, sample_weight: Any) -> float:
+    """Return scikit-learn's accuracy, also for intervals, which it takes for no labels."""
+    if _are_intervals(predicted[:1]):
+        return float(np.average(read_labels("y", y, len(predicted)) == predicted, weights=sample_weight))
+    return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
 
 @dataclass
@@ -131,7 +200,9 @@ class Labels:
     def found_in(cls, labels: Array, given: object) -> Self:
         """Describe y, from its checked form and the form in which it was given."""
         if labels.ndim == 1:
-            return cls(distinct_labels("y", labels))
+            classes = distinct_labels("y", labels)
+            check_classes(classes, labels, "MLP")
+            return cls(classes)
         kind = "csr_matrix" if sparse.isspmatrix(given) else "csr_array" if sparse.issparse(given) else None
         return cls(np.arange(labels.shape[1]), labels.dtype.name, kind)
 
@@ -161,7 +232,7 @@ class Labels:
         """Return the constructor's arguments."""
         return {name: value for name, value in vars(self).items() if name != "_indices"}
 
-    def encode(self, name: str, labels: Array) -> Array:
+    def encode(self, name: str, labels: Array, family: Family = "MLP") -> Array:
         """Return each row's class index, or the matrix of several labels as it is."""
         expected = (len(labels), self.outputs) if self.is_multilabel else (len(labels),)
         if labels.shape != expected:
@@ -171,9 +242,11 @@ class Labels:
         try:
             return np.fromiter(map(self._indices.__getitem__, labels), np.int64, len(labels))
         except (KeyError, TypeError):
-            distinct_labels(name, labels)
+            distinct_labels(name, labels, family)
             at = next(i for i, label in enumerate(labels) if label not in self._indices)
-            remedy = "A fit learns its classes from y, and partial_fit from the `classes` of its first call."
+            remedy = "A fit learns its classes from y."
+            if family == "MLP":
+                remedy += " partial_fit learns them from the `classes` of its first call."
             known = np.array2string(self.classes, threshold=20, separator=", ")
             _checks.refuse(f"{name}[{at}]", labels[at], f"one of the known classes, {known}", remedy)
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
@@ -11,10 +12,22 @@ from fusedmlp import _checks
 from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.table import FLOAT64
-from fusedmlp._estimators.targets import Labels, read_labels, read_numbers
+from fusedmlp._estimators.targets import (
+    Labels,
+    accuracy,
+    check_classes,
+    check_index_order,
+    distinct_labels,
+    read_labels,
+    read_numbers,
+)
+from fusedmlp._machine import memory_limit
 from fusedmlp._progress import Progress
 from fusedmlp._tabular.base import BaseTabular, Table
 from fusedmlp._tabular.blending import COVERAGE_STEPS, half_widths
+
+_MOST_CLASSES = 10_000
+_BYTES_PER_PROBABILITY = 100  # At its peak, a fit holds about a dozen float64 arrays of rows by classes.
 
 
 class TabularClassifier(ClassifierMixin, BaseTabular):
@@ -110,13 +123,30 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         """
         return self._predict(X)
 
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of the rows whose class is predicted right.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        check_index_order("y", X, y)
+        return accuracy(y, self.predict(X), sample_weight)
+
     def _learn_y(self, y: Any, rows: int) -> Array:
         labels = _one_label_a_row("y", y, rows)
-        self.classes_ = Labels.found_in(labels, y).classes
+        self.classes_ = distinct_labels("y", labels, "Tabular")
+        _require_room(len(self.classes_), rows)
+        check_classes(self.classes_, labels, "Tabular")
         return Labels(self.classes_).encode("y", labels)
 
     def _read_y(self, name: str, y: Any, rows: int) -> Array:
-        return Labels(self.classes_).encode(name, _one_label_a_row(name, y, rows))
+        return Labels(self.classes_).encode(name, _one_label_a_row(name, y, rows), "Tabular")
 
     def _outputs(self) -> int:
         return max(len(self.classes_), 2)
@@ -129,6 +159,17 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
 
     def _assess(self, predictions: Array, targets: Array, weights: Array) -> float:
         return float(np.average(predictions.argmax(axis=1) == targets, weights=weights))
+
+
+def _require_room(classes: int, rows: int) -> None:
+    remedy = "If y holds amounts, such as prices, use TabularRegressor. Otherwise merge the rare classes."
+    if classes > _MOST_CLASSES:
+        raise ArgumentError(f"y has {classes:,} classes, but TabularClassifier takes {_MOST_CLASSES:,}. {remedy}")
+    if (size := _BYTES_PER_PROBABILITY * classes * rows) > memory_limit():
+        raise ArgumentError(
+            f"y has {classes:,} classes in {rows:,} rows, whose probabilities need {size / 2**30:,.1f} GiB, but this "
+            f"process may use {memory_limit() / 2**30:,.1f} GiB of memory. {remedy}"
+        )
 
 
 def _one_label_a_row(name: str, y: Any, rows: int) -> Array:
@@ -194,13 +235,30 @@ class TabularRegressor(RegressorMixin, BaseTabular):
             _checks.refuse("coverage", coverage, f"at most {most:g}, which is all that the held-out rows can vouch for")
         return predictions - widths, predictions + widths
 
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return R², averaged over the targets.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+        """
+        check_index_order("y", X, y)
+        predictions = self.predict(X)
+        return float(r2_score(self._read_y("y", y, len(predictions)), predictions, sample_weight=sample_weight))
+
     def _learn_y(self, y: Any, rows: int) -> Array:
-        targets = read_numbers("y", y, rows, FLOAT64)
+        targets = read_numbers("y", y, rows, FLOAT64, "Tabular")
         self._target_shape: tuple[int, ...] = targets.shape[1:]
         return targets.astype(FLOAT64).reshape(rows, -1)
 
     def _read_y(self, name: str, y: Any, rows: int) -> Array:
-        targets, outputs = read_numbers(name, y, rows, FLOAT64).reshape(rows, -1), math.prod(self._target_shape)
+        targets = read_numbers(name, y, rows, FLOAT64, "Tabular").reshape(rows, -1)
+        outputs = math.prod(self._target_shape)
         if targets.shape[1] != outputs:
             raise ArgumentError(f"{name} must have as many columns as y, {outputs}, but has {targets.shape[1]}.")
         return targets.astype(FLOAT64)

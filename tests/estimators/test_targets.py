@@ -1,0 +1,76 @@
+"""How both families of estimators read y, and what they say about one that looks wrong."""
+
+from functools import partial
+
+import fusedmlp as fm
+import numpy as np
+import pandas as pd
+import pytest
+
+pytestmark = [
+    pytest.mark.usefixtures("tiny_effort"),
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
+
+X = np.random.default_rng(0).standard_normal((200, 2))
+CLASSIFIERS = {
+    "MLP": partial(fm.MLPClassifier, (16,), max_iter=60, learning_rate_init=0.03, random_state=0),
+    "Tabular": partial(fm.TabularClassifier, effort="tiny", random_state=0),
+}
+each_family = pytest.mark.parametrize("family", CLASSIFIERS)
+
+
+@each_family
+@pytest.mark.parametrize("stray", ["Low risk", "low risk ", "low  risk", "low\xa0risk"])
+def test_labels_that_differ_by_case_or_spaces_are_named_once(family, stray):
+    y = [stray, stray, *np.where(X[2:, 0] > 0, "high risk", "low risk").tolist()]
+    with pytest.warns(UserWarning, match="differ only by case or spaces") as caught:
+        model = CLASSIFIERS[family]().fit(X, y)
+    (warning,) = (each for each in caught if each.category is UserWarning)
+    assert repr(stray) in str(warning.message)
+    assert warning.filename == __file__
+    assert len(model.classes_) == 3
+
+
+@each_family
+@pytest.mark.parametrize(
+    "y", [np.round(90_000 + 9_000 * X[:, 0]), 1000 * np.round(200 + 20 * X[:, 0]).astype(int)], ids=["exact", "round"]
+)
+def test_whole_prices_as_classes_point_to_the_regressor(family, y):
+    with pytest.warns(UserWarning, match=f"use {family}Regressor"):
+        CLASSIFIERS[family]().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [np.array(list("aAbB")), np.r_[np.zeros(150, int), np.arange(50)], np.arange(100, 4100, 100)],
+    ids=["letters", "a long tail", "spaced codes"],
+)
+def test_ordinary_classes_pass_in_silence(classes):
+    model = CLASSIFIERS["Tabular"]().fit(X, np.resize(classes, len(X)))
+    np.testing.assert_array_equal(model.classes_, np.unique(classes))
+
+
+@each_family
+def test_errors_point_to_the_same_family(family):
+    with pytest.raises(ValueError, match=f"Use {family}Regressor"):
+        CLASSIFIERS[family]().fit(X, X[:, 0])
+    with pytest.raises(ValueError, match=f"use {family}Classifier"):
+        getattr(fm, f"{family}Regressor")().fit(X, np.where(X[:, 0] > 0, "high", "low"))
+
+
+def test_intervals_are_labels_in_their_own_order():
+    y = pd.cut(pd.Series(10 * X[:, 0]), [-99, -5, 5, 10, 99])
+    model = CLASSIFIERS["Tabular"]().fit(X, y)
+    assert model.classes_.tolist() == y.cat.categories.tolist()
+    assert model.score(X, y) == np.mean(y == model.predict(X)) > 0.8
+    with pytest.raises(ValueError, match=r"y\[0\] must be an interval.*outside its bins"):
+        model.fit(X, y.mask(y.index == 0))
+
+
+def test_too_many_classes_are_refused(monkeypatch):
+    with pytest.raises(ValueError, match=r"30,000 classes.*TabularRegressor"):
+        fm.TabularClassifier().fit(np.arange(30_000.0)[:, np.newaxis] % 7, np.arange(30_000))
+    monkeypatch.setattr("fusedmlp._tabular.estimators.memory_limit", lambda: 10**5)
+    with pytest.raises(ValueError, match=r"20 classes in 200 rows.*GiB"):
+        fm.TabularClassifier().fit(X, np.arange(200) % 20)
