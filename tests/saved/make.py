@@ -1,16 +1,23 @@
-"""Add the files of the current format that are missing. A file that is here is a promise: never write it again.
+"""Write the model files and pickles of the current format version, with what they predict.
 
 Run from the repository's root: PYTHONPATH=tests python tests/saved/make.py
+
+Once a version is released its files are a promise. Never write them again: raise `FORMAT_VERSION` first.
 """
 
 import json
+import pickle
+import warnings
 
 import fusedmlp as fm
+import joblib
 import numpy as np
-from fusedmlp._file import FORMAT_VERSION
+import saved_models
+from fusedmlp._file.upgrade import FORMAT_VERSION
 from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
 from fusedmlp._tabular.recipe import Recipe
 from model_files import SAVED, data_for, predictions, train_on
+from sklearn.exceptions import ConvergenceWarning
 
 
 def network(path):
@@ -38,8 +45,6 @@ def regressor(path):
 
 
 def tabular_classifier(path, kind=fm.TabularClassifier):
-    recipes = Recipe((3,), "silu", 0.1, 0.1), Recipe((2, 2), "relu", 0.3, 0)
-    EFFORTS["fast"] = Effort(tuple(rungs(recipe, 30) for recipe in recipes), 0.01, 2)
     model = kind(effort="fast", categorical_features={"wait": False}, random_state=0)
     fm.save(model.fit(*data_for(model)), path)
 
@@ -48,10 +53,34 @@ def tabular_regressor(path):
     tabular_classifier(path, fm.TabularRegressor)
 
 
+def path_of(name, suffix):
+    return SAVED / f"{name}-{FORMAT_VERSION}.{suffix}"
+
+
+def write_json(name, expected):
+    path_of(name, "json").write_text(json.dumps(expected, default=np.ndarray.tolist) + "\n")
+
+
+warnings.simplefilter("ignore", ConvergenceWarning)
+recipes = Recipe((3,), "silu", 0.1, 0.1), Recipe((2, 2), "relu", 0.3, 0)  # tiny, to keep the files small
+EFFORTS["fast"] = Effort(tuple(rungs(recipe, 30) for recipe in recipes), 0.01, 2)
+
 for make in (network, trainer, classifier, regressor, tabular_classifier, tabular_regressor):
-    path = SAVED / f"{make.__name__}-{FORMAT_VERSION}.safetensors"
-    if not path.exists():
-        make(path)
-        model = fm.load(path)
-        expected = {"loaded": predictions(model).tolist(), "trained_on": predictions(train_on(model)).tolist()}
-        path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
+    name = make.__name__
+    make(path_of(name, "safetensors"))
+    model = fm.load(path_of(name, "safetensors"))
+    path_of(name, "pickle").write_bytes(pickle.dumps(model))
+    write_json(name, {"loaded": predictions(model), "trained_on": predictions(train_on(model))})
+
+for name, (make, X) in saved_models.MODELS.items():
+    model = make()
+    fm.save(model, path_of(name, "safetensors"))
+    path_of(name, "pickle").write_bytes(pickle.dumps(model))
+    write_json(name, saved_models.answers(model, X))
+
+models = saved_models.with_own_code()
+others = {"settings": saved_models.settings(), "models": models}
+path_of("others", "pickle").write_bytes(pickle.dumps(others))
+joblib.dump(others, path_of("others", "joblib"))
+predictors = {name: model for name, model in models.items() if name != "trainer"}
+write_json("others", {name: saved_models.answers(model, saved_models.UNIT) for name, model in predictors.items()})
