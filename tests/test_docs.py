@@ -1,7 +1,6 @@
 """The manual's code runs, and its reference leaves nothing out."""
 
 import doctest
-import inspect
 import re
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
 
 
 def test_docstring_examples():
-    assert doctest.testmod(inspect.getmodule(fm.Network)) == (0, 2)
+    assert doctest.testmod(fm) == (0, 2)
 
 
 def test_the_reference_draws_on_everything_public():

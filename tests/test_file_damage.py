@@ -2,13 +2,16 @@
 
 import contextlib
 import copy
+import functools
 import json
 import pickle
+import tempfile
 import warnings
 
 import fusedmlp as fm
 import numpy as np
 import pytest
+from fusedmlp._file.upgrade import FORMAT_VERSION
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from model_files import SAVED, predictions, read, train_on, write
@@ -26,6 +29,14 @@ contents = st.sampled_from(FILES).map(lambda path: path.read_bytes())
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model"
+
+
+@functools.cache
+def upgraded(source):
+    """Return the document and tensors of an old file's model, in today's format."""
+    with tempfile.TemporaryDirectory() as folder:
+        fm.save(fm.load(source), f"{folder}/model")
+        return read(f"{folder}/model")
 
 
 def refused(path, content, verdict):
@@ -109,7 +120,7 @@ def test_loading_runs_no_code(path):
     assert not path.with_name("ran").exists()
 
 
-@given(st.integers(min_value=2, max_value=2**62))
+@given(st.integers(min_value=FORMAT_VERSION + 1, max_value=2**62))
 def test_a_newer_format(path, version):
     write(path, {"format_version": version, "kind": "Network", "model": {"$new": 1}}, {"new": np.ones(1, np.complex64)})
     refused(path, None, f"is from a newer fusedmlp: it has format version {version}")
@@ -165,8 +176,8 @@ def replaced(document, place, value):
 @pytest.mark.parametrize(
     ("source", "place", "value", "message"),
     [
-        (NETWORK, "layers.1.weights", np.ones((4, 3), np.float32), r"weights\[1\] must have shape \(3, 3\)"),
-        (NETWORK, "layers.2.biases", np.ones(9, np.float32), r"biases\[2\] must have shape \(2,\)"),
+        (NETWORK, "layers.1.weights", np.ones((4, 3), np.float32), r"1.weights must be float32 of shape \(3, 3\)"),
+        (NETWORK, "layers.2.biases", np.ones(9, np.float32), r"2.biases must be float32 of shape \(2,\)"),
         (NETWORK, "layers.0.biases", np.full(3, np.nan, np.float32), "layers.0.biases must be finite"),
         (NETWORK, "activations", ["relu"], "activation must be one value, or one for each"),
         (NETWORK, "dtype", "float64", "layers.0.weights must be float64"),
@@ -198,7 +209,7 @@ def replaced(document, place, value):
     ],
 )
 def test_inconsistent_content_under_a_valid_checksum(source, place, value, message, path):
-    document, tensors = read(source)
+    document, tensors = upgraded(source)
     if isinstance(value, np.ndarray):
         write(path, document, tensors | {place: value})
     else:
@@ -213,7 +224,7 @@ def test_a_document_that_is_not_a_models(text, path):
 
 @pytest.mark.parametrize("source", FILES, ids=lambda path: path.stem)
 def test_no_tensor_but_a_curve_can_change_its_shape_or_type(source, path):
-    document, tensors = read(source)
+    document, tensors = upgraded(source)
     for name, tensor in tensors.items():
         for other in (
             tensor[np.newaxis],
@@ -240,9 +251,9 @@ json_values = st.recursive(leaves, lambda x: st.lists(x, max_size=3) | st.dictio
 
 @pytest.mark.parametrize("source", FILES, ids=lambda path: path.stem)
 @settings(max_examples=200)
-@given(st.data(), json_values)
-def test_any_field_gives_a_value_error_or_a_model_that_is_safe_to_use(source, path, data, value):
-    document, tensors = read(source)
+@given(st.booleans(), st.data(), json_values)
+def test_any_field_gives_a_value_error_or_a_model_that_is_safe_to_use(source, path, is_old, data, value):
+    document, tensors = read(source) if is_old else upgraded(source)
     place = data.draw(st.sampled_from([place for place in places(document["model"]) if place[0] != "parameters"]))
     write(path, replaced(document, ["model", *place], value), tensors)
     with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):

@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from fusedmlp import datasets, kernels, losses, plots, schedules
+from fusedmlp import _kinds, datasets, kernels, losses, plots, schedules
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
 from fusedmlp._export import from_torch, to_onnx, to_torch
 from fusedmlp._file import Checkpoint, load, save
+from fusedmlp._file.upgrade import old_names as _old_names
 from fusedmlp._gradients import Gradients, Pullback
 from fusedmlp._history import History
 from fusedmlp._network import Network
+from fusedmlp._not_stored import NotStored
 from fusedmlp._optimizers import SGD, Adam
 from fusedmlp._trainer import Trainer
 from fusedmlp._version import __version__
@@ -41,6 +43,7 @@ __all__ = [
     "Gradients",
     "History",
     "Network",
+    "NotStored",
     "Pullback",
     "Trainer",
     "__version__",
@@ -56,6 +59,9 @@ __all__ = [
     "to_onnx",
     "to_torch",
 ]
+
+_kinds.publish(globals()[name] for name in __all__)
+_old_names.provide(__name__)
 
 if not TYPE_CHECKING:  # where it would make every misspelt name look valid
 

@@ -1,22 +1,37 @@
-"""Finding the module that saves or exports a model, without loading those of the other kinds."""
+"""The public classes, which are known by their names so that using one does not load the others."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
-import fusedmlp
 from fusedmlp._errors import ArgumentError
+
+_PACKAGE = "fusedmlp"
+
+
+def publish(objects: Iterable[object]) -> None:
+    """Make pickles name these classes and functions as users do, and not by the private module that defines them."""
+    for each in objects:
+        if callable(each):
+            each.__module__ = _PACKAGE
+
+
+def public_class(model: object, kinds: Collection[str]) -> type:
+    """Return the class among `kinds` of which the model is an instance, or `object` if there is none."""
+    for cls in type(model).__mro__:
+        if cls.__module__ == _PACKAGE and cls.__name__ in kinds:
+            return cls
+    return object
 
 
 def kind_of(model: object, kinds: Collection[str], function: str) -> str:
     """Return the public name of the model's class, which must be among `kinds`."""
-    for cls in type(model).__mro__:
+    if (cls := public_class(model, kinds)) is not object:
         name = cls.__name__
-        if name in kinds and cls.__module__.startswith("fusedmlp.") and cls is getattr(fusedmlp, name):
-            if cls is type(model):
-                return name
-            raise ArgumentError(
-                f"{function} cannot take {type(model).__name__!r}, a subclass of {name}: "
-                f"its own code and attributes would be lost. Use a plain {name}, or pickle."
-            )
+        if cls is type(model):
+            return name
+        raise ArgumentError(
+            f"{function} cannot take {type(model).__name__!r}, a subclass of {name}: "
+            f"its own code and attributes would be lost. Use a plain {name}, or pickle."
+        )
     remedy = {
         "Trainer": " Pass trainer.net.",
         "MLPClassifier": " Convert scikit-learn's with fm.from_sklearn.",

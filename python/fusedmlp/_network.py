@@ -10,8 +10,7 @@ from fusedmlp import _arrays, _checks, _devices, _problem
 from fusedmlp._architecture import Architecture, Array, LayerArrays
 from fusedmlp._backend import Model
 from fusedmlp._errors import ArgumentError
-from fusedmlp._gradients import Gradients as Gradients  # Old pickles look for these two here.
-from fusedmlp._gradients import Pullback as Pullback
+from fusedmlp._gradients import Gradients, Pullback
 from fusedmlp._settings import thread_count
 from fusedmlp.losses import LossLike
 
@@ -327,22 +326,15 @@ class Network:
         raise ArgumentError(f"The {what} for this X are not finite in {self.dtype}. {suspect}Rescale the data{wider}.")
 
     def __getstate__(self) -> dict[str, Any]:
-        # Plain arrays, so that the pickle opens under any instruction set.
-        return {
-            "weights": self.weights,
-            "biases": self.biases,
-            "activation": self.activation,
-            "output": self.output,
-            "dtype": self.dtype.name,
-            "subclass": getattr(self, "__dict__", {}),
-        }
+        from fusedmlp._file import pickles
+
+        return pickles.get_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        sizes = [len(state["weights"][0]), *map(len, state["biases"])]
-        architecture = Architecture.from_arguments(sizes, state["activation"], state["output"], state["dtype"])
-        self._build(architecture, zip(state["weights"], state["biases"], strict=True))
+        from fusedmlp._file import pickles
+
+        pickles.set_state(self, state)
         self._copies.was_loaded = True
-        getattr(self, "__dict__", {}).update(state["subclass"])
 
     def __repr__(self) -> str:
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)

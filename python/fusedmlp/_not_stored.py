@@ -9,7 +9,15 @@ from fusedmlp._errors import ArgumentError
 
 @dataclass(frozen=True)
 class NotStored:
-    """It is callable, so that it can wait wherever a function may."""
+    """What a loaded estimator has in place of a parameter that its file could not hold, such as your own function.
+
+    Calling it, or training with it, raises an error that says what to pass again.
+
+    Attributes
+    ----------
+    name : str
+        The name of the function or class that it stands for.
+    """
 
     name: str
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fusedmlp import _checks, _devices
+from fusedmlp._backend import OptimizerState
 from fusedmlp._chunks import Chunks
 from fusedmlp._claims import exclusively, is_being_trained
 from fusedmlp._epochs import Epochs
@@ -335,21 +336,43 @@ class Trainer:
         return {"loss": self._loss, **settings, "seed": self._seed, "device": self._device}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "net": self._net,
-            "arguments": self._arguments(),
-            "optimizer_state": self._learner.get_state(),
-            "epochs": self._epochs,
-            "weight_seen": self._weight_seen,
-            "subclass": getattr(self, "__dict__", {}),
-        }
+        from fusedmlp._file import pickles
+
+        return pickles.get_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Trainer.__init__(self, state["net"], **state["arguments"] | {"device": "cpu"})
-        self._device = state["arguments"].get("device", "cpu")  # which need not exist here until `fit`
-        self._learner.set_state(state["optimizer_state"])
-        self._epochs, self._weight_seen = state["epochs"], state["weight_seen"]
-        getattr(self, "__dict__", {}).update(state["subclass"])
+        from fusedmlp._file import pickles
+
+        pickles.set_state(self, state)
 
     def __repr__(self) -> str:
         return f"Trainer({self._net!r}, {', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"
+
+
+@dataclass(frozen=True, slots=True)
+class TrainerProgress:
+    """What a trainer has gathered, apart from its network's weights."""
+
+    seed: int
+    epochs: int
+    weight_seen: tuple[int, float]  # the rows so far and their mean weight
+    optimizer: OptimizerState
+
+
+def progress_of(trainer: Trainer) -> TrainerProgress:
+    """Return a copy of a trainer's progress."""
+    return TrainerProgress(trainer.seed, trainer.epochs, trainer._weight_seen, trainer._learner.get_state())
+
+
+def resume(
+    net: Network, progress: TrainerProgress, blank: Trainer | None = None, *, device: str = "cpu", **settings: Any
+) -> Trainer:
+    """Make a trainer that carries on, or turn `blank` into one. Its device need not exist until it trains."""
+    trainer = Trainer.__new__(Trainer) if blank is None else blank
+    Trainer.__init__(trainer, net, seed=progress.seed, **settings)
+    _devices.full_name(device)
+    trainer._device = device
+    trainer._learner.set_state(progress.optimizer)
+    trainer._epochs = progress.epochs
+    trainer._weight_seen = progress.weight_seen
+    return trainer

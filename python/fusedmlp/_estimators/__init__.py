@@ -13,5 +13,10 @@ except ImportError as error:
 from fusedmlp._estimators.classifier import MLPClassifier
 from fusedmlp._estimators.convert import from_sklearn
 from fusedmlp._estimators.regressor import MLPRegressor
+from fusedmlp._file.upgrade import old_names
+from fusedmlp._kinds import publish
 
 __all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn"]
+
+publish([MLPClassifier, MLPRegressor, from_sklearn])
+old_names.provide(__name__)

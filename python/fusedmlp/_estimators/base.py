@@ -20,6 +20,7 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.table import FLOAT64, read_table
 from fusedmlp._estimators.training import Call
+from fusedmlp._file import pickles
 from fusedmlp._network import MatrixLike, Network, _checked_layers, _read_only
 from fusedmlp._not_stored import require_stored
 from fusedmlp._problem import Problem
@@ -213,17 +214,10 @@ class BaseMLP(BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_checked"}
-        for name in ("loss_curve_", "validation_scores_", "validation_loss_curve_"):
-            if state.get(name) is not None:  # A shallow copy that trains must not add to the original's curves.
-                state[name] = list(state[name])
-        return state | {name: state[name].to_plain() for name in ("_state", "_labels") if name in state}
+        return pickles.get_state(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if "_state" in state:
-            self._state = State.from_plain(state["_state"])
-            self._state.model.net._copies.was_loaded = self.device != "cpu"
+        pickles.set_state(self, state)
 
     def _checked_loss(self) -> Loss:
         raise NotImplementedError

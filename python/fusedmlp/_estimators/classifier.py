@@ -351,11 +351,6 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_labels" in state:
-            self._labels = Labels(**state["_labels"])
-
 
 def _declared(classes: Any) -> Array:
     listed = classes if hasattr(classes, "__array__") or np.isscalar(classes) else np.array(list(classes), object)

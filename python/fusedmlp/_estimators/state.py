@@ -1,7 +1,7 @@
 """What a fitted estimator keeps for prediction, and for carrying on from where it stopped."""
 
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -9,19 +9,15 @@ from sklearn.utils import check_random_state
 
 from fusedmlp import _checks
 from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._backend import OptimizerState
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.holdout import Holdout
 from fusedmlp._estimators.scaled_network import ScaledNetwork, initial_network, like
-from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.standardizer import Standardizer
-from fusedmlp._estimators.survey import Survey
 from fusedmlp._estimators.table import Table
 from fusedmlp._network import Network
-from fusedmlp._trainer import Trainer
+from fusedmlp._trainer import Trainer, progress_of, resume
 
-_FORMAT = 1
 _YOUNG_ROWS = 32  # Until it has trained on this many, a model has learnt nothing that is worth a poor scaling.
 _LEAST_RATE_TO_RELEARN = 1e-5  # Below it, whatever a renewal lost would stay lost.
 
@@ -136,46 +132,10 @@ class State:
         """Move to a new network, taking the optimizer's state along."""
         net = like(self.model.net, layers, dtype)
         self.model = ScaledNetwork(net, self.inputs.scaling, self.targets.scaling)
-        progress, device = _progress_of(self.trainer), self.trainer.device
-        self.trainer = _resumed_trainer(net, **progress if seed is None else progress | {"seed": seed})
-        self.trainer.device = device
-
-    def to_plain(self) -> dict[str, Any]:
-        """Return everything in built-in types, arrays and public classes, so that later versions can read it."""
-        return {
-            "format": _FORMAT,
-            "net": self.model.net,
-            "user_layers": self.model.layers,
-            "trainer": _progress_of(self.trainer),
-            "inputs": _plain_standardizer(self.inputs),
-            "targets": _plain_standardizer(self.targets),
-            "holdout": asdict(self.holdout),
-            "plateau": self.plateau._asdict(),
-            "random_state": self.random_state,
-            "checksums": self.checksums,
-            "origin": self.origin,
-            "best": self.best and self.best._asdict(),
-        }
-
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> Self:
-        """Undo `to_plain`."""
-        if plain["format"] > _FORMAT:
-            raise ValueError("This estimator was pickled by a newer fusedmlp. Upgrade to open it.")
-        inputs, targets = _standardizer_from(plain["inputs"]), _standardizer_from(plain["targets"])
-        net = like(plain["net"], plain["net"]._model.get_layers(), plain["net"].dtype)  # for copy.copy's sake
-        return cls(
-            ScaledNetwork(net, inputs.scaling, targets.scaling, plain["user_layers"]),
-            _resumed_trainer(net, **plain["trainer"]),
-            inputs,
-            targets,
-            Holdout(**plain["holdout"]),
-            Plateau(**plain["plateau"]),
-            plain["random_state"],
-            plain["checksums"],
-            plain["origin"],
-            BestSoFar(**plain["best"]) if plain.get("best") else None,
-        )
+        progress = progress_of(self.trainer)
+        if seed is not None:
+            progress = replace(progress, seed=seed)
+        self.trainer = resume(net, progress, device=self.trainer.device)
 
 
 def random_generator(random_state: object) -> Any:
@@ -195,35 +155,3 @@ def _cannot_change(name: str, fitted: str) -> ArgumentError:
         f"{name} cannot change while training carries on: the model was fitted with {fitted}. "
         "Set it back, or start again by calling fit with warm_start=False."
     )
-
-
-def _progress_of(trainer: Trainer) -> dict[str, Any]:
-    optimizer = trainer._learner.get_state()
-    return {
-        "seed": trainer.seed,
-        "epochs": trainer.epochs,
-        "weight_seen": trainer._weight_seen,
-        "moments": optimizer.moments,
-        "beta_sums": optimizer.beta_sums,
-    }
-
-
-def _resumed_trainer(
-    net: Network, seed: int, epochs: int, weight_seen: tuple[int, float], moments: list[LayerArrays], beta_sums: Array
-) -> Trainer:
-    trainer = Trainer(net, seed=seed)
-    trainer._learner.set_state(OptimizerState(moments, beta_sums))
-    trainer._epochs, trainer._weight_seen = epochs, weight_seen
-    return trainer
-
-
-def _plain_standardizer(standardizer: Standardizer) -> dict[str, Any]:
-    plain = {field.name: getattr(standardizer, field.name) for field in fields(Standardizer)}
-    scaling, survey = standardizer.scaling, standardizer.survey
-    return plain | {"scaling": (scaling.offset, scaling.scale), "survey": survey and asdict(survey)}
-
-
-def _standardizer_from(plain: dict[str, Any]) -> Standardizer:
-    survey = plain["survey"] and Survey(**plain["survey"])
-    parts: dict[str, Any] = plain | {"scaling": Scaling(*map(np.array, plain["scaling"])), "survey": survey}
-    return Standardizer(**parts)

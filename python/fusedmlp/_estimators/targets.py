@@ -228,10 +228,6 @@ class Labels:
         except TypeError:
             return False
 
-    def to_plain(self) -> dict[str, Any]:
-        """Return the constructor's arguments."""
-        return {name: value for name, value in vars(self).items() if name != "_indices"}
-
     def encode(self, name: str, labels: Array, family: Family = "MLP") -> Array:
         """Return each row's class index, or the matrix of several labels as it is."""
         expected = (len(labels), self.outputs) if self.is_multilabel else (len(labels),)

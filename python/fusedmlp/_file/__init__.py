@@ -1,37 +1,20 @@
-"""The model file. docs/file-format.md defines the format.
-
-A kind of model is a row of `_KINDS` and a module with three functions:
-
-- ``describe(model)`` returns nested dicts and lists of what `values` can encode.
-- ``build(kind, fields)`` makes the model from those, and trusts none of them.
-- ``supply(model, arguments)`` applies the keyword arguments of `load`, and returns the model.
-"""
+"""The model file. docs/file-format.md defines the format, and `kinds` says how a model becomes its fields."""
 
 import contextlib
 import os
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
-from fusedmlp._file.network import NotFiniteError
+from fusedmlp._file.kinds import KINDS, codec
+from fusedmlp._file.network import NotFiniteError, require_finite
+from fusedmlp._file.upgrade import FORMAT_VERSION, upgrade
 from fusedmlp._history import History
 from fusedmlp._kinds import kind_of
 from fusedmlp._trainer import Trainer
 from fusedmlp._version import __version__
-
-FORMAT_VERSION = 1
-
-_KINDS = {
-    "Network": "fusedmlp._file.network",
-    "Trainer": "fusedmlp._file.trainer",
-    "MLPClassifier": "fusedmlp._file.mlp",
-    "MLPRegressor": "fusedmlp._file.mlp",
-    "TabularClassifier": "fusedmlp._file.tabular",
-    "TabularRegressor": "fusedmlp._file.tabular",
-}
 
 
 def save(model: object, path: str | os.PathLike[str]) -> None:
@@ -51,8 +34,9 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     """
     from fusedmlp._file import atomic, container, values  # here, to keep `import fusedmlp` quick
 
-    path, kind = _checked_path(path), kind_of(model, _KINDS, "fm.save")
-    tree, tensors = values.encode(import_module(_KINDS[kind]).describe(model))
+    path, kind = _checked_path(path), kind_of(model, KINDS, "fm.save")
+    tree, tensors = values.encode(codec(kind).describe(model))
+    require_finite(tensors)
     document = {"format_version": FORMAT_VERSION, "written_by": __version__, "kind": kind, "model": tree}
     atomic.write(path, container.pack(document, tensors))
 
@@ -83,12 +67,13 @@ def load(path: str | os.PathLike[str], **arguments: Any) -> Any:
     with container.blaming(path):
         document = Fields(container.parse(text))
         version, kind = document.integer("format_version", least=1), document.get("kind", str)
-    if version > FORMAT_VERSION or kind not in _KINDS:
+    if version > FORMAT_VERSION or kind not in KINDS:
         novelty = f"format version {version}" if version > FORMAT_VERSION else f"a model of the kind {kind[:40]!r}"
         raise ValueError(f"{path!r} is from a newer fusedmlp: it has {novelty}, which {__version__} lacks. Upgrade.")
-    module = import_module(_KINDS[kind])
+    module = codec(kind)
     with container.blaming(path):
-        model = module.build(kind, Fields(values.decode(document.get("model", dict), tensors)))
+        tree = upgrade(kind, version, values.decode(document.get("model", dict), tensors))
+        model = module.build(kind, Fields(tree))
     return module.supply(model, arguments)
 
 

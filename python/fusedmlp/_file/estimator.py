@@ -11,7 +11,7 @@ from fusedmlp._estimators.targets import Labels
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
 
-_INDICATOR_TYPES = (None, *(np.dtype(code).name for code in "?bhiqBHIQefd"))
+_INDICATOR_TYPES = (None, *(np.dtype(code).name for code in "?bhiqBHIQefdg"))
 
 
 def describe(estimator: Any, fitted_attributes: Collection[str]) -> dict[str, Any]:
@@ -42,8 +42,6 @@ def supply(estimator: Any, arguments: dict[str, Any]) -> Any:
 
 def describe_labels(labels: Labels) -> dict[str, Any]:
     """Return a classifier's labels."""
-    if labels.indicator_dtype not in _INDICATOR_TYPES:
-        raise ArgumentError(f"labels cannot be stored in a model file: they are of type {labels.indicator_dtype}.")
     return {"classes": labels.classes, "indicator_dtype": labels.indicator_dtype, "sparse": labels.indicator_format}
 
 

@@ -14,12 +14,16 @@ _MOST_COUNT = 2**62  # leaves the kernels' 64-bit counters room to go on
 
 
 class Fields:
-    """A dict that knows its place in the file, for the messages."""
+    """A dict that knows its place in the file, for the messages.
 
-    def __init__(self, values: object, place: str = "") -> None:
+    The tree of a pickle may hold more than a file can: subclasses, memory maps, and weights that have overflowed.
+    """
+
+    def __init__(self, values: object, place: str = "", *, is_pickled: bool = False) -> None:
         if not isinstance(values, dict):
             _checks.refuse(place or "The content", values, "an object")
         self._values, self._prefix = values, place and f"{place}."
+        self._is_pickled = is_pickled
 
     def name(self, key: str) -> str:
         """Return a field's full name."""
@@ -30,13 +34,16 @@ class Fields:
         if key not in self._values:
             raise ValueError(f"{self.name(key)} is missing.")
         value = self._values[key]
-        if types and (None if value is None else type(value)) not in types:
+        if types and (None if value is None else type(value)) not in types and not self._is_subclass(value, types):
             _checks.refuse(self.name(key), value, " or ".join("null" if t is None else t.__name__ for t in types))
         return value
 
+    def _is_subclass(self, value: object, types: tuple[type | None, ...]) -> bool:
+        return self._is_pickled and isinstance(value, tuple(filter(None, types)))
+
     def child(self, key: str) -> "Fields":
         """Return an object."""
-        return Fields(self.get(key), self.name(key))
+        return Fields(self.get(key), self.name(key), is_pickled=self._is_pickled)
 
     def optional_child(self, key: str) -> "Fields | None":
         """Return an object, or None for null."""
@@ -44,7 +51,8 @@ class Fields:
 
     def children(self, key: str) -> list["Fields"]:
         """Return a list of objects."""
-        return [Fields(item, self.name(f"{key}.{i}")) for i, item in enumerate(self.get(key, list))]
+        items = enumerate(self.get(key, list))
+        return [Fields(item, self.name(f"{key}.{i}"), is_pickled=self._is_pickled) for i, item in items]
 
     def integer(self, key: str, least: int = 0, most: float = _MOST_COUNT) -> int:
         """Return a whole number."""
@@ -81,10 +89,15 @@ class Fields:
     def array(self, key: str, dtype: DTypeLike, shape: tuple[int | None, ...], *, finite: bool = True) -> Array:
         """Return a tensor of this type and shape, in which None stands for any length."""
         array: Array = self.get(key, np.ndarray)
-        fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
-        if array.dtype != dtype or not fits:
+        if array.dtype != dtype or not (array.shape == shape or _fits(array.shape, shape)):
             expected = f"{np.dtype(dtype)} of shape {shape}".replace("None", "any")
             raise ValueError(f"{self.name(key)} must be {expected}, but is {array.dtype} of shape {array.shape}.")
+        if self._is_pickled:
+            return array if type(array) is np.ndarray and array.flags.writeable else np.array(array)
         if finite and not np.isfinite(array).all():
             raise ValueError(f"{self.name(key)} must be finite.")
         return array
+
+
+def _fits(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(pattern) and all(n in (None, m) for n, m in zip(pattern, shape, strict=True))

@@ -15,13 +15,14 @@ from fusedmlp._file.estimator import supply as supply
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
 from fusedmlp._network import Network
+from fusedmlp._trainer import resume
 from fusedmlp.losses import BY_NAME
 
 _COUNTS = ("n_iter_", "t_")
 _SCORES = ("loss_", "best_loss_", "best_validation_score_")
 _CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")  # as tensors, since a header has a limit
 _SHAPES = ("n_features_in_", "feature_names_in_", "n_layers_", "n_outputs_", "classes_")
-_FITTED = (*_COUNTS, *_SCORES, *_CURVES, *_SHAPES, "stop_reason_")
+FITTED = (*_COUNTS, *_SCORES, *_CURVES, *_SHAPES, "stop_reason_", "_state", "_labels", "_checked")
 _OBJECTIVE: dict[str, tuple[type, ...]] = {
     "solver": (str,),
     "loss": tuple(BY_NAME.values()),
@@ -35,12 +36,23 @@ _OBJECTIVE: dict[str, tuple[type, ...]] = {
 
 def describe(model: BaseMLP) -> dict[str, Any]:
     """Return an estimator's fields."""
-    fields = estimator.describe(model, _FITTED)
+    return estimator.describe(model, FITTED) | describe_state(model)
+
+
+def build(kind: str, fields: Fields) -> BaseMLP:
+    """Undo `describe`."""
+    model: BaseMLP = estimator.build(getattr(_estimators, kind), fields, FITTED)
+    restore_state(model, fields)
+    return model
+
+
+def describe_state(model: BaseMLP) -> dict[str, Any]:
+    """Return the fields that come from fitting."""
     if not model.__sklearn_is_fitted__():
-        return fields | {"network": None}
+        return {"network": None}
     state, names = model._state, getattr(model, "feature_names_in_", None)
     assigned = state.model.layers if state.origin == "user" else None  # Otherwise they follow from the network.
-    return fields | {
+    return {
         "network": network.describe(state.model.net),
         "feature_names": None if names is None else [str(name) for name in names],
         "feature_scaling": scaling.describe(state.inputs),
@@ -53,11 +65,10 @@ def describe(model: BaseMLP) -> dict[str, Any]:
     }
 
 
-def build(kind: str, fields: Fields) -> BaseMLP:
-    """Undo `describe`."""
-    model: BaseMLP = estimator.build(getattr(_estimators, kind), fields, _FITTED)
+def restore_state(model: BaseMLP, fields: Fields) -> None:
+    """Undo `describe_state`."""
     if (described := fields.optional_child("network")) is None:
-        return model
+        return
     net = network.build("Network", described)
     if isinstance(model, MLPClassifier):
         model._set_labels(labels := estimator.build_labels(fields.child("labels")))
@@ -76,7 +87,6 @@ def build(kind: str, fields: Fields) -> BaseMLP:
             _checks.refuse("feature_names", names, f"a name for each of the network's {net.sizes[0]} inputs")
         model.feature_names_in_ = np.array(names, object)
     model.__dict__.update(_build_report(fields.child("report")))
-    return model
 
 
 def _describe_report(model: BaseMLP) -> dict[str, Any]:
@@ -142,7 +152,7 @@ def _build_state(fields: Fields, net: Network, random_state: object) -> State:
     earlier, checksums = training.optional_child("earlier_random_state"), training.optional_child("data_checksums")
     return State(
         ScaledNetwork(net, inputs.scaling, targets.scaling, assigned),
-        trainer.resumed(net, {}, fields.child("progress")),
+        resume(net, trainer.build_progress(fields.child("progress"), net)),
         inputs,
         targets,
         _build_split(training.child("validation_split")),

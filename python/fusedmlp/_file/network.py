@@ -1,6 +1,7 @@
 """A network in a file, and anything else that has a matrix and a vector for each of its layers."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,15 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
 from fusedmlp._network import Network
 
+FITTED = ()
+_LAYER_TENSOR = re.compile(r"(?!attributes\.|parameters\.).*\d\.(weights|biases)")
+
 
 class NotFiniteError(ArgumentError):
     """The model has overflowed, so its file would not load."""
 
 
-def describe(net: Network) -> dict[str, Any]:
+def describe_state(net: Network) -> dict[str, Any]:
     """Return a network's fields."""
     return {
         "dtype": net.dtype.name,
@@ -26,16 +30,23 @@ def describe(net: Network) -> dict[str, Any]:
     }
 
 
+def restore_state(net: Network, fields: Fields) -> None:
+    """Undo `describe_state`. The sizes are those of the tensors, so they can claim no more than the file holds."""
+    dtype = fields.choice("dtype", ("float32", "float64"))
+    shapes = [layer.array("weights", dtype, (None, None), finite=False).shape for layer in fields.children("layers")]
+    sizes = [shape[0] for shape in shapes[:1]] + [shape[1] for shape in shapes]
+    architecture = Architecture.from_arguments(sizes, fields.get("activations", list), fields.get("output", str), dtype)
+    net._build(architecture, build_layers(fields, "layers", architecture, architecture.dtype))
+
+
+describe = describe_state  # A network has nothing else.
+
+
 def build(kind: str, fields: Fields) -> Network:
-    """Undo `describe`. The sizes are those of the tensors, so they can claim no more than the file holds."""
-    dtype, layers = fields.choice("dtype", ("float32", "float64")), fields.children("layers")
-    return Network.from_weights(
-        [layer.array("weights", dtype, (None, None)) for layer in layers],
-        [layer.array("biases", dtype, (None,)) for layer in layers],
-        activation=fields.get("activations", list),
-        output=fields.get("output", str),
-        dtype=dtype,
-    )
+    """Undo `describe`."""
+    net = Network.__new__(Network)
+    restore_state(net, fields)
+    return net
 
 
 def supply(net: Network, arguments: dict[str, Any]) -> Network:
@@ -47,10 +58,13 @@ def supply(net: Network, arguments: dict[str, Any]) -> Network:
 
 def describe_layers(layers: Iterable[tuple[Array, Array]]) -> list[dict[str, Array]]:
     """Return the fields of each layer's weights and biases."""
-    described = [{"weights": weights, "biases": biases} for weights, biases in layers]
-    if not all(np.isfinite(array).all() for layer in described for array in layer.values()):
+    return [{"weights": weights, "biases": biases} for weights, biases in layers]
+
+
+def require_finite(tensors: Mapping[str, Array]) -> None:
+    """Refuse to write layers that `build_layers` would refuse to read."""
+    if not all(np.isfinite(tensor).all() for name, tensor in tensors.items() if _LAYER_TENSOR.fullmatch(name)):
         raise NotFiniteError("The model cannot be saved: its weights or its optimizer's state are not finite.")
-    return described
 
 
 def build_layers(fields: Fields, key: str, architecture: Architecture, dtype: DTypeLike) -> LayerArrays:

@@ -20,35 +20,47 @@ from fusedmlp._tabular.ensemble import Ensemble, Member, Stage
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.training import output_layer
 
-_FITTED = ("n_features_in_", "feature_names_in_", "column_kinds_", "classes_", "oof_prediction_", "oof_score_")
+_REPORTED = ("n_features_in_", "feature_names_in_", "column_kinds_", "classes_", "oof_prediction_", "oof_score_")
+FITTED = (*_REPORTED, "_fitted", "_target_shape", "_half_widths")
 _GROUPS = ("scales", "wave_table", "level_table")  # the encoder's, in order
 _MOST_WIDTH = 1024  # of the waves and the embedding, which an empty tensor would not bound
 
 
 def describe(model: TabularClassifier | TabularRegressor) -> dict[str, Any]:
     """Return an estimator's fields."""
-    fields = estimator.describe(model, _FITTED)
-    if not model.__sklearn_is_fitted__():
-        return fields | {"stages": None}
-    fitted, ensemble = model._fitted, model._fitted.ensemble
-    if isinstance(model, TabularClassifier):
-        labels = estimator.describe_labels(Labels(model.classes_))
-        fields |= {"labels": labels, "sharpness": ensemble.sharpness, "shifts": ensemble.shifts}
-    else:
-        is_vector = model._target_shape == ()
-        fields |= {"is_vector": is_vector, "bounds": ensemble.bounds, "half_widths": model._half_widths}
-    return fields | {
-        **columns.describe(fitted.schema, fitted.features),
-        "stages": list(map(_describe_stage, ensemble.stages)),
-        "report": {"oof_score_": float(model.oof_score_), "oof_prediction_": model.oof_prediction_},
-    }
+    return estimator.describe(model, FITTED) | describe_state(model)
 
 
 def build(kind: str, fields: Fields) -> TabularClassifier | TabularRegressor:
     """Undo `describe`."""
-    model: TabularClassifier | TabularRegressor = estimator.build(getattr(_tabular, kind), fields, _FITTED)
+    model: TabularClassifier | TabularRegressor = estimator.build(getattr(_tabular, kind), fields, FITTED)
+    restore_state(model, fields)
+    return model
+
+
+def describe_state(model: TabularClassifier | TabularRegressor) -> dict[str, Any]:
+    """Return the fields that come from fitting."""
+    if not model.__sklearn_is_fitted__():
+        return {"stages": None}
+    fitted, ensemble = model._fitted, model._fitted.ensemble
+    if isinstance(model, TabularClassifier):
+        labels = estimator.describe_labels(Labels(model.classes_))
+        fields = {"labels": labels, "sharpness": ensemble.sharpness, "shifts": ensemble.shifts}
+    else:
+        is_vector = model._target_shape == ()
+        fields = {"is_vector": is_vector, "bounds": ensemble.bounds, "half_widths": model._half_widths}
+    return fields | {
+        **columns.describe(fitted.schema, fitted.features),
+        "stages": list(map(_describe_stage, ensemble.stages)),
+        # A user may have dropped these predictions, of which there is one for each training row.
+        "report": {"oof_score_": float(model.oof_score_), "oof_prediction_": vars(model).get("oof_prediction_")},
+    }
+
+
+def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -> None:
+    """Undo `describe_state`."""
     if fields.get("stages") is None:
-        return model
+        return
     if isinstance(model, TabularClassifier):
         fields.child("labels").get("indicator_dtype", None)
         model.classes_ = estimator.build_labels(fields.child("labels")).classes
@@ -70,8 +82,8 @@ def build(kind: str, fields: Fields) -> TabularClassifier | TabularRegressor:
     model._adopt(Fitted(schema, features, Ensemble(stages, sharpness, shifts, bounds)))
     report = fields.child("report")
     model.oof_score_ = report.get("oof_score_", float)
-    model.oof_prediction_ = report.array("oof_prediction_", np.float64, (None, *shape), finite=False)
-    return model
+    if report.get("oof_prediction_") is not None:
+        model.oof_prediction_ = report.array("oof_prediction_", np.float64, (None, *shape), finite=False)
 
 
 def _describe_stage(stage: Stage) -> dict[str, Any]:
@@ -115,4 +127,6 @@ def _build_member(fields: Fields, architecture: Architecture) -> Member:
     shapes = zip(_GROUPS, architecture.group_shapes[len(layers) :], strict=True)
     layers += [(fields.array(name, np.float32, shape), np.empty(0)) for name, shape in shapes]
     offset, scale = (fields.array(name, np.float64, architecture.sizes[-1:]) for name in ("offset", "scale"))
-    return Member.loaded(architecture, layers, offset, scale)
+    member = Member(architecture, layers, offset, scale)
+    member.copies.was_loaded = True  # so that it predicts on the CPU if its GPU is missing
+    return member

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _devices
 from fusedmlp._backend import OptimizerState
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file import network
@@ -14,29 +13,44 @@ from fusedmlp._file.values import or_stand_in
 from fusedmlp._kinds import kind_of
 from fusedmlp._network import Network
 from fusedmlp._not_stored import require_stored
-from fusedmlp._trainer import Trainer
+from fusedmlp._trainer import Trainer, TrainerProgress, progress_of, resume
 
+FITTED = ()
 SETTINGS = ("optimizer", "batch_size", "shuffle", "l2", "dropout", "clip_norm", "layer_rates", "n_threads", "device")
 _SUPPLIED = ("loss", "learning_rate", "device")
 _MOMENTS = {"none": (), "momentum": ("velocity",), "adam": ("gradient_sum", "square_sum")}
 
 
-def describe(trainer: Trainer) -> dict[str, Any]:
-    """Return a trainer's fields."""
-    kind_of(trainer.net, ("Network",), "fm.save")
+def describe_state(trainer: Trainer) -> dict[str, Any]:
+    """Return a trainer's fields. The network stays an object, since a pickle may share it with other things."""
     return {
-        "network": network.describe(trainer.net),
-        "loss": or_stand_in(trainer.loss),
+        "network": trainer.net,
+        "loss": trainer.loss,
         **{name: getattr(trainer, name) for name in SETTINGS},
         "progress": describe_progress(trainer),
     }
 
 
+def restore_state(trainer: Trainer, fields: Fields) -> None:
+    """Undo `describe_state`."""
+    net = fields.get("network")
+    if not isinstance(net, Network):
+        net = network.build("Network", fields.child("network"))
+    settings = {name: fields.get(name) for name in ("loss", *SETTINGS)}
+    resume(net, build_progress(fields.child("progress"), net), trainer, **settings)
+
+
+def describe(trainer: Trainer) -> dict[str, Any]:
+    """Return a trainer's fields as a file can hold them."""
+    kind_of(trainer.net, ("Network",), "fm.save")
+    return describe_state(trainer) | {"network": network.describe(trainer.net), "loss": or_stand_in(trainer.loss)}
+
+
 def build(kind: str, fields: Fields) -> Trainer:
     """Undo `describe`."""
-    settings = {name: fields.get(name) for name in ("loss", *SETTINGS)}
-    _devices.full_name(settings["device"])
-    return resumed(network.build("Network", fields.child("network")), settings, fields.child("progress"))
+    trainer = Trainer.__new__(Trainer)
+    restore_state(trainer, fields)
+    return trainer
 
 
 def supply(trainer: Trainer, arguments: dict[str, Any]) -> Trainer:
@@ -46,9 +60,8 @@ def supply(trainer: Trainer, arguments: dict[str, Any]) -> Trainer:
             f"This file holds a Trainer, for which fm.load takes {', '.join(_SUPPLIED)}, but no {' or '.join(unknown)}."
         )
     if "loss" in arguments:  # which cannot be assigned
-        state = trainer.__getstate__()
-        state["arguments"]["loss"] = arguments["loss"]
-        trainer = _from_state(state)
+        settings = {name: getattr(trainer, name) for name in SETTINGS}
+        trainer = resume(trainer.net, progress_of(trainer), loss=arguments["loss"], **settings)
     if "learning_rate" in arguments:
         trainer.optimizer = replace(trainer.optimizer, learning_rate=arguments["learning_rate"])
     functions = {"loss": trainer.loss, "learning_rate": trainer.optimizer.learning_rate}
@@ -60,12 +73,13 @@ def supply(trainer: Trainer, arguments: dict[str, Any]) -> Trainer:
 
 def describe_progress(trainer: Trainer) -> dict[str, Any]:
     """Return what a trainer has gathered. The shuffles and the dropout follow from the seed and the epochs."""
-    state = trainer.__getstate__()
-    optimizer, (rows, mean_weight) = state["optimizer_state"], state["weight_seen"]
+    progress = progress_of(trainer)
+    optimizer = progress.optimizer
+    rows, mean_weight = progress.weight_seen
     memory, names = list(_MOMENTS.items())[len(optimizer.moments)]
     return {
-        "seed": trainer.seed,
-        "epochs": trainer.epochs,
+        "seed": progress.seed,
+        "epochs": progress.epochs,
         "rows_seen": int(rows),
         "mean_sample_weight": float(mean_weight),
         "memory": memory,
@@ -74,24 +88,12 @@ def describe_progress(trainer: Trainer) -> dict[str, Any]:
     }
 
 
-def resumed(net: Network, settings: dict[str, Any], progress: Fields) -> Trainer:
-    """Make a trainer that carries on from what `describe_progress` returned."""
-    memory, shape = progress.choice("memory", _MOMENTS), (len(net.sizes) - 1, 2)
-    moments = [network.build_layers(progress, name, net._architecture, net.dtype) for name in _MOMENTS[memory]]
-    beta_sums = progress.array("beta_sums", np.float64, shape) if memory == "adam" else np.zeros(shape)
-    return _from_state(
-        {
-            "net": net,
-            "arguments": settings | {"seed": progress.seed("seed")},
-            "optimizer_state": OptimizerState(moments, beta_sums),
-            "epochs": progress.integer("epochs"),
-            "weight_seen": (progress.integer("rows_seen"), progress.number("mean_sample_weight")),
-            "subclass": {},
-        }
+def build_progress(fields: Fields, net: Network) -> TrainerProgress:
+    """Undo `describe_progress`."""
+    memory, shape = fields.choice("memory", _MOMENTS), (len(net.sizes) - 1, 2)
+    moments = [network.build_layers(fields, name, net._architecture, net.dtype) for name in _MOMENTS[memory]]
+    beta_sums = fields.array("beta_sums", np.float64, shape) if memory == "adam" else np.zeros(shape)
+    weight_seen = fields.integer("rows_seen"), fields.number("mean_sample_weight")
+    return TrainerProgress(
+        fields.seed("seed"), fields.integer("epochs"), weight_seen, OptimizerState(moments, beta_sums)
     )
-
-
-def _from_state(state: dict[str, Any]) -> Trainer:
-    trainer = Trainer.__new__(Trainer)
-    trainer.__setstate__(state)  # which, unlike the constructor, does not look for the GPU
-    return trainer

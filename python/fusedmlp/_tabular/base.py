@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from fusedmlp import _checks, _devices
 from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
+from fusedmlp._file import pickles
 from fusedmlp._fit_options import check_progress
 from fusedmlp._not_stored import require_stored
 from fusedmlp._problem import sample_weights
@@ -168,6 +169,18 @@ class BaseTabular(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.get_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickles.set_state(self, state)
+
+    def __copy__(self) -> Self:
+        # A fit replaces the fitted state and never changes it, so a copy can share it.
+        twin: Self = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
 
     def _learn_y(self, y: Any, rows: int) -> Array:
         """Take note of y's classes or shape, and return `_read_y` of it."""

@@ -1,7 +1,7 @@
 """A fitted ensemble, and how its members' outputs become one prediction."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -37,16 +37,6 @@ class Member:
             raise DivergenceError.of("a member's outputs are not finite", "Check y and sample_weight for wild values.")
         outputs: Array = results[0] * self.scale + self.offset
         return np.hstack([np.zeros_like(outputs), outputs]) if self.architecture.output == "sigmoid" else outputs
-
-    @classmethod
-    def loaded(cls, *arguments: Any) -> Self:
-        """Make one that predicts on the CPU if its GPU is missing."""
-        member = cls(*arguments)
-        member.copies.was_loaded = True
-        return member
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.loaded, (self.architecture, self.layers, self.offset, self.scale)
 
 
 @dataclass(frozen=True)
