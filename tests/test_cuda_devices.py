@@ -103,7 +103,7 @@ def test_a_gpu_that_fails_later_gives_our_error(status, kind, machine):
 
 def test_the_real_cupy_without_a_gpu_gives_our_error():
     result = run_python("fm.kernels.relu(0, device='cuda')", check=False, CUDA_VISIBLE_DEVICES="")
-    assert result.stderr.splitlines()[-1].startswith("fusedmlp._errors.DeviceError")
+    assert result.stderr.splitlines()[-1].startswith("fusedmlp.DeviceError")
 
 
 def test_a_missing_compiler_is_explained(machine, monkeypatch):
