@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields
 
 import fusedmlp as fm
 import numpy as np
+import pandas as pd
 import pytest
 from fusedmlp._cuda.gpu import open_gpu
 from fusedmlp._file import atomic, container, values
@@ -153,6 +154,12 @@ def test_what_cannot_be_stored_is_named_and_nothing_is_written(path):
         [datetime.date(2020, 2, 29), datetime.datetime(2020, 1, 1, 0, 0, 0, 1), datetime.timedelta(-1, 2, 3)],
         [np.arange(6.0).reshape(2, 3).T, np.arange(9)[::-2], np.empty((0, 2), np.float16), np.array(1.5)],
         [np.array([["a", "😀😀"]]), np.array([b"", b"\xff"]), np.array([10**30, "a"], object), np.array([], "U3")],
+        [
+            pd.Interval(0, 1),
+            pd.Interval(-np.inf, np.float32(0.5), "left"),
+            *pd.interval_range(pd.Timedelta(1), periods=2),
+        ],
+        [pd.Interval(pd.Timestamp("2020-02-29"), pd.Timestamp("2021-01-01 00:00:00.000000001"), "neither")],
     ],
 )
 def test_values_keep_their_types(value, path):

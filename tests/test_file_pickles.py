@@ -6,8 +6,10 @@ import pickle
 
 import fusedmlp as fm
 import numpy as np
+import pandas as pd
 import pytest
 import saved_models
+import skops.io
 from fusedmlp._file.upgrade import FORMAT_VERSION
 from model_files import SAVED, data_for, predictions, reloaded
 from problems import few_epochs
@@ -51,6 +53,40 @@ def test_a_pickle_names_only_public_classes(tiny_effort):
 def test_a_model_survives_a_pickle(name, protocol):
     model = load(name)
     np.testing.assert_array_equal(predictions(pickle.loads(pickle.dumps(model, protocol))), predictions(model))
+
+
+def through_skops(model):
+    content = skops.io.dumps(model)
+    untrusted = skops.io.get_untrusted_types(data=content)
+    assert not [name for name in untrusted if name.startswith("fusedmlp._")]
+    return skops.io.loads(content, trusted=untrusted)
+
+
+@pytest.mark.parametrize("name", [*KINDS, "mlp_sparse", "mlp_outgrown_stream", "tabular_mixed_classifier"])
+def test_skops_keeps_all_that_a_file_does(name, tmp_path):
+    model = load(name)
+    fm.save(model, tmp_path / "before")
+    fm.save(through_skops(model), tmp_path / "after")
+    assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
+
+
+def test_the_fields_in_a_skops_file_are_checked(monkeypatch):
+    net = fm.Network([2, 3, 2])
+    state = net.__getstate__()
+    state["__fusedmlp__"]["model"]["layers"][1]["weights"] = np.ones((1, 2), np.float32)
+    monkeypatch.setattr(fm.Network, "__getstate__", lambda _: state)
+    with pytest.raises(ValueError, match=r"layers.1.weights must be float32 of shape \(3, 2\)"):
+        through_skops(net)
+
+
+@few_epochs
+@pytest.mark.parametrize("family", ["MLP", "Tabular"])
+def test_intervals_stay_labels(family, tiny_effort, tmp_path):
+    X, y = saved_models.UNIT, pd.cut(saved_models.TARGET, [-np.inf, 280, 320, np.inf])
+    model = (fm.MLPClassifier(max_iter=1) if family == "MLP" else fm.TabularClassifier(effort="tiny")).fit(X, y)
+    for twin in (reloaded(model, tmp_path), through_skops(model)):
+        assert list(twin.classes_) == list(y.categories)
+        assert list(twin.predict(X)) == list(model.predict(X))
 
 
 @pytest.mark.parametrize("name", ["classifier", "tabular_classifier"])

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fusedmlp import _kinds, datasets, kernels, losses, plots, schedules
+from fusedmlp import _public, datasets, kernels, losses, plots, schedules
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
 from fusedmlp._export import from_torch, to_onnx, to_torch
@@ -60,7 +60,7 @@ __all__ = [
     "to_torch",
 ]
 
-_kinds.publish(globals()[name] for name in __all__)
+_public.publish(globals()[name] for name in __all__)
 _old_names.provide(__name__)
 
 if not TYPE_CHECKING:  # where it would make every misspelt name look valid

@@ -14,7 +14,7 @@ from fusedmlp._estimators.classifier import MLPClassifier
 from fusedmlp._estimators.convert import from_sklearn
 from fusedmlp._estimators.regressor import MLPRegressor
 from fusedmlp._file.upgrade import old_names
-from fusedmlp._kinds import publish
+from fusedmlp._public import publish
 
 __all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn"]
 

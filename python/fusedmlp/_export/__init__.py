@@ -9,8 +9,8 @@ from typing import Any
 
 from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
-from fusedmlp._kinds import kind_of
 from fusedmlp._network import Network
+from fusedmlp._public import kind_of
 
 _ONNX_KINDS = {
     "Network": "fusedmlp._export.onnx_network",

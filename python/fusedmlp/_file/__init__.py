@@ -12,7 +12,7 @@ from fusedmlp._file.kinds import KINDS, codec
 from fusedmlp._file.network import NotFiniteError, require_finite
 from fusedmlp._file.upgrade import FORMAT_VERSION, upgrade
 from fusedmlp._history import History
-from fusedmlp._kinds import kind_of
+from fusedmlp._public import kind_of
 from fusedmlp._trainer import Trainer
 from fusedmlp._version import __version__
 

@@ -8,7 +8,7 @@ from typing import Any
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.kinds import KINDS, codec
 from fusedmlp._file.upgrade import FORMAT_VERSION, upgrade
-from fusedmlp._kinds import public_class
+from fusedmlp._public import public_class
 
 _KEY = "__fusedmlp__"
 

@@ -10,9 +10,9 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._file import network
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
-from fusedmlp._kinds import kind_of
 from fusedmlp._network import Network
 from fusedmlp._not_stored import require_stored
+from fusedmlp._public import kind_of
 from fusedmlp._trainer import Trainer, TrainerProgress, progress_of, resume
 
 FITTED = ()

@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,8 @@ def _encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
         gaussian = state["gauss"] if state["has_gauss"] else None
         parts = {"key": state["state"]["key"], "position": state["state"]["pos"], "gaussian": gaussian}
         return {"$mt19937": _encode(parts, place, tensors)}
+    if (pandas := sys.modules.get("pandas")) and type(value) is pandas.Interval:
+        return {"$interval": each([value.left, value.right, value.closed])}
     if tag := _TAG_OF.get(type(value)):
         return {f"${tag}": {name: inner(name, or_stand_in(getattr(value, name))) for name in SETTINGS[tag][1]}}
     what = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__!r}"
@@ -167,6 +170,8 @@ def _decode(value: Any, tensors: dict[str, Array]) -> Any:
             return (datetime.date if kind == "date" else datetime.datetime).fromisoformat(text)
         case "timedelta", [int(days), int(seconds), int(microseconds)]:
             return datetime.timedelta(days, seconds, microseconds)
+        case "interval", [left, right, str(closed)]:
+            return _interval(left, right, closed)
         case "not_stored", str(name):
             return NotStored(name)
         case "mt19937", dict(parts):
@@ -180,6 +185,13 @@ def _from_characters(name: str, codes: Array) -> Array:
     if codes.dtype not in (np.uint8, np.uint32) or codes.ndim == 0 or codes.max(initial=0) > sys.maxunicode:
         raise ValueError(f"the tensor {name!r} does not hold characters.")
     return codes.view(f"{'S' if codes.dtype == np.uint8 else 'U'}{codes.shape[-1]}")[..., 0]
+
+
+def _interval(left: object, right: object, closed: str) -> Any:
+    pandas = import_module("pandas")
+    types = {np.datetime64: pandas.Timestamp, np.timedelta64: pandas.Timedelta}
+    ends = [types[type(end)](end) if type(end) in types else end for end in (left, right)]
+    return pandas.Interval(*ends, closed)
 
 
 def _random_state(fields: Fields) -> "np.random.RandomState":  # Unquoted, it would load numpy.random.

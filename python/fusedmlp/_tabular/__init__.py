@@ -2,7 +2,7 @@
 
 import fusedmlp._estimators  # noqa: F401  (Its error names the extra, if scikit-learn is missing.)
 from fusedmlp._file.upgrade import old_names
-from fusedmlp._kinds import publish
+from fusedmlp._public import publish
 from fusedmlp._tabular.estimators import TabularClassifier, TabularRegressor
 
 __all__ = ["TabularClassifier", "TabularRegressor"]

@@ -79,6 +79,7 @@ def _mlp(attributes: dict[str, Any]) -> Tree:
     labels = attributes.pop("_labels", None)
     names = attributes.pop("feature_names_in_", None)
     assigned = state["user_layers"] if state["origin"] == "user" else None
+    attributes["loss_curve_"] = attributes.get("loss_curve_") or []  # A user may have dropped it, to save space.
     _take(attributes, "n_features_in_ n_layers_ n_outputs_")
     return {
         "network": _network(net.dtype.name, net.activation, net.output, zip(net.weights, net.biases, strict=True)),
