@@ -1,9 +1,11 @@
 """What "cuda" means in a test: the emulator or the hardware, on the plan's own path or a forced one."""
 
+import os
 import sys
 import warnings
 from contextlib import contextmanager
 
+import pytest
 from emulator import fake_cupy
 from fusedmlp._cpu import isa
 from fusedmlp._cuda import gpu, plan
@@ -52,3 +54,15 @@ def using(kind, monkeypatch):
         yield sys.modules["cupy"]
     finally:
         gpu.open_gpu.cache_clear()
+        if kind == "hardware":
+            leave_if_broken(sys.modules["cupy"])
+
+
+def leave_if_broken(cupy):
+    """After an illegal address every call in the process fails, and would bury the one test that shows the cause."""
+    try:
+        cupy.cuda.runtime.deviceSynchronize()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)  # The failure has been reported, and xdist starts another worker.
+        pytest.exit(f"This process can no longer use the GPU: {error}", returncode=1)

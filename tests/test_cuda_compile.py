@@ -61,7 +61,7 @@ def test_every_kernel_compiles_and_in_float32_without_spills(architecture, dtype
     assert set(usage) == set(library.kernel_names(source.text(np.dtype(dtype))))
     if dtype == "float32":
         assert usage == dict.fromkeys(usage, "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
-    assert "bytes smem" not in log  # Each kernel asks for all the shared memory, which leaves none to be static.
+    assert "bytes smem" not in log  # The plans leave room for no static shared memory but the compiler's own.
 
 
 def test_the_installed_source_is_this_source():
@@ -80,6 +80,8 @@ def members(fake, real, path):
     for name, member in vars(fake).items():
         if name.startswith("_") and name not in ("__call__", "__enter__", "__exit__", "__dlpack_device__"):
             continue
+        if (path, name) == ("cupy.cuda", "cublas"):  # It cannot be imported without cuBLAS.
+            continue
         assert hasattr(real, name), f"CuPy has no {path}.{name}"
         if isinstance(member, type | SimpleNamespace):
             yield from members(member, getattr(real, name), f"{path}.{name}")
@@ -93,6 +95,15 @@ def parameter_names(function):
     except ValueError:  # Cython puts the signature on the first line of the docstring.
         inside = re.match(r"[\w.]+\((.*?)\)( ->.*)?$", function.__doc__.splitlines()[0])[1]
         return [part.partition("=")[0].partition(":")[0].split()[-1].lstrip("*") for part in inside.split(",") if part]
+
+
+def test_the_emulators_errors_are_related_as_cupys_are():
+    def errors(cuda):
+        drivers = cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError
+        return *drivers, cuda.memory.OutOfMemoryError, cuda.compiler.CompileException, RuntimeError, MemoryError
+
+    ours, theirs = ([issubclass(a, b) for a in errors(c) for b in errors(c)] for c in (fake_cupy.cuda, cupy.cuda))
+    assert ours == theirs
 
 
 def test_the_emulators_cupy_takes_the_arguments_that_cupy_does():

@@ -126,13 +126,51 @@ def test_a_missing_cublas_is_explained(machine, monkeypatch):
     assert trainer.epochs == 0
 
 
+@pytest.mark.parametrize(
+    ("failure", "status", "kind", "message"),
+    [
+        ("loader_status", 2, DeviceMemoryError, "too little free memory"),
+        ("handle_status", 8, DeviceError, "cuBLAS reports an error"),
+        ("gemm_status", 3, DeviceMemoryError, "too little free memory"),
+        ("gemm_status", 13, DeviceError, "cuBLAS reports an error"),
+    ],
+)
+def test_failures_of_the_loader_and_cublas_are_explained(failure, status, kind, message, machine, monkeypatch):
+    gpus.force("cublas", monkeypatch)
+    trainer, twin = make_trainer(), make_trainer()
+    setattr(machine, failure, status)
+    with pytest.raises(kind, match=f"cuda:0 failed: .*{message}"):
+        trainer.fit(X, Y, epochs=1)
+    setattr(machine, failure, 0)
+    assert_same_bits(trainer.net, twin.net)
+
+
+def test_the_pool_makes_room_for_the_cublas_handle(machine, monkeypatch):
+    gpus.force("cublas", monkeypatch)
+    machine.handle_status = 1
+    make_trainer().fit(X, Y, epochs=1)
+    assert machine.count("gemm") > 0
+
+
+def test_uploads_wait_only_to_bound_their_pinned_memory(machine, monkeypatch):
+    monkeypatch.setattr("fusedmlp._cuda.gpu._MOST_STAGED_BYTES", 3 * X.nbytes)
+    gpu, target = open_gpu(0), fake_cupy.empty(X.shape, X.dtype)
+    for count in range(1, 6):
+        gpu.send(target, count * X)
+        assert (len(machine.pending), machine.count("wait")) == (min(count, 3), max(count - 3, 0))
+    np.testing.assert_array_equal(target.get(), 5 * X)
+
+
 def test_a_numbered_gpu_gets_all_the_work(machine, capsys):
     with pytest.raises(DeviceError, match=r"no GPU 'cuda:2'\. Choose from 'cuda:0', 'cuda:1'"):
         make_trainer("cuda:2")
     for call in EVERY_CALL.values():
         call(random_network([5, 3]), X, "cuda:1")
     assert {event.device for event in machine.events} == {1}
-    assert fake_cupy.current.device == 0
+    assert machine.contexts == {1}
+    fake_cupy.cuda.Device(0).use()
+    random_network([5, 3]).predict(X, device="cuda:1")
+    assert machine.threads.device == 0
     fm.show_config()
     assert "cuda:1: Emulated GPU, 80.0 GiB" in capsys.readouterr().out
 
@@ -231,6 +269,20 @@ def test_arrays_on_the_gpu_give_the_same_results_there(wrap, direction, kind, cu
     for found, expected in zip(on_gpu, results(wide[::direction, ::2], np.asarray), strict=True):
         assert isinstance(found, cupy.ndarray)
         np.testing.assert_array_equal(found.get(), expected, strict=True)
+
+
+@pytest.mark.skipif("hardware" not in gpus.KINDS, reason="there is no GPU")
+@pytest.mark.parametrize("cupy", ["hardware"], indirect=True)
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_real_arrays_of_other_libraries(library, cupy):
+    module, single = pytest.importorskip(library), X.astype(np.float32)
+    if not (module.cuda.is_available() if library == "torch" else module.default_backend() == "gpu"):
+        pytest.skip(f"this build of {library} has no GPU")
+    put = (lambda array: module.tensor(array).cuda()) if library == "torch" else module.device_put
+    from_host, in_place = make_trainer(dtype="float32"), make_trainer(dtype="float32")
+    assert in_place.fit(put(single) * 2, put(Y), epochs=2).loss == from_host.fit(single * 2, Y, epochs=2).loss
+    predicted = in_place.net.predict(put(single.T.copy()).T, device="cuda")
+    np.testing.assert_array_equal(predicted.get(), from_host.net.predict(single, device="cuda"))
 
 
 def test_training_on_arrays_on_the_gpu(cupy):

@@ -7,6 +7,7 @@ import fusedmlp as fm
 import gpus
 import numpy as np
 import pytest
+from emulator import fake_cupy
 from fusedmlp import _epochs
 from fusedmlp._architecture import Architecture
 from fusedmlp._arrays import View
@@ -83,7 +84,10 @@ def test_plans_fit_every_gpus_shared_memory(shared_bytes, dtype, machine):
             tiles = (
                 plan.product_shared_bytes(t, np.dtype(dtype).itemsize) for t in (*found.tiles, found.gradient_tile)
             )
-            assert max(found.narrow.shared_bytes if found.narrow else 0, *tiles) <= shared_bytes
+            assert (
+                max(found.narrow.shared_bytes if found.narrow else 0, *tiles)
+                <= shared_bytes - fake_cupy.STATIC_SHARED_BYTES
+            )
 
 
 def test_narrow_networks_are_fused_and_large_products_go_to_cublas(machine):

@@ -6,6 +6,8 @@
 #define HEAVY_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
 // One that may have half of them in float32, so that two blocks fit on a multiprocessor.
 #define PAIRED_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, FM_FLOAT64 ? 1 : 2)
+// The same in float32, where NVRTC 13.0 would spill to fit a third block. In float64, 0 leaves it to the compiler.
+#define SMALL_TILE_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, FM_FLOAT64 ? 0 : 2)
 
 struct alignas(16) Quad {
     real at[4];

@@ -41,7 +41,9 @@ INLINE void backward(const Job& job, Chunk chunk, int i) {
     });
 }
 
-KERNEL forward_small(const Job* __restrict__ jobs, Chunk chunk, int i) { forward<1>(jobs[blockIdx.z], chunk, i); }
+SMALL_TILE_KERNEL forward_small(const Job* __restrict__ jobs, Chunk chunk, int i) {
+    forward<1>(jobs[blockIdx.z], chunk, i);
+}
 KERNEL backward_small(const Job* __restrict__ jobs, Chunk chunk, int i) { backward<1>(jobs[blockIdx.z], chunk, i); }
 #if !FM_FLOAT64  // where a large tile would outgrow the registers
 HEAVY_KERNEL forward_large(const Job* __restrict__ jobs, Chunk chunk, int i) {

@@ -47,7 +47,7 @@ INLINE void gradient(const Job& job, Chunk chunk, bool updates) {
     }
 }
 
-KERNEL gradient_small(const Job* __restrict__ jobs, Chunk chunk, int updates) {
+SMALL_TILE_KERNEL gradient_small(const Job* __restrict__ jobs, Chunk chunk, int updates) {
     gradient<1>(jobs[blockIdx.z], chunk, updates);
 }
 #if !FM_FLOAT64

@@ -1,12 +1,15 @@
 """The part of CuPy that the backend uses, with the emulator for a GPU.
 
 It refuses what CuPy or the driver refuses, as read from CuPy 14's source, and test_cuda_compile.py compares its names
-and signatures with CuPy's. Work runs at once, so it cannot show a race between streams.
+and signatures with CuPy's. Work runs at once, so it cannot show a race between streams. It does check that the source
+of an upload from pinned memory stays alive and unchanged until something has waited for it.
 """
 
 import math
 import threading
 import weakref
+import zlib
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -16,6 +19,7 @@ from emulator import library, memory
 
 DLPACK_CUDA = 2
 DEFAULT_SHARED_BYTES = 48 << 10
+STATIC_SHARED_BYTES = 1024  # as a cubin for sm_90 lists for each kernel
 
 
 class Event(NamedTuple):
@@ -32,6 +36,12 @@ class Machine:
         self.devices, self.multiprocessors, self.shared_bytes = 2, 132, 227 << 10
         self.memory_bytes, self.used_bytes, self.pool_limit = 80 << 30, 0, 0
         self.driver_status = 0
+        self.loader_status = 0  # the driver's, when it loads a module
+        self.handle_status = 0  # cuBLAS's, when it makes a handle, until the pool gives up its free blocks
+        self.gemm_status = 0
+        self.contexts = set()  # the devices that have one
+        self.threads = Current()
+        self.pending = set()  # uploads from pinned memory that nothing has waited for
         self.skipped_barrier = ("", 0)
         self.events = []
 
@@ -43,10 +53,42 @@ class Machine:
 
 
 class Current(threading.local):
-    device, stream = 0, None
+    """What CUDA and CuPy keep for each thread. Each device has its own current stream and cuBLAS handle."""
+
+    def __init__(self):
+        self.device = 0
+        self.has_context = False
+        self.outer_devices = []
+        self.streams = {}
+        self.handles = set()
 
 
-machine, current = Machine(), Current()
+@dataclass(eq=False)
+class Upload:
+    stream: object
+    source: weakref.ref
+    checksum: int
+
+
+machine = Machine()
+
+
+def set_device(device):
+    """Since CUDA 12 this makes a context, which takes hundreds of megabytes."""
+    machine.threads.device = device
+    machine.threads.has_context = True
+    machine.contexts.add(device)
+
+
+def finish(uploads):
+    for upload in uploads:
+        assert upload.source() is not None, "pinned memory was freed during its upload"
+        assert zlib.crc32(upload.source()) == upload.checksum, "pinned memory was changed during its upload"
+        machine.pending.discard(upload)
+
+
+def unfinished(stream):
+    return [upload for upload in list(machine.pending) if upload.stream is stream]
 
 
 def note(kind, detail=None):
@@ -55,16 +97,25 @@ def note(kind, detail=None):
         raise CUDARuntimeError(machine.driver_status)
     if get_current_stream().captured is not None:
         raise RuntimeError(f"a {kind} during stream capture")
-    machine.events.append(Event(kind, detail, current.device, get_current_stream()))
+    set_device(machine.threads.device)
+    machine.events.append(Event(kind, detail, machine.threads.device, get_current_stream()))
 
 
-class CUDARuntimeError(RuntimeError):
+class StatusError(RuntimeError):
     def __init__(self, status):
         super().__init__(f"CUDA error {status}")
         self.status = status
 
 
-class CUDADriverError(CUDARuntimeError):
+class CUDARuntimeError(StatusError):
+    pass
+
+
+class CUDADriverError(StatusError):
+    pass
+
+
+class CUBLASError(StatusError):
     pass
 
 
@@ -85,6 +136,14 @@ class MemoryPointer:
         assert src._host.flags.c_contiguous
         note("copy", size)
         self._host.reshape(-1).view(np.uint8)[:size] = src._host.reshape(-1).view(np.uint8)[:size]
+
+
+class PinnedMemory(bytearray):
+    pass
+
+
+def alloc_pinned_memory(size):
+    return PinnedMemory(size)
 
 
 class ndarray:
@@ -126,8 +185,11 @@ class ndarray:
 
     def get(self):
         note("download", self.nbytes)
-        note("wait")
+        get_current_stream().synchronize()
         return self._host.copy()
+
+    def tolist(self):
+        return self.get().tolist()
 
     def set(self, arr):
         if not isinstance(arr, np.ndarray) or arr.dtype != self.dtype:
@@ -136,6 +198,10 @@ class ndarray:
             raise ValueError(f"shape {arr.shape} cannot be set to shape {self.shape} with strides {self.strides}")
         note("upload", self.nbytes)
         self._host[...] = arr
+        if isinstance(arr.base, PinnedMemory):
+            machine.pending.add(Upload(get_current_stream(), weakref.ref(arr.base), zlib.crc32(arr.base)))
+        else:
+            note("wait")  # The driver may wait, though nothing can rely on that.
 
 
 def empty(shape, dtype):
@@ -146,7 +212,7 @@ def empty(shape, dtype):
     room = memory.allocate(size)
     machine.used_bytes += size
     weakref.finalize(room.base, machine.release, size)
-    return ndarray(room.view(dtype).reshape(shape), Device(current.device))
+    return ndarray(room.view(dtype).reshape(shape), Device(machine.threads.device))
 
 
 def zeros(shape, dtype):
@@ -166,9 +232,19 @@ def from_dlpack(array):
     return array.__dlpack__(stream=get_current_stream().ptr or 1)  # DLPack calls the default stream 1
 
 
+def get_cublas_handle():
+    if machine.threads.device not in machine.threads.handles:
+        if machine.handle_status:
+            raise CUBLASError(machine.handle_status)
+        machine.threads.handles.add(machine.threads.device)
+
+
 def gemm(transa, transb, a, b, out=None):
     assert a.dtype == b.dtype == out.dtype
     assert all(matrix.ndim == 2 and matrix.flags.c_contiguous for matrix in (a, b, out)), "CuPy would copy it"
+    get_cublas_handle()
+    if machine.gemm_status:
+        raise CUBLASError(machine.gemm_status)
     note("gemm")
     left, right = ({"N": x._host, "T": x._host.T}[trans] for x, trans in ((a, transa), (b, transb)))
     assert out.shape == (len(left), right.shape[1])
@@ -178,14 +254,17 @@ def gemm(transa, transb, a, b, out=None):
 
 class Device:
     def __init__(self, device):
-        self.id, self._outer = device, threading.local()
+        self.id = device
 
     def __enter__(self):
-        vars(self._outer).setdefault("stack", []).append(current.device)
-        current.device = self.id
+        machine.threads.outer_devices.append(machine.threads.device)
+        self.use()
 
     def __exit__(self, *error):
-        current.device = self._outer.stack.pop()
+        set_device(machine.threads.outer_devices.pop())
+
+    def use(self):
+        set_device(self.id)
 
     @property
     def mem_info(self):
@@ -195,6 +274,9 @@ class Device:
 class MemoryPool:
     def free_bytes(self):
         return 0
+
+    def free_all_blocks(self):
+        machine.handle_status = 0
 
     def used_bytes(self):
         return machine.used_bytes
@@ -206,16 +288,27 @@ class MemoryPool:
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         self.ptr, self.captured = 0 if null else id(self), None
+        self._device = None if null else machine.threads.device
 
     def __enter__(self):
-        self._outer, current.stream = current.stream, self
-        return self
+        self._outer = get_current_stream()
+        return self.use()
 
     def __exit__(self, *error):
-        current.stream = self._outer
+        self._outer.use()
+
+    def use(self):
+        if self._device not in (None, machine.threads.device):
+            raise RuntimeError("The device that the stream is created on does not match with the current device")
+        machine.threads.streams[machine.threads.device] = self
+        return self
+
+    def record(self):
+        return StreamEvent(unfinished(self))
 
     def synchronize(self):
         note("wait")
+        finish(unfinished(self))
 
     def begin_capture(self):
         if self.ptr == 0:
@@ -227,11 +320,29 @@ class Stream:
         return graph
 
 
+class StreamEvent:
+    """As late as a GPU's can be: it is done only once something has waited."""
+
+    def __init__(self, uploads):
+        self._uploads = uploads
+
+    @property
+    def done(self):
+        return not self._unfinished()
+
+    def synchronize(self):
+        note("wait")
+        finish(self._unfinished())
+
+    def _unfinished(self):
+        return [upload for upload in self._uploads if upload in machine.pending]
+
+
 NULL_STREAM = Stream(null=True)
 
 
-def get_current_stream():
-    return current.stream or NULL_STREAM
+def get_current_stream(device_id=-1):
+    return machine.threads.streams.get(machine.threads.device if device_id == -1 else device_id, NULL_STREAM)
 
 
 class Graph:
@@ -252,6 +363,8 @@ class RawModule:
         self._code = code
 
     def compile(self):
+        if machine.loader_status:
+            raise CUDADriverError(machine.loader_status)
         library.load(self._code)
 
     def get_function(self, name):
@@ -259,18 +372,31 @@ class RawModule:
 
 
 class RawKernel:
+    num_regs = 0
+    shared_size_bytes = STATIC_SHARED_BYTES
+
     def __init__(self, code, name):
         assert get_current_stream().captured is None, "a module is loaded during stream capture"
         self._library, self._name = library.load(code), name
         self._flushes = "#define FM_FLOAT64 0" in code  # CuPy compiles with -ftz=true, which affects only float32
-        self.max_dynamic_shared_size_bytes = DEFAULT_SHARED_BYTES
+        self._most_shared_bytes = DEFAULT_SHARED_BYTES - self.shared_size_bytes
+
+    @property
+    def max_dynamic_shared_size_bytes(self):
+        return self._most_shared_bytes
+
+    @max_dynamic_shared_size_bytes.setter
+    def max_dynamic_shared_size_bytes(self, size):
+        if size + self.shared_size_bytes > machine.shared_bytes:
+            raise CUDADriverError(1)
+        self._most_shared_bytes = size
 
     def __call__(self, grid, block, args, *, shared_mem=0):
         assert isinstance(args, tuple)
         assert block[1:] == (1, 1)
         # CuPy would turn a 0 into a 1.
         assert all(1 <= count <= most for count, most in zip(grid, (2**31 - 1, 65535, 65535), strict=True))
-        assert shared_mem <= self.max_dynamic_shared_size_bytes <= machine.shared_bytes
+        assert shared_mem <= self.max_dynamic_shared_size_bytes
         # Like CuPy, this passes a Python int or float as 64 bits, and a NumPy array of one element by value.
         values = [np.asarray(argument) for argument in args]
         assert all(value.size == 1 and value.dtype.kind in "iufV" for value in values)
@@ -286,6 +412,14 @@ def getDeviceCount():
     if machine.driver_status:
         raise CUDARuntimeError(machine.driver_status)
     return machine.devices
+
+
+def deviceSynchronize():
+    note("wait")
+
+
+def ctxGetCurrent():
+    return int(machine.threads.has_context)
 
 
 def getDeviceProperties(device):
@@ -305,17 +439,24 @@ __version__ = "14 (emulated)"
 cublas = SimpleNamespace(gemm=gemm)
 cuda = SimpleNamespace(
     Device=Device,
+    Event=StreamEvent,
     Graph=Graph,
     MemoryPointer=MemoryPointer,
     MemoryPool=MemoryPool,
     Stream=Stream,
+    alloc_pinned_memory=alloc_pinned_memory,
+    get_cublas_handle=get_cublas_handle,
     get_current_stream=get_current_stream,
     set_allocator=lambda allocator: None,  # There is no pool to turn off.
     compiler=SimpleNamespace(CompileException=CompileException),
-    driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+    cublas=SimpleNamespace(CUBLASError=CUBLASError),
+    driver=SimpleNamespace(CUDADriverError=CUDADriverError, ctxGetCurrent=ctxGetCurrent),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(
-        CUDARuntimeError=CUDARuntimeError, getDeviceCount=getDeviceCount, getDeviceProperties=getDeviceProperties
+        CUDARuntimeError=CUDARuntimeError,
+        deviceSynchronize=deviceSynchronize,
+        getDeviceCount=getDeviceCount,
+        getDeviceProperties=getDeviceProperties,
     ),
 )
 __all__ = [

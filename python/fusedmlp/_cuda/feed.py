@@ -54,7 +54,7 @@ def upload_if_it_fits(gpu: Gpu, table: Table, dtype: np.dtype[Any]) -> Table:
     if is_on_host(table.inputs) and size > _MOST_OF_FREE_MEMORY * gpu.free_bytes():
         return table
     uploaded = _make_room(gpu, table, rows, dtype)
-    _send(uploaded, table, range(rows))
+    _send(gpu, uploaded, table, range(rows))
     return uploaded
 
 
@@ -62,7 +62,10 @@ class Feed:
     """Readies up to `capacity` rows at a time, in the order given, if any. That order may change between calls."""
 
     def __init__(self, gpu: Gpu, table: Table, order: Array | None, capacity: int, dtype: np.dtype[Any]) -> None:
-        self._table, self._order, self._is_streamed = table, order, is_on_host(table.inputs)
+        self._gpu = gpu
+        self._table = table
+        self._order = order
+        self._is_streamed = is_on_host(table.inputs)
         self._readable = _make_room(gpu, table, capacity, dtype) if self._is_streamed else table
         self._readable_order = None if order is None or self._is_streamed else gpu.empty(capacity, np.int64)
 
@@ -76,9 +79,10 @@ class Feed:
     def bring(self, first: int, end: int) -> int:
         """Ready the rows at these positions, and return where the kernels will find the first."""
         if self._is_streamed:
-            _send(self._readable, self._table, range(first, end) if self._order is None else self._order[first:end])
+            rows = range(first, end) if self._order is None else self._order[first:end]
+            _send(self._gpu, self._readable, self._table, rows)
         elif self._order is not None and self._readable_order is not None:
-            self._readable_order[: end - first].set(self._order[first:end])
+            self._gpu.send(self._readable_order[: end - first], self._order[first:end])
         else:
             return first
         return 0
@@ -89,16 +93,16 @@ def _make_room(gpu: Gpu, table: Table, rows: int, dtype: np.dtype[Any]) -> Table
     return Table(*(gpu.empty((rows, *c.shape[1:]), kind) if is_on_host(c) else c for c, kind in pairs))
 
 
-def _send(targets: Table, table: Table, rows: range | Array) -> None:
+def _send(gpu: Gpu, targets: Table, table: Table, rows: range | Array) -> None:
     """Copy these rows of the host's columns to the start of the device's."""
     for target, column in zip(targets, table, strict=True):
         if is_on_host(column):
             block_rows = max(_BLOCK_BYTES * len(target) // target.nbytes, 1)
             for first in range(0, len(rows), block_rows):
-                _send_block(target[first:], column, rows[first : first + block_rows])
+                _send_block(gpu, target[first:], column, rows[first : first + block_rows])
 
 
-def _send_block(target: DeviceArray, column: Array | View, rows: range | Array) -> None:
+def _send_block(gpu: Gpu, target: DeviceArray, column: Array | View, rows: range | Array) -> None:
     if isinstance(column, np.ndarray):
         block = _arrays.cast(column[rows.start : rows.stop] if isinstance(rows, range) else column[rows], target.dtype)
     elif isinstance(rows, range):
@@ -107,4 +111,4 @@ def _send_block(target: DeviceArray, column: Array | View, rows: range | Array) 
         block = replace(column, rows=rows if column.rows is None else column.rows[rows]).read(
             0, len(rows), target.dtype
         )
-    target[: len(rows)].set(block)
+    gpu.send(target[: len(rows)], block)

@@ -3,6 +3,8 @@
 All work goes to CuPy's current stream, so it is in order with whatever made the caller's arrays.
 """
 
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusedmlp._architecture import Array
 from fusedmlp._cuda import source
 from fusedmlp._errors import DeviceError, DeviceMemoryError
 
@@ -26,6 +29,10 @@ _PROBLEMS = {  # by CUDA's error code
     35: "there is no NVIDIA driver, or it is too old for this CuPy. Install a current one",
     100: "the driver finds none. Check nvidia-smi and CUDA_VISIBLE_DEVICES",
 }
+_CUBLAS_OUT_OF_MEMORY = (1, 3)  # "not initialized", as making a handle on a full GPU reports, and "allocation failed"
+# From sm_90 on, a cubin lists this much static shared memory for each kernel, though the source declares none.
+STATIC_SHARED_BYTES = 1024
+_MOST_STAGED_BYTES = 128 << 20  # of pinned memory, in uploads that may not have finished
 
 
 class Launch(NamedTuple):
@@ -56,13 +63,20 @@ class Gpu:
         self.name: str = properties["name"].decode()
         self.memory_bytes: int = properties["totalGlobalMem"]
         self.multiprocessors: int = properties["multiProcessorCount"]
-        self.shared_bytes: int = properties["sharedMemPerBlockOptin"]
+        self._block_shared_bytes: int = properties["sharedMemPerBlockOptin"]
+        self.shared_bytes = self._block_shared_bytes - STATIC_SHARED_BYTES  # that a launch may ask for
+        self._staged: deque[tuple[Any, Array]] = deque()  # each upload's event and its pinned source
+        self._staged_lock = threading.Lock()
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """Make this the current device, and turn CuPy's errors into ours."""
         cuda = self._cupy.cuda
         try:
+            # Leaving the block sets the previous device, which makes a context there. A thread that has used no GPU
+            # counts as being on the first, which may be full or someone else's, so it stays on this one.
+            if not cuda.driver.ctxGetCurrent():
+                self._device.use()
             with self._device:
                 yield
         except cuda.memory.OutOfMemoryError as error:
@@ -90,6 +104,30 @@ class Gpu:
         """Copy between contiguous arrays of one size."""
         target.data.copy_from_device_async(array.data, array.nbytes)
 
+    def send(self, target: DeviceArray, array: Array) -> None:
+        """Enqueue an upload. It goes through pinned memory, since from any other the driver may wait for the stream."""
+        cuda = self._cupy.cuda
+        staged: Array = np.ndarray(array.shape, array.dtype, cuda.alloc_pinned_memory(array.nbytes))
+        staged[...] = array
+        with self._staged_lock:
+            target.set(staged)
+            self._staged.append((cuda.get_current_stream().record(), staged))
+            while self._staged and self._staged[0][0].done:
+                self._staged.popleft()
+            while sum(held.nbytes for _, held in self._staged) > _MOST_STAGED_BYTES:
+                self._staged[0][0].synchronize()
+                self._staged.popleft()
+
+    def lend_stream(self) -> Callable[[], None]:
+        """Return a function that gives this thread's current stream to the thread that calls it."""
+        stream = self._cupy.cuda.get_current_stream(self.index)
+
+        def use_stream() -> None:
+            with self.active():
+                stream.use()
+
+        return use_stream
+
     def borrow(self, array: Any) -> DeviceArray:
         """View another library's array. DLPack makes our stream wait for whatever is writing it."""
         return array if isinstance(array, self._cupy.ndarray) else self._cupy.from_dlpack(array)
@@ -101,7 +139,8 @@ class Gpu:
         """Enqueue these calls, without waiting for them."""
         for call in calls:
             if isinstance(call, Gemm):
-                self.cublas().gemm(*call.transposes, call.left, call.right, out=call.result)
+                with self._cublas() as cublas:
+                    cublas.gemm(*call.transposes, call.left, call.right, out=call.result)
             else:
                 kernel = self._kernels.get((call.kernel, dtype)) or self._load(call.kernel, dtype)
                 kernel(call.grid, (source.THREADS, 1, 1), call.arguments, shared_mem=call.shared_bytes)
@@ -119,22 +158,44 @@ class Gpu:
 
     def compile(self, dtype: np.dtype[Any]) -> Any:
         """Return the module of kernels for a float type. CuPy keeps it, in memory and on disk."""
+        cuda = self._cupy.cuda
         module = self._cupy.RawModule(code=source.text(dtype), options=source.OPTIONS)
         try:
             module.compile()
-        except (RuntimeError, OSError, self._cupy.cuda.compiler.CompileException) as error:
+        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError):
+            raise  # These are RuntimeErrors too, but not the compiler's, and `active` explains them.
+        except (RuntimeError, OSError, cuda.compiler.CompileException) as error:
             raise DeviceError(f"CuPy could not compile or load the kernels: {error}\n{_INSTALL}, {_OR_CPU}") from error
         return module
 
-    def cublas(self) -> Any:
+    def start_cublas(self) -> None:
+        """Make this thread's handle now, which the first product would otherwise do in the middle of a step."""
         try:
-            return import_module("cupy.cublas")
+            with self._cublas():
+                self._cupy.cuda.get_cublas_handle()
+        except DeviceMemoryError:
+            self._cupy.get_default_memory_pool().free_all_blocks()  # The handle's memory cannot come from the pool.
+            with self._cublas():
+                self._cupy.cuda.get_cublas_handle()
+
+    @contextmanager
+    def _cublas(self) -> Iterator[Any]:
+        """Yield CuPy's module for cuBLAS, and turn its errors into ours."""
+        try:
+            module = import_module("cupy.cublas")
         except ImportError as error:
             raise DeviceError(f"Layers this large need cuBLAS: {error}\n{_INSTALL}, {_OR_CPU}") from error
+        try:
+            yield module
+        except self._cupy.cuda.cublas.CUBLASError as error:
+            is_full = error.status in _CUBLAS_OUT_OF_MEMORY
+            kind = DeviceMemoryError if is_full else DeviceError
+            problem = _PROBLEMS[_OUT_OF_MEMORY] if is_full else "cuBLAS reports an error. Check nvidia-smi"
+            raise kind(f"cuda:{self.index} failed: {problem}, {_OR_CPU} ({error})") from error
 
     def _load(self, name: str, dtype: np.dtype[Any]) -> Any:
         kernel = self.compile(dtype).get_function(name)
-        kernel.max_dynamic_shared_size_bytes = self.shared_bytes
+        kernel.max_dynamic_shared_size_bytes = self._block_shared_bytes - kernel.shared_size_bytes
         self._kernels[name, dtype] = kernel
         return kernel
 

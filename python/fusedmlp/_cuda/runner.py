@@ -36,7 +36,7 @@ class Runner:
         first, end = int(entries["position"][0]), int(entries["position"][-1] + window["rows"][-1])
         entries["first_row"] = entries["position"] + (self._space.feed.bring(first, end) - first)
         self._space.fade_dropout(entries["fade"])
-        self._space.steps[: len(entries)].set(entries.view(np.uint8).reshape(len(entries), -1))
+        self._gpu.send(self._space.steps[: len(entries)], entries.view(np.uint8).reshape(len(entries), -1))
         return slice(first, end)
 
     def sum_losses(self, windows: list[slice], loss: float = 0.0) -> float:

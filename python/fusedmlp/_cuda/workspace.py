@@ -57,7 +57,7 @@ class Workspace:
         self._held: list[DeviceArray] = []
         plan = self.plan = make_plan(model.architecture, model.gpu, task.batch_rows, task.batches)
         if any(plan.by_cublas):
-            model.gpu.cublas()  # Were it missing, a step would fail half way.
+            model.gpu.start_cublas()
 
         self.is_trained = [rate > 0 for rate, _, _ in task.factors]
         self.trains_encoder = any(self.is_trained[self.depth :])
@@ -106,7 +106,7 @@ class Workspace:
         if any(self.task.dropout) and not np.array_equal(fades, self._fades[: len(fades)]):
             self._fades[: len(fades)] = fades
             rates = np.outer(self.task.dropout, self._fades)
-            self._dropouts.set(np.dstack([rates, 1 / (1 - rates)]).astype(self._dtype))
+            self._gpu.send(self._dropouts, np.dstack([rates, 1 / (1 - rates)]).astype(self._dtype))
 
     def _layers(self) -> Array:
         model, task, plan = self.model, self.task, self.plan

@@ -6,18 +6,27 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from threading import Event
 
+from fusedmlp import _devices
+
 _TURN_SECONDS = 0.02  # long beside refilling a core's cache, and short beside a fit
 _WAKE_SECONDS = 0.1
 
 
-def take_turns(jobs: Sequence[Iterator[None]], workers: int, stop: Event, meanwhile: Callable[[], None]) -> None:
+def take_turns(
+    jobs: Sequence[Iterator[None]], workers: int, stop: Event, meanwhile: Callable[[], None], device: str = "cpu"
+) -> None:
     """Run every job to its end on this many threads, while this one calls `meanwhile` and hears Ctrl-C.
 
-    After an error, `stop` is set, which a job should heed if it yields seldom.
+    After an error, `stop` is set, which a job should heed if it yields seldom. On a GPU, the jobs use this thread's
+    current stream.
     """
     waiting = deque(jobs)
+    gpu = _devices.find_gpu(device)
+    use_callers_stream = gpu.lend_stream() if gpu else None
 
     def work() -> None:
+        if use_callers_stream:
+            use_callers_stream()
         while not stop.is_set():
             try:
                 job = waiting.popleft()
