@@ -5,11 +5,12 @@ PIP := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
 BENCH := $(BIN)/python -m pytest --quiet --benchmark-quiet
 TABLES_OPTION = --tables=$(or $(TABLES),$(error Pass TABLES=folder))
+DATA_OPTIONS = $(if $(TABLES),--tables=$(TABLES)) $(if $(FASHION),--fashion=$(FASHION))
 BASE ?= HEAD
 BASE_COMMIT = $(shell git rev-parse $(BASE))
 BASE_VENV = build/base-$(BASE_COMMIT)
 
-.PHONY: demo test lint docs sanitize qemu-check wheel-check bench bench-tables bench-tabular bench-quick gpu-check wheel clean
+.PHONY: demo test lint docs sanitize qemu-check wheel-check bench bench-print bench-tables bench-tabular bench-quick gpu-check wheel clean
 
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
@@ -33,7 +34,7 @@ sanitize qemu-check wheel-check: build/checks/.ready
 
 # Each writes pytest-benchmark's JSON to build/, and from it the tables and plots in docs/.
 bench: .venv/.built .venv/.group-bench
-	$(BENCH) bench --benchmark-json=build/bench.json
+	$(BENCH) bench -k 'not (test_table or test_tabular or test_gpu)' $(DATA_OPTIONS) --benchmark-json=build/bench.json
 	$(BIN)/python bench/report.py build/bench.json
 
 bench-tables: .venv/.built .venv/.group-bench
@@ -44,16 +45,21 @@ bench-tabular: .venv/.built .venv/.group-bench
 	$(BENCH) bench/test_tabular.py $(TABLES_OPTION) --benchmark-json=build/tabular.json
 	$(BIN)/python bench/report.py build/tabular.json
 
+# Prints the tables of the benchmarks that the pytest expression K selects, and leaves docs/ as it is.
+bench-print: .venv/.built .venv/.group-bench
+	$(BENCH) bench -k '$(K)' $(DATA_OPTIONS) --benchmark-json=build/print.json
+	$(BIN)/python bench/report.py --print build/print.json
+
 # Prints this working tree's times beside those of the commit BASE.
 bench-quick: .venv/.built .venv/.group-bench-quick
 	test -f $(BASE_VENV)/.built || { $(PYTHON) -m venv $(BASE_VENV) \
 		&& $(BASE_VENV)/bin/pip install --quiet git+file://$(CURDIR)@$(BASE_COMMIT) && touch $(BASE_VENV)/.built; }
-	$(BENCH) bench/test_quick.py --base=$(BASE_VENV)/bin/python --benchmark-json=build/quick.json
-	$(BIN)/python bench/report.py build/quick.json
+	$(BENCH) bench/test_quick.py --base=$(BASE_VENV)/bin/python $(DATA_OPTIONS) --benchmark-json=build/quick.json
+	$(BIN)/python bench/report.py --print build/quick.json
 
 # Unlike the others, this uses the packages that PYTHON already has.
 gpu-check:
-	PYTHON=$(PYTHON) scripts/gpu-check
+	PYTHON=$(PYTHON) scripts/gpu-check $(PARTS)
 
 wheel: .venv/.pip
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .

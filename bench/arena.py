@@ -1,12 +1,14 @@
 """Timing several calls in alternating rounds, since a shared machine's speed drifts by the second."""
 
 import random
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from worker import Worker
 
 _LEAST_ROUNDS = 3
+_FAR_BEHIND = 1.25  # times the best round of the fastest peer
 _LEAST_ROUND_SECONDS = 0.015
 
 
@@ -41,19 +43,32 @@ class Arena:
             self._workers[process] = Worker(**python, one_core=process.endswith("on one core"))
         return self._workers[process]
 
-    def contest(self, entries: dict[str, Entry], rounds: int, seconds_each: float) -> dict[str, Timing | RuntimeError]:
-        """Time every entry for this many rounds, or until it has had its seconds. One that fails gives its error."""
+    def contest(
+        self, entries: dict[str, Entry], rounds: int, seconds: float, ours: str | None = None
+    ) -> dict[str, Timing | RuntimeError]:
+        """Time the entries for this many rounds, though after the first three for only so many seconds.
+
+        If `ours` names an entry, the others are its peers, and those far behind the fastest run only the first three.
+        An entry that fails gives its error.
+        """
         outcomes = self._set_up(entries)
         shuffler = random.Random(0)
         for index in range(rounds):
-            for label in shuffler.sample(list(outcomes), len(outcomes)):
-                timing, process = outcomes[label], entries[label].process
-                if isinstance(timing, Timing) and (index < _LEAST_ROUNDS or sum(timing.seconds) < seconds_each):
-                    try:
-                        self._time(self.worker(process), label, timing)
-                    except RuntimeError as error:
-                        outcomes[label] = error
-                        self._dismiss(process)
+            timings = {label: outcome for label, outcome in outcomes.items() if isinstance(outcome, Timing)}
+            if index == _LEAST_ROUNDS:
+                end = time.monotonic() + seconds
+                remaining = _still_in_the_race(timings, ours) if ours else set(timings)
+            if index >= _LEAST_ROUNDS:
+                if time.monotonic() > end:
+                    break
+                timings = {label: timing for label, timing in timings.items() if label in remaining}
+            for label in shuffler.sample(list(timings), len(timings)):
+                process = entries[label].process
+                try:
+                    self._time(self.worker(process), label, timings[label])
+                except RuntimeError as error:
+                    outcomes[label] = error
+                    self._dismiss(process)
         return outcomes
 
     def _time(self, worker: Worker, label: str, timing: Timing) -> None:
@@ -87,3 +102,8 @@ class Arena:
         """End the processes."""
         for worker in self._workers.values():
             worker.close()
+
+
+def _still_in_the_race(timings: dict[str, Timing], ours: str) -> set[str]:
+    peers = {label: min(timing.seconds) for label, timing in timings.items() if label != ours}
+    return {ours} | {label for label, seconds in peers.items() if seconds <= _FAR_BEHIND * min(peers.values())}

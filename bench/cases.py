@@ -1,57 +1,77 @@
-"""The networks and batches that are timed, and their data."""
+"""The networks and batches that are timed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
+import training_data
 from numpy.typing import NDArray
+from training_data import Data
+
+Layers = list[tuple[NDArray[np.float32], NDArray[np.float32]]]
 
 RATE = 1e-3
-SWEPT = {"small": (4, 16, 2), "tabular": (54, 100, 7), "image": (784, 256, 128, 10)}
+GAUSSIAN, FASHION, FASHION_TEST, ADULT = "Gaussian", "Fashion-MNIST", "Fashion-MNIST test", "adult"
+IMAGE = (784, 256, 128, 10)
+SWEPT = {"small": (4, 16, 2), "tabular": (54, 100, 7), "image": IMAGE}
 SWEPT_ON_A_GPU = SWEPT | {"wide": (1024, 1024, 1024, 10)}  # The others all take the kernel for narrow networks.
-BATCHES = [2**power for power in range(15)]
 
 
 @dataclass(frozen=True)
 class Case:
-    """A ReLU classifier, and an epoch of whole batches."""
+    """A classifier and its data, which is cut into `parts`. Each timed call takes the next part, of `steps` batches."""
 
     sizes: tuple[int, ...]
     batch: int
     steps: int = 1
+    parts: int = 1
+    data_name: str = GAUSSIAN
+    activation: str = "relu"
+    folder: Path | None = None  # of real data
+    trained: Layers | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return f"{'-'.join(map(str, self.sizes))} at batch {self.batch}"
+        return f"{self.network} at batch {self.batch:,}"
+
+    @property
+    def network(self) -> str:
+        """The layers' widths, and the activation unless it is ReLU."""
+        return "-".join(map(str, self.sizes)) + ("" if self.activation == "relu" else f" with {self.activation}")
+
+    @property
+    def id(self) -> str:
+        """A name that pytest's ``-k`` can match."""
+        return f"{self.network}-b{self.batch}-{self.data_name}".replace(" ", "-")
 
     @property
     def rows(self) -> int:
-        """The rows of an epoch."""
+        """The rows of one part."""
         return self.batch * self.steps
 
-    @property
-    def step_flop(self) -> int:
-        """Two for each weight and row in the forward pass, the weight gradient and, after the first layer, back."""
-        weights = [fan_in * fan_out for fan_in, fan_out in pairwise(self.sizes)]
-        return 2 * self.batch * (3 * sum(weights) - weights[0])
+    def data(self) -> list[Data]:
+        """Return the inputs and labels of each part."""
+        rows = self.rows * self.parts
+        if self.data_name == GAUSSIAN:
+            X, y = training_data.gaussian(rows, self.sizes[0], self.sizes[-1])
+        elif self.data_name == ADULT:
+            X, y = training_data.adult(self.folder)
+        else:
+            X, y = training_data.fashion_mnist(self.folder, "train" if self.data_name == FASHION else "t10k")
+        assert X[:rows].shape == (rows, self.sizes[0]), f"{self.data_name} has the shape {X.shape}"
+        return list(zip(np.split(X[:rows], self.parts), np.split(y[:rows], self.parts), strict=True))
 
-    def data(self) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Draw normal inputs, labelled by a random linear model so that there is something to learn."""
-        generator = np.random.default_rng(0)
-        X = generator.standard_normal((self.rows, self.sizes[0]), np.float32)
-        truth = generator.standard_normal((self.sizes[0], self.sizes[-1]), np.float32)
-        return X, np.einsum("ij,jk", X, truth).argmax(axis=1)  # not by BLAS, whose threads would go on spinning
-
-    def layers(self) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
-        """Draw the weights and biases from which every library starts."""
+    def layers(self) -> Layers:
+        """Return the weights and biases from which every library starts."""
         generator = np.random.default_rng(1)
-        return [
+        return self.trained or [
             (generator.standard_normal((m, n), np.float32) * np.float32(m**-0.5), np.zeros(n, np.float32))
             for m, n in pairwise(self.sizes)
         ]
 
     def probabilities(self, count: int) -> NDArray[np.float64]:
-        """Return the first of the values that the starting weights predict, worked out in float64."""
-        values = Case(self.sizes, min(self.rows, count)).data()[0].astype(np.float64)
+        """Return the first of the values that a ReLU network predicts from those weights, worked out in float64."""
+        values = self.data()[0][0][:count].astype(np.float64)
         for weights, biases in self.layers():
             raw = np.einsum("ij,jk", values, weights) + biases
             values = np.maximum(raw, 0)
@@ -60,23 +80,27 @@ class Case:
 
 def swept(network: str, batch: int) -> Case:
     """Return a point of the sweep, with an epoch short enough for the slowest library."""
-    lengths = {"small": (512, 2**17), "tabular": (256, 2**16), "image": (96, 2**14), "wide": (96, 2**14)}
+    lengths = {"small": (256, 2**17), "tabular": (128, 2**15), "image": (64, 2**13), "wide": (96, 2**14)}
     most_steps, most_rows = lengths[network]
-    return Case(SWEPT_ON_A_GPU[network], batch, min(most_steps, most_rows // batch))
+    return Case(SWEPT_ON_A_GPU[network], batch, max(min(most_steps, most_rows // batch), 2))
 
 
-# Each with the speed-up over the fastest peer, or else the share of the machine's peak, that we aim at.
-TARGETS = {
-    Case((4, 16, 2), 32, 2000): (5, None),
-    Case((54, 100, 7), 200, 500): (3.5, 0.65),
-    Case((32, 64, 64, 2), 64, 600): (4, 0.65),
-    Case((64, 256, 256, 256, 2), 256, 60): (2, 0.88),
-    Case((784, 256, 128, 10), 128, 120): (1.9, 0.85),
-    Case((784, 256, 128, 10), 32, 240): (2.2, 0.60),
-    Case((1024, 1024, 1024, 10), 1024, 5): (1.15, 0.88),
-    # Awkward shapes: odd widths, deep and narrow, very wide inputs, and a full batch.
-    Case((97, 131, 67, 5), 100, 300): (1.5, 0.85),
-    Case((16, *[24] * 8, 3), 64, 300): (1.5, 0.85),
-    Case((8192, 64, 4), 64, 80): (1.5, 0.85),
-    Case((54, 100, 7), 100_000, 1): (1.5, 0.85),
-}
+TRAINING = [
+    Case(IMAGE, 128, 117, 4, FASHION),
+    Case(IMAGE, 32, 234, 8, FASHION),
+    Case((784, 1024, 1024, 10), 256, 13, 18, FASHION),
+    Case((105, 256, 256, 256, 2), 256, 50, 2, ADULT),
+    Case((64, 256, 256, 256, 2), 256, 50, 5),
+    Case((1024, 1024, 1024, 10), 1024, 4, 8),
+    Case((54, 100, 7), 200, 400),
+    Case((32, 64, 64, 2), 64, 600, 2),
+    Case((4, 16, 2), 32, 1000),
+    # Odd widths.
+    Case((784, 517, 301, 10), 100, 50, 12, FASHION),
+    Case((211, 389, 277, 13), 200, 40, 8),
+    Case((97, 643, 419, 331, 5), 96, 30, 16),
+    # No zeros to skip; deep and narrow; a full batch.
+    Case((64, 256, 256, 256, 2), 256, 50, 5, activation="tanh"),
+    Case((16, *[24] * 8, 3), 64, 300, 3),
+    Case((54, 100, 7), 100_000),
+]

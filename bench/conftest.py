@@ -3,14 +3,18 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 from arena import Arena
+from cases import ADULT, GAUSSIAN
 from fusedmlp._cpu import isa
+from libraries import OURS
+from training_data import DEBIAN_FASHION
 
-VERSIONED = ("fusedmlp", "numpy", "scikit-learn", "torch", "jax", "onnxruntime", "catboost")
+VERSIONED = ("fusedmlp", "numpy", "scikit-learn", "torch", "jax", "onnxruntime", "pandas", "polars", "catboost")
 
 
 class ReplayClock:
@@ -30,7 +34,9 @@ CLOCK = ReplayClock()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu-check", action="store_true", help="a shorter sweep: fewer rounds and fewer CPU peers")
+    parser.addoption("--rounds", type=int, default=sys.maxsize, help="the most rounds of any contest")
+    parser.addoption("--peer", action="append", help="run only this peer, such as JAX; it can be given again")
+    parser.addoption("--fashion", type=Path, default=DEBIAN_FASHION, help="the folder of Fashion-MNIST's four files")
     parser.addoption("--base", help="the Python of another build of fusedmlp, to compare with")
     parser.addoption("--tables", type=Path, help="a folder of tables: see tables.py")
 
@@ -69,13 +75,41 @@ def arena(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def contest(arena):
-    """Hold a contest for the first test that asks, and give each test its own entry's timing."""
-    held = {}
+def with_data(pytestconfig):
+    """Tell a case the folder of its real data, or skip the test if that is absent."""
 
-    def timing_of(name, label, entries, rounds, seconds_each):
+    def locate(case):
+        if case.data_name == GAUSSIAN:
+            return case
+        if case.data_name == ADULT:
+            import tables
+
+            folder = pytestconfig.getoption("tables")
+            if not folder or all(entry["name"] != "adult" for entry in tables.index(folder)):
+                pytest.skip("adult is absent: name a folder of tables that has it, with TABLES= or --tables=")
+        elif not ((folder := pytestconfig.getoption("fashion")) / "train-images-idx3-ubyte.gz").exists():
+            pytest.skip(
+                f"Fashion-MNIST is not in {folder}: install Debian's dataset-fashion-mnist, "
+                "or name its folder with FASHION= or --fashion="
+            )
+        return replace(case, folder=folder)
+
+    return locate
+
+
+@pytest.fixture(scope="session")
+def contest(arena, pytestconfig):
+    """Hold a contest for the first test that asks, and give each test its own entry's timing."""
+    held, peers = {}, pytestconfig.getoption("peer")
+
+    def timing_of(name, label, entries, rounds, seconds, with_peers=True):
+        if with_peers and peers:
+            entries = {label: entry for label, entry in entries.items() if label in (OURS, *peers)}
+        if label not in entries:
+            pytest.skip("--peer leaves this library out")
         if name not in held:
-            held[name] = arena.contest(entries, rounds, seconds_each)
+            rounds = min(rounds, pytestconfig.getoption("rounds"))
+            held[name] = arena.contest(entries, rounds, seconds, OURS if with_peers else None)
         if isinstance(outcome := held[name][label], Exception):
             raise outcome
         return outcome

@@ -1,10 +1,12 @@
 """Who competes, by the names that the report uses."""
 
+import math
+
 from arena import Entry, Timing
 from cases import Case
 
 OURS = "fusedmlp"
-PEAK = Entry("peak", "peak.flops")
+OURS_ON_GPU = f"{OURS}, GPU"
 
 # The module in `contenders`, and its options.
 ON_CPU = {
@@ -17,20 +19,22 @@ ON_CPU = {
     "ONNX Runtime": ("onnx_runtime", {}),
 }
 ON_GPU = {
-    f"{OURS}, GPU": ("ours", {"device": "cuda"}),
+    OURS_ON_GPU: ("ours", {"device": "cuda"}),
     "JAX, GPU": ("jax_scan", {"device": "cuda"}),
+    "JAX with TF32, GPU": ("jax_scan", {"device": "cuda", "tf32": True}),
     "PyTorch, GPU": ("pytorch", {"device": "cuda"}),
     "PyTorch with graphs, GPU": ("pytorch", {"device": "cuda", "mode": "graph"}),
+    "PyTorch with graphs and TF32, GPU": ("pytorch", {"device": "cuda", "mode": "graph", "tf32": True}),
 }
 TRAINERS = [label for label in ON_CPU if label != "ONNX Runtime"]
 
 
-def entry(label: str, work: str, case: Case, **options: object) -> Entry:
-    """Return a library's entry for "train" or "predict"."""
-    module, own = (ON_CPU | ON_GPU)[label]
-    return Entry(label, f"{module}.{work}", {"case": case} | own | options)
+def entry(label: str, function: str, case: Case) -> Entry:
+    """Return a library's entry for one of its module's functions, such as "train" or "predict"."""
+    module, options = (ON_CPU | ON_GPU)[label]
+    return Entry(label, f"{module}.{function}", {"case": case} | options)
 
 
-def assert_learnt(timing: Timing) -> None:
-    """Check that a timed training's loss fell."""
-    assert timing.results[-1] < timing.first_result
+def assert_learnt(timing: Timing, case: Case | None = None) -> None:
+    """Check that a timed training's loss fell, or else is below chance's: a warm network's may have levelled off."""
+    assert timing.results[-1] < max(timing.first_result, math.log(case.sizes[-1]) if case else 0)

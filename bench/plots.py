@@ -1,25 +1,26 @@
-"""The sweep, drawn."""
+"""A sweep, drawn."""
 
 from pathlib import Path
 
-from cases import BATCHES, SWEPT_ON_A_GPU
-from libraries import OURS
+from libraries import OURS, OURS_ON_GPU
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from results import Run, crossover, is_on_gpu
+from results import Contest, Contests, crossover, is_on_gpu, points, uses_tf32
 
-EPOCH_ROWS = 65_536
 _COLOURS = {OURS: "#000000", "JAX": "#0072b2", "PyTorch": "#d55e00", "scikit-learn": "#009e73", "ONNX": "#cc79a7"}
+_WORK = {"train": "Training", "predict": "Prediction"}
 
 
-def draw_sweep(run: Run, path: Path, title: str) -> None:
+def draw_sweep(sweep: Contests, path: Path, title: str) -> None:
     """Save a panel for each network, with training above prediction."""
-    figure = Figure(figsize=(4 * max(len(run.networks), 3), 7.6), layout="constrained")
-    panels = figure.subplots(2, len(run.networks), sharex=True, squeeze=False)
-    for work, row in zip(("train", "predict"), panels, strict=True):
-        for network, axes in zip(run.networks, row, strict=True):
-            _draw_panel(axes, run, work, network)
-        row[0].set_ylabel(f"Seconds {'an epoch of' if work == 'train' else 'to predict'} {EPOCH_ROWS:,} rows")
+    networks = list(dict.fromkeys(network for work in _WORK for network in points(sweep, work)))
+    figure = Figure(figsize=(4 * max(len(networks), 3), 7.6), layout="constrained")
+    panels = figure.subplots(2, len(networks), squeeze=False)
+    for (work, heading), row in zip(_WORK.items(), panels, strict=True):
+        for network, axes in zip(networks, row, strict=True):
+            _draw_panel(axes, points(sweep, work).get(network, {}))
+            axes.set_title(f"{heading}: {network}", loc="left")
+        row[0].set_ylabel("Microseconds a row (lower is faster)")
     for axes in panels[1]:
         axes.set_xlabel("Batch size")
     lines = {line.get_label(): line for axes in panels.flat for line in axes.get_legend_handles_labels()[0]}
@@ -28,11 +29,11 @@ def draw_sweep(run: Run, path: Path, title: str) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _draw_panel(axes: Axes, run: Run, work: str, network: str) -> None:
-    curves = {
-        label: {batch: result.median * EPOCH_ROWS / result.info["rows"] for batch, result in curve.items()}
-        for label, curve in run.curves(work, network).items()
-    }
+def _draw_panel(axes: Axes, by_batch: dict[int, Contest]) -> None:
+    curves: dict[str, dict[int, float]] = {}
+    for batch, contest in by_batch.items():
+        for label, result in contest.items():
+            curves.setdefault(label, {})[batch] = result.median * 1e6 / batch
     for label, curve in curves.items():
         library = next(name for name in _COLOURS if label.startswith(name))
         is_variant = label.removesuffix(", GPU") not in (library, "ONNX Runtime")
@@ -41,18 +42,15 @@ def _draw_panel(axes: Axes, run: Run, work: str, network: str) -> None:
             list(curve.values()),
             label=label,
             color=_COLOURS[library],
-            linestyle="--" if is_variant else "-",
+            linestyle=":" if uses_tf32(label) else "--" if is_variant else "-",
             linewidth=2.4 if library == OURS else 1.2,
             marker="s" if is_on_gpu(label) else "",
             markersize=4,
         )
-    if batch := crossover(curves.get(OURS, {}), curves.get(f"{OURS}, GPU", {})):
+    if batch := crossover(curves.get(OURS, {}), curves.get(OURS_ON_GPU, {})):
         axes.axvline(batch, color="grey", linestyle=":")
-        axes.set_title(f"GPU ahead from {batch:,}", loc="right", fontsize=9, color="grey")
-    axes.set_title(
-        f"{'Training' if work == 'train' else 'Prediction'}: {'-'.join(map(str, SWEPT_ON_A_GPU[network]))}", loc="left"
-    )
+        axes.text(0.98, 0.95, f"GPU ahead from {batch:,}", ha="right", color="grey", transform=axes.transAxes)
     axes.set(xscale="log", yscale="log")
-    axes.set_xticks(BATCHES[::2], [f"{batch:,}" for batch in BATCHES[::2]], fontsize=8)
+    axes.set_xticks(list(by_batch), [f"{batch:,}" for batch in by_batch], fontsize=8)
     axes.set_xticks([], minor=True)
     axes.grid(color="#e6e6e6")

@@ -1,120 +1,137 @@
-"""Write the tables and plots of the manual from pytest-benchmark's JSON files, which are the arguments.
+"""Write the tables and plots of the manual from pytest-benchmark's JSON files.
 
 A table goes between ``<!-- name -->`` and ``<!-- end -->``. Those that the files do not cover stay as they are, and one
-that has no place on a page is printed.
+that has no place on a page is printed. Each time is a median, each ratio is that of two figures in its row as they are
+printed, and bold marks a loss to a peer.
 """
 
+import argparse
 import re
 import statistics
-import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from operator import truediv
 from pathlib import Path
 
-from libraries import OURS, TRAINERS
-from plots import draw_sweep
-from results import Contest, Result, Run, fastest_peer, is_on_gpu
+from libraries import OURS, OURS_ON_GPU
+from results import Contest, Contests, Result, Run, fastest_peer, points
 
 DOCS = Path(__file__).parent.parent / "docs"
-Contests = dict[str, Contest]
 Rows = Iterator[Iterable[str]]
+
+
+def rounded(value: float) -> float:
+    """Keep three digits."""
+    return float(f"{value:.3g}")
 
 
 def three_digits(value: float) -> str:
     """Spell a number without an exponent."""
-    return f"{float(f'{value:.3g}'):g}"
+    return f"{rounded(value):g}"
 
 
 def duration(seconds: float) -> str:
     """Spell a time to about three digits."""
+    seconds = rounded(seconds)
     unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
     return f"{three_digits(seconds / size)} {unit}"
 
 
-def speed_up(contest: Contest, peer: str, ours: str = OURS) -> str:
-    """Spell the median of the rounds' ratios, and their quartiles."""
-    low, median, high = statistics.quantiles(contest[peer].ratios_to(contest[ours]), method="inclusive")
-    digits = 1 if median >= 5 else 2
-    return f"**{median:.{digits}f}** ({low:.{digits}f}–{high:.{digits}f})"  # noqa: RUF001
+def time_of(contest: Contest, label: str | None) -> str:
+    """Spell a library's time, if it ran."""
+    return duration(contest[label].median) if label in contest else ""
 
 
-def targets(contests: Contests) -> Rows:
-    """Tabulate the time of a step, and whether it meets our aim."""
-    yield "Network", *TRAINERS, "Speed-up", "Share of peak", "Aim"
-    for name, contest in contests.items():
-        ours, peer = contest[OURS], fastest_peer(contest, OURS)
-        ratio, share = ours.info["target"]
-        met = contest[peer].ratio_to(ours) >= ratio or (share and ours.share_of_peak >= share)
-        aim = f"{ratio}" + (f" or {share:.0%}" if share else "") + (": met" if met else ": **missed**")
-        steps = (duration(contest[label].median / ours.info["steps"]) for label in TRAINERS)
-        yield name, *steps, speed_up(contest, peer), f"{ours.share_of_peak:.0%}", aim
+def ratio(result: Result, other: Result) -> float:
+    """Divide two times as they are printed."""
+    return rounded(result.median) / rounded(other.median)
 
 
-def sweep(run: Run, ours: str) -> Rows:
-    """Tabulate the speed-up over the fastest peer at each batch size."""
-    columns = [(work, network) for work in ("train", "predict") for network in run.networks]
-    yield "Batch", *(f"{work.capitalize()}, {network}" for work, network in columns)
-    cells: dict[int, dict[tuple[str, str], str]] = {}
-    for work in ("train", "predict"):
-        for contest in run.suites.get(work, {}).values():
-            if ours in contest and sum(is_on_gpu(label) == is_on_gpu(ours) for label in contest) > 1:
-                info, ratio = contest[ours].info, contest[fastest_peer(contest, ours)].ratio_to(contest[ours])
-                cell = f"{ratio:.2f}" if round(ratio, 2) >= 1 else f"**{ratio:.2f}**"
-                cells.setdefault(info["batch"], {})[work, info["network"]] = cell
-    for batch, row in sorted(cells.items()):
-        yield f"{batch:,}", *(row.get(column, "") for column in columns)
+def spell_speed_up(value: float) -> str:
+    """Spell a peer's time over ours."""
+    text = f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+    return f"**{text}**" if float(text) < 1 else text
 
 
-def one_row(contests: Contests) -> Rows:
-    """Tabulate the time to predict one row."""
-    singles = {name: contest for name, contest in contests.items() if contest[OURS].info["batch"] == 1}
-    labels = list(next(iter(singles.values())))
-    yield "Network", *labels
-    for name, contest in singles.items():
-        yield name.split()[1], *(duration(contest[label].median) for label in labels)
+def speed_up(contest: Contest, ours: str = OURS, tf32: bool = False) -> str:
+    """Spell the fastest peer's time over ours, if both ran."""
+    peer = fastest_peer(contest, ours, tf32)
+    return spell_speed_up(ratio(contest[peer], contest[ours])) if peer and ours in contest else ""
 
 
-def matmul(contests: Contests) -> Rows:
-    """Tabulate the products."""
-    yield "Product", OURS, "Share of peak", "NumPy", "Share of peak", "Speed-up"
-    for name, contest in contests.items():
-        cells = (
-            cell for result in contest.values() for cell in (duration(result.median), f"{result.share_of_peak:.0%}")
-        )
-        yield name, *cells, speed_up(contest, "NumPy")
+def labels_of(contests: Contests) -> list[str]:
+    """Return every library that ran in any of these."""
+    return list(dict.fromkeys(label for contest in contests.values() for label in contest))
 
 
-def beside_peers(contests: Contests) -> Rows:
+def beside_peers(heading: str, contests: Contests) -> Rows:
     """Tabulate each library's time, and our speed-up over the fastest other."""
-    labels = list(next(iter(contests.values())))
-    yield "", *labels, "Speed-up"
+    labels = labels_of(contests)
+    yield heading, *labels, "Speed-up"
     for name, contest in contests.items():
-        yield (
-            name,
-            *(duration(contest[label].median) for label in labels),
-            speed_up(contest, fastest_peer(contest, OURS)),
-        )
+        yield name, *(time_of(contest, label) for label in labels), speed_up(contest)
+
+
+def training(contests: Contests) -> Rows:
+    """Tabulate the time of a step, and the share of our inputs and hidden values that were not zero."""
+    labels = labels_of(contests)
+    yield "Layers", "Batch", "Data", "Not zero", *labels, "Speed-up"
+    for contest in contests.values():
+        info, shares = next(iter(contest.values())).info, ""
+        if OURS in contest:
+            inputs, *hidden = contest[OURS].info["nonzero"]
+            shares = f"{inputs:.0%}, {statistics.mean(hidden):.0%}"
+        times = (time_of(contest, label) for label in labels)
+        yield info["network"], f"{info['batch']:,}", info["data"], shares, *times, speed_up(contest)
+
+
+def whole_fit(contests: Contests) -> Rows:
+    """Tabulate each library's time and accuracy."""
+    [contest] = contests.values()
+    yield "Library", "Time", "Test accuracy", "Our speed-up"
+    for label, result in contest.items():
+        lead = spell_speed_up(ratio(result, contest[OURS])) if label != OURS and OURS in contest else ""
+        yield label, duration(result.median), f"{result.info['accuracy']:.1%}", lead
+
+
+def against_fastest(contest: Contest, ours: str, tf32: bool = False) -> tuple[str, str]:
+    """Spell the fastest peer's time and name, and our speed-up over it."""
+    peer = fastest_peer(contest, ours, tf32)
+    return f"{time_of(contest, peer)} ({peer.removesuffix(', GPU')})" if peer else "", speed_up(contest, ours, tf32)
+
+
+def sweep(work: str, contests: Contests) -> Rows:
+    """Tabulate our time and the fastest peer's at each batch size."""
+    yield "Layers", "Batch", OURS, "Fastest peer", "Speed-up"
+    for network, by_batch in points(contests, work).items():
+        for batch, contest in by_batch.items():
+            yield network, f"{batch:,}", time_of(contest, OURS), *against_fastest(contest, OURS)
+
+
+def gpu_sweep(work: str, contests: Contests) -> Rows:
+    """Tabulate our time on both devices, and that of the fastest peer at each precision."""
+    yield "Layers", "Batch", "CPU", "GPU", "Fastest float32 peer", "Speed-up", "Fastest TF32 peer", "Speed-up"
+    for network, by_batch in points(contests, work).items():
+        for batch, contest in by_batch.items():
+            peers = (cell for tf32 in (False, True) for cell in against_fastest(contest, OURS_ON_GPU, tf32))
+            yield network, f"{batch:,}", time_of(contest, OURS), time_of(contest, OURS_ON_GPU), *peers
 
 
 def variants(contests: Contests) -> Rows:
-    """Tabulate what each change costs."""
-    yield "Network", "Change", "Times as long"
+    """Tabulate what each change does to the time of a step."""
+    yield "Network", "Change", "Before", "After", "Times as long"
     for name, contest in contests.items():
-        (_, usual), *others = contest.items()
-        yield from ((name, label, f"{result.ratio_to(usual):.2f}") for label, result in others)
+        (first, usual), *others = contest.items()
+        for label, result in others:
+            times = duration(usual.median), duration(result.median)
+            yield f"{name}, {first}", label, *times, f"{ratio(result, usual):.2f}"
 
 
 def threads(contests: Contests) -> Rows:
-    """Tabulate a step's time by the number of threads, for the five cases where the automatic count does worst."""
-
-    def loss(contest: Contest) -> float:
-        return max(contest["automatic"].ratio_to(result) for label, result in contest.items() if label != "automatic")
-
-    labels = list(next(iter(contests.values())))
-    yield f"The worst of {len(contests)} cases", *(f"Threads: {label}" for label in labels), "Automatic over best"
-    for name, contest in sorted(contests.items(), key=lambda item: -loss(item[1]))[:5]:
-        steps = (duration(result.median / result.info["steps"]) for result in contest.values())
-        yield name.partition(",")[0], *steps, f"{loss(contest):.2f}"
+    """Tabulate a step's time by the number of threads."""
+    labels = labels_of(contests)
+    yield "Network", *labels
+    yield from ((name, *(time_of(contest, label) for label in labels)) for name, contest in contests.items())
 
 
 def findings(contests: Contests) -> Rows:
@@ -124,16 +141,18 @@ def findings(contests: Contests) -> Rows:
 
 
 def tables(contests: Contests) -> Rows:
-    """Tabulate whole fits, and our test errors over scikit-learn's."""
-    yield "Table", "Rows", "Columns", OURS, "scikit-learn", "Speed-up", "Error", "Brier", "Data by"
-    ratios = []
+    """Tabulate whole fits, and both libraries' test errors."""
+    yield "Table", "Rows", "Columns", OURS, "scikit-learn", "Speed-up", "Our error", "Its error", "Data by"
+    leads = []
     for name, contest in contests.items():
         ours, theirs = contest[OURS], contest["scikit-learn"]
-        ratios.append([theirs.ratio_to(ours), *(ours.info[key] / theirs.info[key] for key in ("error", "brier"))])
-        sizes, times = (f"{size:,}" for size in ours.info["shape"]), (duration(each.median) for each in (ours, theirs))
-        yield name, *sizes, *times, *(f"{ratio:.2f}" for ratio in ratios[-1]), ours.info["credit"]
-    means = (f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True))
-    yield "Geometric mean", "", "", "", "", *means, ""
+        leads.append(ratio(theirs, ours))
+        sizes = (f"{size:,}" for size in ours.info["shape"])
+        times = (duration(each.median) for each in (ours, theirs))
+        our_error, their_error = (three_digits(each.info["error"]) for each in (ours, theirs))
+        our_error = f"**{our_error}**" if float(our_error) > float(their_error) else our_error
+        yield name, *sizes, *times, speed_up(contest), our_error, their_error, ours.info["credit"]
+    yield "Geometric mean", "", "", "", "", spell_speed_up(statistics.geometric_mean(leads)), "", "", ""
 
 
 def tabular(contests: Contests) -> Rows:
@@ -166,17 +185,28 @@ def tabular(contests: Contests) -> Rows:
     yield "Geometric means, total time", duration(overall(peer)[-1]), *ours, ""
 
 
+# For each marker, the suite that it shows and the function that tabulates it.
 TABLES = {
-    "targets": targets,
-    "matmul": matmul,
-    "activations": beside_peers,
-    "calls": beside_peers,
-    "quick": beside_peers,
-    "variants": variants,
-    "threads": threads,
-    "findings": findings,
-    "tables": tables,
-    "tabular": tabular,
+    "training": ("training", training),
+    "whole fit": ("whole fit", whole_fit),
+    "prediction": ("prediction", partial(beside_peers, "Rows")),
+    "training by batch": ("sweep", partial(sweep, "train")),
+    "prediction by batch": ("sweep", partial(sweep, "predict")),
+    "calls": ("calls", partial(beside_peers, "Call")),
+    "weights": ("weights", partial(beside_peers, "Action")),
+    "matmul": ("matmul", partial(beside_peers, "Product")),
+    "activations": ("activations", partial(beside_peers, "Function")),
+    "quick": ("quick", partial(beside_peers, "Work")),
+    "variants": ("variants", variants),
+    "threads": ("threads", threads),
+    "findings": ("findings", findings),
+    "tables": ("tables", tables),
+    "tabular": ("tabular", tabular),
+}
+GPU_WORK = {
+    "train": "A step of a settled epoch:",
+    "step": "A whole call that takes one step:",
+    "predict": "A whole call that predicts one batch:",
 }
 
 
@@ -193,42 +223,59 @@ def processor(run: Run) -> str:
     return f"{cpu['count']} cores of {cpu['brand_raw']}{model}, {run.machine['instruction_set']} build"
 
 
+def hardware(run: Run, suite: str) -> str:
+    """Name the processor, and the GPU if this suite used one."""
+    return processor(run) + (f", and {run.machine.get('gpu', 'an unnamed GPU')}" if suite == "gpu" else "")
+
+
 def sections(run: Run) -> dict[str, str]:
-    """Return the page's parts that this run covers, and draw its plot."""
-    parts = {name: markdown(table(run.suites[name])) for name, table in TABLES.items() if name in run.suites}
+    """Return the pages' parts that this run covers."""
+    parts = {name: markdown(table(run.suites[suite])) for name, (suite, table) in TABLES.items() if suite in run.suites}
     versions = ", ".join(f"{name} {version}" for name, version in run.machine["versions"].items())
-    machine = f"Measured on {processor(run)}, with Python {run.machine['python_version']}, {versions}."
+    software = f"with Python {run.machine['python_version']}, {versions}"
+    # These have commands of their own, so they may come from another machine than the rest of their page.
     for name, peer in {"tables": "scikit-learn", "tabular": "catboost"}.items():
         if name in parts:
             parts[name] += f"\n\nMeasured on {processor(run)}, with {peer} {run.machine['versions'][peer]}."
-    if "targets" in parts:
-        peaks = [peak for contest in run.suites["targets"].values() for peak in contest[OURS].info["peak"]]
-        low, median, high = (peak / 1e9 for peak in statistics.quantiles(peaks))
-        parts["machine"] = (
-            f"{machine}\nThe float32 peak was {median:.0f} GFLOP/s, with quartiles {low:.0f} and {high:.0f}."
-        )
-    if "train" in run.suites and "predict" in run.suites:
-        name, ours = ("gpu", f"{OURS}, GPU") if run.has_gpu else ("sweep", OURS)
-        gpu = f", and {run.machine['gpu']}" if run.has_gpu else ""
-        draw_sweep(run, DOCS / f"pictures/{name}.png", processor(run) + gpu)
-        parts[name] = f"![Time against batch size](pictures/{name}.png)\n\n{markdown(sweep(run, ours))}"
-        parts |= {name: f"{machine} The GPU was {run.machine['gpu']}.\n\n{parts[name]}"} if run.has_gpu else {}
-        parts |= {} if run.has_gpu else {"one row": markdown(one_row(run.suites["predict"]))}
+    if "threads" in parts:
+        parts["threads"] += f"\n\nMeasured on {processor(run)}."
+    if "training" in parts:
+        parts["machine"] = f"Measured on {processor(run)}, {software}."
+    if "gpu" in run.suites:
+        measured = (f"{text}\n\n{markdown(gpu_sweep(work, run.suites['gpu']))}" for work, text in GPU_WORK.items())
+        picture = "![Time against batch size](pictures/gpu.png)"
+        parts["gpu"] = "\n\n".join([f"Measured on {hardware(run, 'gpu')}, {software}.", picture, *measured])
     return parts
 
 
-def main(paths: list[str]) -> None:
-    """Rewrite the pages."""
-    for path in paths:
-        for name, text in sections(Run.read(Path(path))).items():
-            page = DOCS / ("tables.md" if name == "tabular" else "performance.md")
-            old = page.read_text(encoding="utf-8")
-            if place := re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", old, re.DOTALL):
-                # The blank lines keep the comments out of the table.
-                page.write_text(f"{old[: place.start(1)]}\n{text}\n\n{old[place.end(1) :]}", encoding="utf-8")
-            else:
-                print(text)
+def rewrite_pages(run: Run) -> None:
+    """Put this run's tables and plots in the manual."""
+    from plots import draw_sweep  # Only this needs Matplotlib.
+
+    for suite in {"sweep", "gpu"} & run.suites.keys():
+        draw_sweep(run.suites[suite], DOCS / f"pictures/{suite}.png", hardware(run, suite))
+    for name, text in sections(run).items():
+        page = DOCS / ("tables.md" if name.startswith("tabular") else "performance.md")
+        old = page.read_text(encoding="utf-8")
+        if place := re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", old, re.DOTALL):
+            # The blank lines keep the comments out of the table.
+            page.write_text(f"{old[: place.start(1)]}\n{text}\n\n{old[place.end(1) :]}", encoding="utf-8")
+        else:
+            print(f"{page.name} has no place for <!-- {name} -->\n\n{text}\n")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Rewrite the pages, or print their tables."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--print", action="store_true", help="print the tables, and leave the manual as it is")
+    options = parser.parse_args(arguments)
+    for run in map(Run.read, options.files):
+        if options.print:
+            print(*(f"{name}\n\n{text}\n" for name, text in sections(run).items()), sep="\n")
+        else:
+            rewrite_pages(run)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -26,16 +26,26 @@ def entries(path, **keywords):
 @pytest.mark.parametrize("estimator", ["MLPClassifier", "MLPRegressor"])
 def test_small_call(contest, record, estimator, method, library):
     name = f"`{estimator}.{method}` on {'one row' if method == 'predict' else '32 rows'}"
-    timing = contest(name, library, entries("estimators.small_call", estimator=estimator, method=method), 41, 1)
+    timing = contest(name, library, entries("estimators.small_call", estimator=estimator, method=method), 41, 0.7)
     if method == "partial_fit":
         assert_learnt(timing)
     record(name, library, timing.seconds, suite="calls")
 
 
 @pytest.mark.parametrize("library", MODULES)
+@pytest.mark.parametrize("columns", [10, 400])
+@pytest.mark.parametrize("frames", ["pandas", "Polars"])
+def test_frame_row(contest, record, frames, columns, library):
+    name = f"`MLPClassifier.predict_proba` on one row of a {frames} frame, {columns} columns"
+    timing = contest(name, library, entries("estimators.frame_row", frames=frames.lower(), columns=columns), 41, 0.7)
+    assert sum(timing.results[-1]) == pytest.approx(1)
+    record(name, library, timing.seconds, suite="calls")
+
+
+@pytest.mark.parametrize("library", MODULES)
 def test_sparse_epoch(contest, record, library):
     name = "An epoch of 6,000 sparse rows, 20,000 columns, 0.5% filled"
-    timing = contest(name, library, entries("estimators.sparse_epoch"), 9, 5)
+    timing = contest(name, library, entries("estimators.sparse_epoch"), 9, 2)
     assert_learnt(timing)
     record(name, library, timing.seconds, suite="calls")
 

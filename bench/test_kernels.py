@@ -1,42 +1,46 @@
-"""The matrix product beside NumPy's BLAS, and the activations beside NumPy and PyTorch."""
+"""The matrix product and the activations, beside NumPy and PyTorch, on the shapes that an MLP gives them."""
 
 import numpy as np
 import pytest
 from arena import Entry
 from fusedmlp._architecture import ACTIVATIONS
-from libraries import OURS, PEAK
+from libraries import OURS
 
-# (m, k, n): large squares, then the layers of the networks that the other benchmarks train.
-SHAPES = [
-    (1024,) * 3,
-    (2048,) * 3,
-    (128, 784, 256),
-    (32, 784, 256),
-    (256, 256, 256),
-    (200, 54, 100),
-    (200, 100, 7),
-    (64,) * 3,
+# (m, k, n) and the operand that is transposed: forward products, then a backward one and a weight gradient.
+PRODUCTS = [
+    (1, 784, 256, ""),
+    (32, 784, 256, ""),
+    (128, 784, 256, ""),
+    (128, 128, 10, ""),
+    (200, 54, 100, ""),
+    (200, 100, 7, ""),
+    (64, 64, 64, ""),
+    (256, 256, 256, ""),
+    (1024, 1024, 1024, ""),
+    (128, 128, 256, "right"),
+    (784, 128, 256, "left"),
 ]
-MATMULS = {OURS: "fusedmlp.kernels", "NumPy": "numpy"}
-ACTIVATORS = (OURS, "NumPy", "PyTorch")
+MODULES = {OURS: "fusedmlp.kernels", "NumPy": "numpy", "PyTorch": "torch"}
+FUNCTIONS = [(name, shape) for shape in ((128, 256), (1024, 1024)) for name in ACTIVATIONS] + [("softmax", (128, 10))]
 
 
-@pytest.mark.parametrize("library", MATMULS)
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_matmul(contest, record, shape, library):
-    sizes = dict(zip("mkn", shape, strict=True))
-    entries = {label: Entry(label, "kernels.matmul", {"library": name} | sizes) for label, name in MATMULS.items()}
-    entries["peak"] = PEAK
-    timing, blas, peak = (contest(f"matmul {shape}", label, entries, 21, 2) for label in (library, "NumPy", "peak"))
-    np.testing.assert_allclose(timing.results[-1], blas.results[-1], atol=1e-3)
-    name, flop = "{m} by {k} times {k} by {n}".format(**sizes), 2 * int(np.prod(shape))
-    record(name, library, timing.seconds, suite="matmul", flop=flop, peak=peak.results)
+@pytest.mark.parametrize("library", MODULES)
+@pytest.mark.parametrize(("m", "k", "n", "transposed"), PRODUCTS)
+def test_matmul(contest, record, m, k, n, transposed, library):
+    shape = {"m": m, "k": k, "n": n, "transposed": transposed}
+    entries = {label: Entry(label, "kernels.matmul", {"library": module} | shape) for label, module in MODULES.items()}
+    name = f"{m} by {k} times {k} by {n}" + f", {transposed} transposed" * bool(transposed)
+    timing, ours = (contest(name, label, entries, 21, 0.6) for label in (library, OURS))
+    np.testing.assert_allclose(timing.results[-1], ours.results[-1], atol=1e-3)
+    record(name, library, timing.seconds, suite="matmul")
 
 
-@pytest.mark.parametrize("library", ACTIVATORS)
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_activation(contest, record, name, library):
-    entries = {label: Entry(label, "kernels.activation", {"library": label, "name": name}) for label in ACTIVATORS}
-    timing, numpy = (contest(name, label, entries, 11, 1) for label in (library, "NumPy"))
-    np.testing.assert_allclose(timing.results[-1], numpy.results[-1], atol=1e-6)
+@pytest.mark.parametrize("library", MODULES)
+@pytest.mark.parametrize(("function", "shape"), FUNCTIONS, ids=str)
+def test_activation(contest, record, function, shape, library):
+    options = {"name": function, "shape": shape}
+    entries = {label: Entry(label, "kernels.activation", {"library": label} | options) for label in MODULES}
+    name = f"{function}, {shape[0]} by {shape[1]}"
+    timing, ours = (contest(name, label, entries, 15, 0.4) for label in (library, OURS))
+    np.testing.assert_allclose(timing.results[-1], ours.results[-1], atol=1e-6)
     record(name, library, timing.seconds, suite="activations")

@@ -50,7 +50,7 @@ def test_import(record, monkeypatch, tmp_path):
 
 
 def test_dead_units(record):
-    (X, y), (dead, plain) = CASE.data(), (fm.Trainer(fm.Network(CASE.sizes)) for _ in range(2))
+    [(X, y)], (dead, plain) = CASE.data(), (fm.Trainer(fm.Network(CASE.sizes)) for _ in range(2))
     dead.fit(X, y, epochs=1)
     dead.net.biases = [np.full(CASE.sizes[1], -100), *dead.net.biases[1:]]
     dead.fit(X, y, epochs=20)
@@ -77,7 +77,8 @@ def test_four_fits_at_once(arena, record, case):
 def test_memory_of_more_rows(record):
     peaks, seconds = [], []
     for steps in (1000, 10_000):
-        (X, y), trainer = Case((54, 100, 7), 200, steps).data(), fm.Trainer(fm.Network((54, 100, 7)), batch_size=200)
+        [(X, y)] = Case((54, 100, 7), 200, steps).data()
+        trainer = fm.Trainer(fm.Network((54, 100, 7)), batch_size=200)
         tracemalloc.start()
         seconds += trainer.fit(X, y, epochs=1).seconds
         peaks.append(tracemalloc.get_traced_memory()[1])

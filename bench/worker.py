@@ -16,11 +16,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from contenders import SelfTimed
 
 # Whatever would hold a peer back, or hand it all of a GPU's memory.
 _UNSET = ("OPENBLAS_CORETYPE", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _SET = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _KEPT_VALUES = 64  # of a result, for comparing libraries
+_WARM_UP_CALLS = 3
 
 
 class Worker:
@@ -83,8 +85,11 @@ class Server:
         return {label: _summary(function()) for label, (function, _) in self._calls.items()}
 
     def calibrate(self, label: str, seconds: float) -> None:
-        """Choose how often to repeat a call, so that a round takes at least this long."""
-        function, repeats, start = self._calls[label][0], 0, time.perf_counter()
+        """Finish warming a call up, and choose how often to repeat it, so that a round takes at least this long."""
+        function = self._calls[label][0]
+        for _ in range(_WARM_UP_CALLS - 2):  # The first was in `set_up`, and the last is below.
+            function()
+        repeats, start = 0, time.perf_counter()
         while time.perf_counter() < start + seconds:
             function()
             repeats += 1
@@ -98,11 +103,22 @@ class Server:
         start = time.perf_counter()
         for _ in range(repeats):
             result = function()
-        return (time.perf_counter() - start) / repeats, _summary(result)
+        seconds = (time.perf_counter() - start) / repeats
+        return result.seconds if isinstance(result, SelfTimed) else seconds, _summary(result)
+
+    def inspect(self, label: str) -> Any:
+        """Return what a call's attribute `inspect` says of the state that the rounds have left."""
+        return self._calls[label][0].inspect()
 
 
 def _summary(result: Any) -> Any:
-    return result.reshape(-1)[:_KEPT_VALUES].tolist() if np.ndim(result) else float(result)
+    if isinstance(result, SelfTimed):
+        return result.result
+    if result is None:
+        return None
+    if not np.ndim(result):
+        return float(result)
+    return result.reshape(-1)[:_KEPT_VALUES].tolist()
 
 
 def _serve() -> None:

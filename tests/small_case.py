@@ -9,6 +9,7 @@ import pytest
 import test_encoder
 from fusedmlp import _devices
 from fusedmlp._arrays import View
+from fusedmlp._cuda import source
 from support import assert_all_close, assert_close, parameters, random_data, random_network
 
 
@@ -57,4 +58,5 @@ def main(dtype):
 
 
 if __name__ == "__main__":
+    source.OPTIONS += ("-lineinfo",)  # so that the sanitizer names the line
     main("float32")

@@ -25,6 +25,15 @@ def small_call(library: str, estimator: str, method: str) -> Callable[[], Any]:
     return (lambda: model.partial_fit(*next(pieces)).loss_) if method == "partial_fit" else lambda: model.predict(row)
 
 
+def frame_row(library: str, frames: str, columns: int) -> Callable[[], Any]:
+    """Predict the probabilities of one row of named float64 columns, in a frame of "pandas" or "polars"."""
+    X = np.random.default_rng(0).normal(size=(200, columns))
+    frame = importlib.import_module(frames).DataFrame({f"column {i}": values for i, values in enumerate(X.T)})
+    model = importlib.import_module(library).MLPClassifier(max_iter=5, random_state=0).fit(frame, X[:, 0] > 0)
+    row = frame.head(1)
+    return lambda: model.predict_proba(row)
+
+
 def fit_table(library: str, folder: Path, entry: dict[str, Any], epochs: int) -> Callable[[], float]:
     """Fit a table for just this many epochs. scikit-learn gets it standardised and in float32, outside the timing."""
     split, module = tables.load(folder, entry).as_numbers(), importlib.import_module(library)

@@ -1,59 +1,92 @@
-"""JAX, jitted, with full float32 products."""
+"""JAX, jitted, with full float32 products unless TF32 is asked for."""
 
+import time
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 from cases import RATE, Case
+from training_data import Data
 
-jax.config.update("jax_default_matmul_precision", "highest")
+
+def _set_precision(tf32: bool) -> None:
+    jax.config.update("jax_default_matmul_precision", "tensorfloat32" if tf32 else "highest")
 
 
-def _logits(parameters: Any, values: Any) -> Any:
+def _logits(case: Case, parameters: Any, values: Any) -> Any:
     for weights, biases in parameters[:-1]:
-        values = jax.nn.relu(values @ weights + biases)
+        values = getattr(jax.nn, case.activation)(values @ weights + biases)
     return values @ parameters[-1][0] + parameters[-1][1]
 
 
-def train(case: Case, device: str = "cpu") -> Callable[[], float]:
-    """Run one `lax.scan` over the epoch, with Optax's Adam, donated state, and the shuffle drawn by NumPy."""
-    generator, optimizer = np.random.default_rng(0), optax.adam(RATE)
-    X, y, state = jax.device_put((*case.data(), (case.layers(), optimizer.init(case.layers()))), jax.devices(device)[0])
-    gather_first = case.sizes[0] < 256  # measured: faster for narrow rows, slower for wide ones
+class _Training:
+    """One `lax.scan` over the epoch, with Optax's Adam, donated state, and the shuffle drawn by NumPy."""
 
-    def batch_loss(parameters: Any, values: Any, labels: Any) -> Any:
-        return optax.softmax_cross_entropy_with_integer_labels(_logits(parameters, values), labels).mean()
+    def __init__(self, case: Case, data: list[Data], device: str) -> None:
+        self._case = case
+        self._generator = np.random.default_rng(0)
+        self._optimizer = optax.adam(RATE)
+        target = jax.devices(device)[0]
+        self._parts = cycle(jax.device_put(data, target))
+        self.state = jax.device_put((case.layers(), self._optimizer.init(case.layers())), target)
+        self._compiled_scan = jax.jit(self._scan, donate_argnums=0)
+        self._compiled_step = jax.jit(self._step, donate_argnums=0)
 
-    def scan(state: Any, X: Any, y: Any, batches: Any) -> Any:
+    def _loss(self, parameters: Any, values: Any, labels: Any) -> Any:
+        return optax.softmax_cross_entropy_with_integer_labels(_logits(self._case, parameters, values), labels).mean()
+
+    def _step(self, state: Any, batch: Any) -> Any:
+        parameters, moments = state
+        loss, gradient = jax.value_and_grad(self._loss)(parameters, *batch)
+        updates, moments = self._optimizer.update(gradient, moments)
+        return (optax.apply_updates(parameters, updates), moments), loss
+
+    def _scan(self, state: Any, part: Any, batches: Any) -> Any:
         def gather(rows: Any) -> Any:
-            return X.at[rows].get(mode="promise_in_bounds"), y.at[rows].get(mode="promise_in_bounds")
+            return [array.at[rows].get(mode="promise_in_bounds") for array in part]
 
-        def step(state: Any, batch: Any) -> Any:
-            parameters, moments = state
-            loss, gradient = jax.value_and_grad(batch_loss)(parameters, *(batch if gather_first else gather(batch)))
-            updates, moments = optimizer.update(gradient, moments)
-            return (optax.apply_updates(parameters, updates), moments), loss
-
-        state, losses = jax.lax.scan(step, state, gather(batches) if gather_first else batches)
+        if self._case.sizes[0] < 256:  # Measured: gathering first is faster for narrow rows, and slower for wide ones.
+            state, losses = jax.lax.scan(self._step, state, gather(batches))
+        else:
+            state, losses = jax.lax.scan(lambda state, rows: self._step(state, gather(rows)), state, batches)
         return state, losses.mean()
 
-    compiled = jax.jit(scan, donate_argnums=0)
-
-    def epoch() -> float:
-        nonlocal state
-        state, loss = compiled(state, X, y, generator.permutation(case.rows).astype(np.int32).reshape(-1, case.batch))
+    def __call__(self) -> float:
+        case = self._case
+        if case.steps == 1:  # One batch needs no shuffle.
+            self.state, loss = self._compiled_step(self.state, next(self._parts))
+        else:
+            batches = self._generator.permutation(case.rows).astype(np.int32).reshape(-1, case.batch)
+            self.state, loss = self._compiled_scan(self.state, next(self._parts), batches)
         return float(loss)
 
-    return epoch
+
+def train(case: Case, device: str = "cpu", tf32: bool = False) -> Callable[[], float]:
+    """Return the compiled epoch."""
+    _set_precision(tf32)
+    return _Training(case, case.data(), device)
 
 
-def predict(case: Case, device: str = "cpu") -> Callable[[], Any]:
+def fit(case: Case, epochs: int, test: Case) -> tuple[float, float]:
+    """Compile the epoch and run it."""
+    _set_precision(tf32=False)
+    data, [(X_test, y_test)] = case.data(), test.data()
+    start = time.perf_counter()
+    epoch = _Training(case, data, "cpu")
+    for _ in range(epochs):
+        epoch()
+    return time.perf_counter() - start, float(np.mean(_logits(case, epoch.state[0], X_test).argmax(axis=1) == y_test))
+
+
+def predict(case: Case, device: str = "cpu", tf32: bool = False) -> Callable[[], Any]:
     """Call one jitted function."""
-    X, target = case.data()[0], jax.devices(device)[0]
+    _set_precision(tf32)
+    [(X, _)], target = case.data(), jax.devices(device)[0]
     parameters = jax.device_put(case.layers(), target)
-    compiled = jax.jit(lambda parameters, values: jax.nn.softmax(_logits(parameters, values)))
+    compiled = jax.jit(lambda parameters, values: jax.nn.softmax(_logits(case, parameters, values)))
     if device == "cpu":
         return lambda: np.asarray(compiled(parameters, X))
     values = jax.device_put(X, target)

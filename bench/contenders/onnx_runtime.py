@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 import onnxruntime
@@ -28,5 +29,5 @@ def predict(case: Case) -> Callable[[], Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    names, feed = [values], {"X": case.data()[0]}
-    return lambda: session.run(names, feed)[0]
+    names, feeds = [values], cycle([{"X": X} for X, _ in case.data()])
+    return lambda: session.run(names, next(feeds))[0]

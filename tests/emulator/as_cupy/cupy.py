@@ -1,0 +1,8 @@
+"""With this folder and tests/ on the path, a whole process takes the emulator for its GPU."""
+
+import sys
+
+from emulator import fake_cupy
+
+sys.modules["cupy"] = fake_cupy
+sys.modules["cupy.cublas"] = fake_cupy.cublas
