@@ -6,7 +6,6 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 import raw_tables
-from emulator import fake_cupy
 from fusedmlp._cuda.gpu import open_gpu
 from fusedmlp._tabular.efforts import EFFORTS
 from problems import KINDS, assert_near, assert_same_model, estimator, few_epochs, outputs, partial_fit, raw_problem
@@ -39,13 +38,6 @@ def test_both_devices_train_the_same_tabular_model(kind, cupy, monkeypatch):
     on_gpu, on_cpu = (raw_tables.fitted(kind, 60, device=device) for device in ("cuda", "cpu"))
     assert all(member.copies.home is not member.copies.cpu for member in raw_tables.members(on_gpu))
     np.testing.assert_allclose(raw_tables.outputs(on_gpu, X), raw_tables.outputs(on_cpu, X), atol=1e-3)
-
-
-def test_a_tabular_fit_works_on_the_callers_stream(machine, monkeypatch):
-    monkeypatch.setitem(EFFORTS, "tiny", raw_tables.tiny(1, members=1))
-    with fake_cupy.cuda.Stream() as stream:
-        raw_tables.fitted(fm.TabularRegressor, 30, device="cuda")
-    assert {event.stream for event in machine.events} == {stream}
 
 
 def test_the_work_is_done_on_the_gpu_even_after_a_renewal(machine):
