@@ -12,7 +12,7 @@ import pytest
 from fusedmlp._export import onnx_columns
 from fusedmlp._export.onnx_graph import Graph
 from fusedmlp._table import Category, Datetime, Schema
-from fusedmlp._table.quantities import PARTS
+from fusedmlp._table.times import PARTS
 from raw_tables import KINDS, fitted, outputs, table
 from sklearn.exceptions import NotFittedError
 from support import assert_close
@@ -112,5 +112,6 @@ def test_what_cannot_be_expressed_is_named():
     X = pd.DataFrame({"code": np.array(["a\0b", "c"] * 5, object), "constant": 1})
     with pytest.raises(ValueError, match="column 'code' cannot go into ONNX"):
         fm.to_onnx(fm.TabularRegressor(effort="tiny").fit(X, np.arange(10)))
-    with pytest.raises(ValueError, match="ignores all its columns"):
-        fm.to_onnx(fm.TabularRegressor(effort="tiny").fit(X[["constant"]], np.arange(10)))
+    X = pd.DataFrame({"range": [f"{i}.5 - {2 * i + 1}" for i in range(40)]})
+    with pytest.raises(ValueError, match="column 'range' cannot go into ONNX"):
+        fm.to_onnx(fm.TabularRegressor(effort="tiny").fit(X, np.arange(40)))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -10,10 +11,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from fusedmlp._errors import ArgumentError
-from fusedmlp._table import Feature, Schema, categories
+from fusedmlp._table import Feature, ParsedTable, categories
 from numpy.testing import assert_array_equal
 
 nan = np.nan
+
+
+def infer_schema(X, categorical_features=None):
+    return replace(ParsedTable.read(X, categorical_features).schema, profiles=None)
 
 
 def table(values):
@@ -26,7 +31,7 @@ def table(values):
 
 
 def infer(values, forced=None):
-    return Schema.infer(table(values), None if forced is None else {"x": forced})
+    return infer_schema(table(values), None if forced is None else {"x": forced})
 
 
 def read(training, values=None, forced=None):
@@ -129,7 +134,6 @@ def test_numbers_as_people_write_them(texts, expected):
 @pytest.mark.parametrize(
     ("training", "values", "message"),
     [
-        (["1,234", "999"], None, "'1,234' in row 0.*decimal"),
         (["2.5", "3,5", "1.234"], None, "'1.234' in row 2.*decimal"),
         ([1.5, 2.5], ["1,234"], "decimal"),
         (["1.5", "2.5"], ["1,234"], "decimal"),
@@ -137,19 +141,17 @@ def test_numbers_as_people_write_them(texts, expected):
         (["1,5", "2,5"], ["1.234", "3.5"], "'1.234'.*decimal"),
         ([1.5, 2.5], ["12%"], "percent"),
         (["1%", "2%"], np.array([0.12]), "percentages"),
-        (["$1", "$2", "€3"], None, "'€3'.*one unit"),
+        (["$1", "$2"], ["€3"], r"'€3'.*a number in '\$'"),
+        (["1 kg", "2 kg"], ["3 lb"], "'3 lb'.*a number in 'kg'"),
         ([1.5, 2.5], ["3", "tall"], "'tall' in row 1.*a number"),
         ([1.5, 2.5], ["1_2"], "a number"),
         ([1.5, 2.5], np.array(["2024-01-01"], "M8[s]"), "a number"),
-        ([*map(str, range(500)), "5O1"], None, "'5O1' in row 500.*categorical_features"),
-        (["1", "2", "3"] * 50 + ["3x"], None, "'3x' in row 150"),
-        ([*map(str, range(50))] + ["<0.5"] * 50, None, "'<0.5' in row 50"),
         (["01/02/2024", "03/04/2024"], None, "'01/02/2024'.*day or the month"),
         (["13/02/2024", "02/13/2024", "01/02/2024"], None, "day or the month"),
         (["2024-01-01", "2024-01-02"], ["13/02/2024", "01/02/2024"], "'01/02/2024'.*day or the month"),
         (["13/02/2024", "14/02/2024"], ["01/02/2024", "02/13/2024"], "day or the month"),
         (["24-01-15", "24-01-16", "24-02-03"], None, "year may come first"),
-        ([f"2024-02-{day:02}" for day in range(1, 31)], None, "'2024-02-30'.*a date"),
+        ([f"2024-02-{day:02}" for day in range(1, 30)], ["2024-02-30"], "'2024-02-30'.*a date"),
         (["2024-01-01", "2024-01-02"], np.array([45000]), "a date"),
         (["2024-01-01", "2024-01-02"], ["2024-01-01T00:00Z"], "has a time zone"),
         (["2024-01-01T00:00Z", "2024-01-02T00:00Z"], np.array(["2024-01-01"], "M8[s]"), "no time zone"),
@@ -165,7 +167,7 @@ def test_what_is_unclear_is_an_error_that_names_the_column(training, values, mes
 def test_a_column_can_be_forced_either_way():
     typo = [*map(str, range(30)), "oops"]
     assert_array_equal(read(typo, ["3", "oops", "again"], forced=False), [3, nan, nan])
-    assert infer(typo * 2, forced=True).features == (Feature("x", 33),)
+    assert infer(typo * 2, forced=True).features == (Feature("x", 33, 0),)
     with pytest.raises(ArgumentError, match="cannot be False"):
         infer(["a", "b"], forced=False)
 
@@ -196,9 +198,11 @@ def test_a_column_can_be_forced_either_way():
     ],
 )
 def test_kinds(values, kind):
-    schema = infer(values)
-    assert schema.kinds == {"x": kind}
-    assert len(schema.features) == len(list(schema.read(table(values)))) == (not kind.startswith("ignored"))
+    if kind.startswith("ignored"):
+        with pytest.raises(ArgumentError, match=rf"no column to learn from.*'x' \({kind}\)"):
+            infer(values)
+    else:
+        assert infer(values).kinds == {"x": kind}
 
 
 @both_lengths
@@ -215,7 +219,7 @@ def test_kinds(values, kind):
 def test_levels_are_in_order_of_count_and_then_of_name(hold, repeats):
     values = ["b", "c", None, "a", "c"] * repeats
     for step in (1, -1):
-        assert infer(hold(values[::step])).features == (Feature("x", 5),)
+        assert infer(hold(values[::step])).features == (Feature("x", 5, 0),)
         expected = np.array([4, 2, 1, 3, 2] * repeats, np.int32)
         assert_array_equal(read(hold(values[::step]), hold(values)), expected, strict=True)
 
@@ -363,10 +367,10 @@ SAVED = {
 @pytest.mark.parametrize("locale", SAVED)
 def test_files_as_spreadsheets_save_them(locale, options):
     clean = pd.read_csv(io.StringIO(CLEAN))
-    expected = list(Schema.infer(clean).read(clean))
+    expected = list(infer_schema(clean).read(clean))
     assert_array_equal(expected[0], [1234.5, nan, -2, 2000])
     saved = pd.read_csv(io.StringIO(SAVED[locale]), sep=";" if ";" in SAVED[locale] else ",", **options)
-    schema = Schema.infer(saved)
+    schema = infer_schema(saved)
     assert_array_equal(list(schema.read(saved)), expected)
     assert_array_equal(list(schema.read(clean)), expected)
     assert_array_equal(np.hstack([list(schema.read(saved[i : i + 1])) for i in range(4)]), expected)

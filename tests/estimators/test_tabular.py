@@ -59,16 +59,18 @@ def test_the_same_values_in_any_form_give_the_same_prediction(kind):
         X.assign(shop=" " + X["shop"].str.upper(), age=X["age"].astype("Int64"), colour=X["colour"].astype("category")),
         X.convert_dtypes(dtype_backend="pyarrow"),
         pl.from_pandas(X),
-        X.to_numpy(),
         pd.read_csv(io.StringIO(X.to_csv(index=False)), dtype=str),
         pd.read_csv(io.StringIO(german), sep=";", decimal=",", parse_dates=["day"], dayfirst=True),
     ):
         np.testing.assert_array_equal(outputs(model, form), expected)
     np.testing.assert_array_equal(np.concatenate([outputs(model, X[i : i + 1]) for i in range(len(X))]), expected)
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        np.testing.assert_array_equal(outputs(model, X.to_numpy()), expected)
     with pytest.raises(ValueError, match="lacks the column 'age'"):
         model.predict(X.drop(columns="age"))
 
 
+@pytest.mark.filterwarnings("ignore:X is unlike the training table")
 def test_what_training_never_met_predicts_as_the_usual_does():
     model, X = fitted(fm.TabularRegressor, 3000, effort="fast"), table(500, seed=1)[0]
     usual = model.predict(X)
@@ -155,7 +157,7 @@ def test_an_interval_needs_enough_rows():
 
 
 def test_weights_shift_the_prediction_and_rows_without_any_are_ignored():
-    X, y = np.zeros((900, 1)), np.arange(900) % 3
+    X, y = np.arange(900)[:, np.newaxis] % 2, np.arange(900) % 3
     options = {"effort": "tiny", "random_state": 0}
     weighted = fm.TabularClassifier(class_weight={0: 2}, **options).fit(X, y, 1 + (y == 1))
     np.testing.assert_allclose(weighted.predict_proba(X[:1]), [[0.4, 0.4, 0.2]], atol=0.02)
@@ -177,7 +179,7 @@ def test_no_held_out_target_reaches_a_member(kind, monkeypatch):
         by_fold.append(members(kind(effort="tiny", cv=halves, random_state=0).fit(X, y))[:1])
         by_set.append(members(kind(effort="tiny", random_state=0).fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])))
     for first, second in (by_fold, by_set):
-        assert pickle.dumps(first) == pickle.dumps(second)
+        np.testing.assert_equal(*([(m.layers, m.offset, m.scale) for m in each] for each in (first, second)))
 
 
 @pytest.mark.parametrize("cv", [None, GroupKFold(3)])
@@ -193,7 +195,8 @@ def test_groups_keep_the_score_honest(cv):
 def test_with_fewer_groups_than_folds_each_group_is_a_fold(count, monkeypatch):
     monkeypatch.setitem(EFFORTS, "tiny", tiny(60, members=10))
     groups = np.array(list("abcdef"), object)[np.arange(120) % count]
-    model = fm.TabularRegressor(effort="tiny").fit(np.zeros((120, 1)), 1.0 * (groups == "a"), groups=groups)
+    X = np.arange(120)[:, np.newaxis] // 60  # which says nothing of the groups
+    model = fm.TabularRegressor(effort="tiny", random_state=0).fit(X, 1.0 * (groups == "a"), groups=groups)
     np.testing.assert_allclose(model.oof_prediction_[groups == "a"], 0, atol=1e-9)
     np.testing.assert_allclose(model.oof_prediction_[groups != "a"], 1 / (count - 1), atol=0.03)
 

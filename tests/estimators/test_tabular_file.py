@@ -17,9 +17,7 @@ def public(model):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    "form", [lambda X: X, pd.DataFrame.to_numpy, lambda X: X[["constant"]]], ids=["frame", "array", "no features"]
-)
+@pytest.mark.parametrize("form", [lambda X: X, pd.DataFrame.to_numpy], ids=["frame", "array"])
 def test_a_loaded_estimator_is_the_same(kind, form, tmp_path):
     model = kind(effort="tiny", random_state=0)
     assert vars(reloaded(model, tmp_path)) == vars(model)
@@ -40,8 +38,8 @@ def test_targets_and_intervals_keep_their_shape(shape, tmp_path):
 
 @pytest.mark.parametrize("classes", LABELS.values(), ids=LABELS)
 def test_labels(classes, tmp_path):
-    X = np.arange(60)[:, np.newaxis] % len(classes)
-    model = fm.TabularClassifier(effort="tiny").fit(X, classes[X[:, 0]])
+    X = np.arange(60)[:, np.newaxis] % max(len(classes), 2)
+    model = fm.TabularClassifier(effort="tiny").fit(X, classes[X[:, 0] % len(classes)])
     np.testing.assert_array_equal(reloaded(model, tmp_path).predict(X), model.predict(X), strict=True)
 
 

@@ -1,5 +1,7 @@
 """A table's columns in ONNX: an input for each, and from those the vectors that `Schema.read` gives."""
 
+import re
+import reprlib
 import unicodedata
 from collections.abc import Iterator
 
@@ -7,15 +9,19 @@ import numpy as np
 
 from fusedmlp._errors import ArgumentError
 from fusedmlp._export.onnx_graph import Graph, Term
-from fusedmlp._table import RARE, Category, Datetime, Ignored, Schema
+from fusedmlp._table import RARE, Category, Column, Datetime, Ignored, NumberWithText, Schema
 from fusedmlp._table.categories import TRUTHS, loosely
-from fusedmlp._table.quantities import DAY
 from fusedmlp._table.spelling import GAPS
+from fusedmlp._table.times import DAY
 
 _OUTPUTS = ("label", "probabilities", "prediction")
 _TEXT_OPSET = 20
+_NOT_UTF8 = re.compile(r"[\0\ud800-\udfff]")
 _FILLER = " \N{SYMBOL FOR END OF TEXT}"  # a word that pads each text to the same number of them
 _NO_MATCH = -1
+# A longer level is found only as it is. Each word costs the graph three nodes, and every other level a filler.
+_LONGEST_TIDIED, _MOST_WORDS = 200, 12
+_MOST_TEXT = 2**28  # characters in a column's levels, of the 2 GB that a graph can hold
 
 _MOST_SECONDS = 2.54e11  # up to the year 9999
 _DAYS_IN_400_YEARS = 146_097
@@ -30,9 +36,7 @@ def add_columns(graph: Graph, schema: Schema) -> tuple[list[Term], Term]:
         raise ArgumentError("This model ignores all its columns, so a graph would have no input. See column_kinds_.")
     inputs: dict[str, str] = {}
     for name, column in used.items():
-        for text in (name, *getattr(column, "levels", ())):
-            if any(unicodedata.category(character) == "Cs" or character == "\0" for character in text):
-                raise ArgumentError(f"The column {name!r} cannot go into ONNX, whose text cannot hold {text!r}.")
+        _require_expressible(name, column)
         key = name
         while not key or key in _OUTPUTS or key in inputs or (key != name and key in used):
             key += "_"
@@ -51,6 +55,19 @@ def add_columns(graph: Graph, schema: Schema) -> tuple[list[Term], Term]:
         else:
             vectors.append(values)
     return vectors, fault
+
+
+def _require_expressible(name: str, column: Column) -> None:
+    refusal, levels = f"The column {name!r} cannot go into ONNX", getattr(column, "levels", ())
+    if isinstance(column, NumberWithText):
+        raise ArgumentError(
+            f"{refusal}, which cannot take numbers out of text. Convert the column to numbers and fit again, or fit "
+            f"with categorical_features={{{name!r}: True}} if it has few different values."
+        )
+    if sum(map(len, levels)) > _MOST_TEXT:
+        raise ArgumentError(f"{refusal}, since its levels have over {_MOST_TEXT:,} characters. Shorten them.")
+    for text in filter(_NOT_UTF8.search, (name, *levels)):
+        raise ArgumentError(f"{refusal}, whose text cannot hold {reprlib.repr(text)}.")
 
 
 def _part(seconds: Term, name: str) -> Term:
@@ -77,26 +94,37 @@ def _days_into_year(days: Term) -> Term:
 
 
 def _codes(graph: Graph, texts: Term, column: Category) -> Term:
-    """Look each text up as it is and then in lower case, whatever its spaces. The column itself fills both tables."""
+    """Look each text up as it is, then without its extra spaces, then in lower case. The column fills the tables."""
     graph.require("", _TEXT_OPSET)
     graph.require("ai.onnx.ml", 2)
-    count = 1 + max(len(text.split()) for text in (*column.levels, *GAPS))  # so that no longer text can match
+    short = [level for level in column.levels if len(level) <= _LONGEST_TIDIED and level.count(" ") < _MOST_WORDS]
+    count = 1 + max(len(text.split()) for text in (*short, *GAPS))  # so that no longer text can match
+    # The operators on text fail on an empty vector, so an extra row goes through them.
+    texts = graph.apply("Concat", texts, np.array([""], object), axis=0)
     words = graph.term(graph.node("StringSplit", texts.apply("StringConcat", _FILLER * count).name, results=2))
     key = words.apply("Gather", np.int64(0), axis=1)
     for place in range(1, count):
         key = key.apply("StringConcat", " ").apply("StringConcat", words.apply("Gather", np.int64(place), axis=1))
 
-    def look_up(keys: Term, codes: dict[str, int], default: int) -> Term:
-        padded = [(text + _FILLER * (count - text.count(" ") - bool(text))).lstrip(" ") for text in codes]
-        table = {"keys_strings": padded, "values_int64s": list(codes.values()), "default_int64": default}
-        return keys.apply("LabelEncoder", domain="ai.onnx.ml", **table)
+    def padded(codes: dict[str, int]) -> dict[str, int]:
+        return {
+            (text + _FILLER * (count - len(text.split(" ")) + (not text))).lstrip(" "): codes[text] for text in codes
+        }
 
-    exact = {text: column.code(level) for level in ("", *column.levels) for text in _encodings(level)}
-    loose = {_in_lower_case(text): column.loose_code(text) for text in _near_spellings(column)}
+    def look_up(keys: Term, codes: dict[str, int], otherwise: Term | None = None) -> Term:
+        default = RARE if otherwise is None else _NO_MATCH
+        table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": default}
+        found = keys.apply("LabelEncoder", domain="ai.onnx.ml", **table)
+        return found if otherwise is None else found.apply("Equal", np.int64(_NO_MATCH)).choose(otherwise, found)
+
+    exact = {text: column.code(level) for level in ("", *short) for text in _encodings(level)}
+    loose = {_in_lower_case(text): column.loose_code(text) for text in _near_spellings(short)}
     # Only the "C" locale is on every system, and it changes no letter beyond ASCII.
     lowered = key.apply("StringNormalizer", case_change_action="LOWER", locale="C")
-    codes = look_up(key, exact, _NO_MATCH)
-    return codes.apply("Equal", np.int64(_NO_MATCH)).choose(look_up(lowered, loose, RARE), codes)
+    codes = look_up(key, padded(exact), look_up(lowered, padded(loose)))
+    if long := {level: column.code(level) for level in column.levels if level not in exact}:
+        codes = look_up(texts, long, codes)
+    return codes.apply("Slice", [0], [-1])
 
 
 def _encodings(text: str) -> list[str]:
@@ -105,9 +133,9 @@ def _encodings(text: str) -> list[str]:
     return [text, unicodedata.normalize("NFD", text), text.replace(" ", "\N{NO-BREAK SPACE}"), *whole_number]
 
 
-def _near_spellings(column: Category) -> Iterator[str]:
+def _near_spellings(levels: list[str]) -> Iterator[str]:
     yield from sorted({*GAPS, *TRUTHS} - {""})
-    for level in column.levels:
+    for level in levels:
         yield from (level, level.lower(), level.upper(), level.title(), level.capitalize())
         if (number := loosely(level)).removeprefix("-").replace(".", "").isdigit():
             yield from _encodings(number)

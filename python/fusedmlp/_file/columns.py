@@ -1,19 +1,25 @@
 """How a tabular estimator reads its columns and turns them into features, in a file."""
 
-from dataclasses import asdict
+import dataclasses
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from fusedmlp import _checks
 from fusedmlp._file.fields import Fields
-from fusedmlp._table import Category, Column, Datetime, Duration, Feature, Ignored, Number, Schema
-from fusedmlp._table.quantities import DECIMALS, ORDERS, PARTS
+from fusedmlp._table import Category, Column, Datetime, Duration, Feature, Ignored, Number, NumberWithText, Schema
+from fusedmlp._table.drift import PERCENTILES, Profile
+from fusedmlp._table.numerals import MOST_NUMBERS, Notation
+from fusedmlp._table.quantities import DECIMALS
+from fusedmlp._table.times import ORDERS, PARTS
+from fusedmlp._table.units import SCALES
 from fusedmlp._tabular.features import Embedded, Features, Numeric, OneHot, Transform
 
 # Files hold these names, and the classes' fields.
 _TAGS = {
     Number: "number",
+    NumberWithText: "number_with_text",
     Datetime: "datetime",
     Duration: "duration",
     Category: "category",
@@ -30,6 +36,7 @@ def describe(schema: Schema, features: Features) -> dict[str, Any]:
         "feature_names": schema.names and list(schema.names),
         "columns": list(map(_tagged, schema.columns)),
         "features": list(map(_tagged, features.transforms)),
+        "profiles": schema.profiles and list(map(_described, schema.profiles)),
     }
 
 
@@ -39,31 +46,76 @@ def build(fields: Fields) -> tuple[Schema, Features]:
     names = None if fields.get("feature_names") is None else fields.texts("feature_names")
     if names is not None and len(names) != len(columns):
         _checks.refuse("feature_names", names, f"a name for each of the {len(columns)} columns")
-    schema, described = Schema(columns, names), fields.children("features")
-    if len(described) != len(schema.features):
-        raise ValueError(f"the columns give {len(schema.features)} features, but {len(described)} are described.")
+    profiles = None if fields.get("profiles") is None else tuple(map(_build_profile, fields.children("profiles")))
+    schema, described = Schema(columns, names, profiles), fields.children("features")
+    for count in {len(described), len(described if profiles is None else profiles)} - {len(schema.features)}:
+        raise ValueError(f"the columns give {len(schema.features)} features, but {count} are described.")
     return schema, Features(tuple(map(_build_transform, described, schema.features)))
 
 
 def _tagged(part: Column | Transform) -> dict[str, Any]:
-    values = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(part).items()}
-    return {"type": _TAGS[type(part)], **values}
+    return {"type": _TAGS[type(part)], **_described(part)}
+
+
+def _described(part: Any) -> dict[str, Any]:
+    if isinstance(part, Category):
+        # As tensors, since the JSON may not exceed 100 MB. A lone surrogate is a valid part of a Python string.
+        text = np.frombuffer("".join(part.levels).encode(errors="surrogatepass"), np.uint8)
+        return {
+            "text": text,
+            "lengths": np.array(list(map(len, part.levels)), np.int64),
+            "has_missing": part.has_missing,
+        }
+    values = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+    return {
+        name: list(value)
+        if isinstance(value, tuple)
+        else _described(value)
+        if dataclasses.is_dataclass(value)
+        else value
+        for name, value in values.items()
+    }
 
 
 def _build_column(fields: Fields) -> Column:
-    match fields.choice("type", ("number", "datetime", "duration", "category", "ignored")):
+    match fields.choice("type", ("number", "number_with_text", "datetime", "duration", "category", "ignored")):
         case "number":
-            kind, decimal = fields.get("kind", str), fields.choice("decimal", ("", *DECIMALS))
-            return Number(kind, decimal, fields.get("unit", str), fields.get("lenient", bool))
+            notation = _build_notation(fields.child("notation"))
+            return Number(fields.get("kind", str), notation, fields.get("unit", str), fields.get("lenient", bool))
+        case "number_with_text":
+            notation, forms = _build_notation(fields.child("notation")), fields.optional_child("forms")
+            count = fields.integer("count", 1, MOST_NUMBERS)
+            return NumberWithText(notation, count, _build_category(forms) if forms else None)
         case "datetime":
             parts = tuple(_checks.choice(fields.name("parts"), part, PARTS) for part in fields.texts("parts"))
             order = fields.choice("order", ("", *ORDERS))
             return Datetime(parts, fields.get("aware", bool), order, fields.get("lenient", bool))
         case "duration":
-            return Duration(fields.get("lenient", bool))
+            return Duration(fields.get("lenient", bool), fields.get("minutes_first", bool))
         case "category":
-            return Category(fields.texts("levels"), fields.get("has_missing", bool))
+            return _build_category(fields)
     return Ignored(fields.get("reason", str))
+
+
+def _build_notation(fields: Fields) -> Notation:
+    decimal, scale = fields.choice("decimal", ("", *DECIMALS)), fields.choice("scale", ("", *SCALES))
+    return Notation(decimal, scale, fields.get("brackets_negate", bool))
+
+
+def _build_category(fields: Fields) -> Category:
+    text = fields.array("text", np.uint8, (None,)).tobytes().decode(errors="surrogatepass")
+    lengths = fields.array("lengths", np.int64, (None,)).tolist()
+    levels = tuple(text[start:end] for start, end in pairwise([0, *accumulate(lengths)]))
+    if min(lengths, default=0) < 0 or sum(lengths) != len(text) or len(set(levels)) < len(levels):
+        raise ValueError(f"{fields.name('lengths')} must cut the text into different levels.")
+    return Category(levels, fields.get("has_missing", bool))
+
+
+def _build_profile(fields: Fields) -> Profile:
+    sizes = tuple(_checks.number(fields.name("sizes"), size, zero=False) for size in fields.get("sizes", list))
+    if len(sizes) not in (0, len(PERCENTILES)):
+        _checks.refuse(fields.name("sizes"), sizes, f"empty, or {len(PERCENTILES)} percentiles")
+    return Profile(fields.number("missing"), fields.number("unseen"), sizes)
 
 
 def _build_transform(fields: Fields, feature: Feature) -> Transform:

@@ -1,8 +1,13 @@
 """Tables as people have them, read into vectors of numbers and of category codes."""
 
 from fusedmlp._table.categories import MISSING, RARE, Category
-from fusedmlp._table.quantities import Datetime, Duration, Number
-from fusedmlp._table.schema import Column, Feature, Ignored, Schema, Vectors
+from fusedmlp._table.identifiers import drop_identifiers
+from fusedmlp._table.inference import Column, Ignored
+from fusedmlp._table.parsed import ParsedTable
+from fusedmlp._table.quantities import Number, NumberWithText
+from fusedmlp._table.schema import Feature, Schema, Vectors
+from fusedmlp._table.targets import read_target
+from fusedmlp._table.times import Datetime, Duration
 
 __all__ = [
     "MISSING",
@@ -14,6 +19,10 @@ __all__ = [
     "Feature",
     "Ignored",
     "Number",
+    "NumberWithText",
+    "ParsedTable",
     "Schema",
     "Vectors",
+    "drop_identifiers",
+    "read_target",
 ]

@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fusedmlp._table import spelling
+from fusedmlp._table import dates, spelling
 from fusedmlp._table.cells import Cells, Vector
 
 RARE, MISSING, FIRST_LEVEL = 0, 1, 2
@@ -18,6 +18,7 @@ MIN_COUNT = 2
 MAX_LEVELS = 100_000
 
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|-?\d+,(?:\d\d?|\d{4,})")
+_POINT_ZERO = re.compile(r"(?<=\d)\.0(?=[],)])")
 TRUTHS = spelling.BOOLEANS | {"yes": 1.0, "no": 0.0}
 
 
@@ -30,25 +31,31 @@ class Category:
     has_missing: bool  # if not, MISSING was never trained, and RARE stands in for it
 
     @classmethod
-    def learn(cls, cells: Cells) -> Self:
-        """Describe a training column."""
+    def learn(cls, cells: Cells, min_count: int = MIN_COUNT) -> Self:
+        """Describe a training column, with the levels that have at least this many rows."""
         cells = cells.distinct()
         counts: Counter[str] = Counter()
-        for label, count in zip(_labels(cells), cells.counts().tolist(), strict=True):
+        for label, count in zip(cells.labels(), cells.counts().tolist(), strict=True):
             counts[label] += count
+        counts = +counts
         has_missing = counts.pop("", 0) > 0 or (cells.index is not None and bool((cells.index < 0).any()))
         # One reader makes NaN of the "NA" that another keeps. They can share a code where that loses nothing.
         gaps = [label for label in counts if label.lower() in spelling.GAPS]
         if len(gaps) == 1 and not has_missing:
             has_missing = counts.pop(gaps[0]) > 0
-        common = sorted(label for label, count in counts.items() if count >= MIN_COUNT)
+        common = sorted(label for label, count in counts.items() if count >= min_count)
         common.sort(key=counts.__getitem__, reverse=True)
         return cls(tuple(common[:MAX_LEVELS]), has_missing)
+
+    @property
+    def n_codes(self) -> int:
+        """How many codes there are, with those for rare and missing values."""
+        return FIRST_LEVEL + len(self.levels)
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield the codes."""
         cells = cells.distinct()
-        yield cells.spread(np.array(list(map(self.code, _labels(cells))), np.int32), self._gap)
+        yield cells.spread(np.array(list(map(self.code, cells.labels())), np.int32), self._gap)
 
     def code(self, label: str) -> int:
         """Return the code of a tidy label, which is empty for a gap."""
@@ -75,33 +82,23 @@ class Category:
         return dict.fromkeys(spelling.GAPS, self._gap) | codes
 
 
-def _labels(cells: Cells) -> Iterator[str]:
-    """Write each value as text, and a missing one as the empty text."""
-    for place, value in enumerate(cells.values):
-        if isinstance(value, str):
-            text = spelling.tidy(value)
-            yield text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdigit() else text
-        elif value is None:
-            yield ""
-        elif isinstance(value, float | np.floating) and not float(value).is_integer():
-            yield str(value)
-        elif isinstance(value, float) and abs(value) >= 2**53:
-            cells.refuse(place, "which as a float has lost its last digits. Read the column as text or as Int64.")
-        else:
-            yield str(int(value))
-
-
 def loosely(label: str) -> str:
     """Reduce a label to what is left when case is ignored, and a reader has taken it for a number, boolean or date."""
     folded = label.casefold()
+    if len(label) > spelling.LONGEST_PARSED:
+        return folded
     if folded in TRUTHS:
         return str(int(TRUTHS[folded]))
     if _NUMERAL.fullmatch(folded):
         # Decimal keeps every digit of a long identifier.
         digits = f"{Decimal(folded.replace(',', '.')):f}"
         return digits.rstrip("0").removesuffix(".") if "." in digits else digits
+    if folded.startswith(("(", "[")):  # an interval, whose ends pandas writes as floats in a column with a gap
+        return _POINT_ZERO.sub("", folded)
     if label[-1:].isdigit() or label[:1].isdigit():
-        reading = spelling.moment(label) or spelling.duration(label)
+        if length := dates.duration(label):
+            return f"{length[0]} Seconds {length[2]}"
+        reading = dates.moment(label)
         if reading and len(seconds := {value for value in reading[:2] if value == value}) == 1:
             return f"{seconds.pop()} Seconds {reading[2]}"  # the capital sets it apart from any folded text
     return folded

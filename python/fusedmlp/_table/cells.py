@@ -4,13 +4,14 @@ import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
 from fusedmlp._errors import ArgumentError
+from fusedmlp._table import spelling
 
 Vector = NDArray[Any]
 
@@ -18,11 +19,26 @@ Vector = NDArray[Any]
 _FEW_ROWS = 200
 
 
+class Origin(NamedTuple):
+    """Where a column came from, for errors."""
+
+    table: str  # the name of the argument
+    key: str | int | None = None  # the column's heading or position, or None if the argument is this one column
+
+    def __str__(self) -> str:
+        return self.table if self.key is None else f"Column {self.key!r} of {self.table}"
+
+    @property
+    def expression(self) -> str:
+        """The column in Python, for advice that can be pasted."""
+        return self.table if self.key is None else f"{self.table}[{self.key!r}]"
+
+
 @dataclass(frozen=True)
 class Cells:
     """A column as values and an index, so that text is parsed once however many rows repeat it."""
 
-    label: str  # how an error names the column
+    origin: Origin
     values: Vector  # of a NumPy type; or objects, each a str, a real number or None
     index: Vector | None = None  # each row's place in `values`, or -1 if it has none; None if the rows are `values`
     aware: bool = False  # datetime64 values came with a time zone, and are in UTC
@@ -48,78 +64,121 @@ class Cells:
         if self.values.dtype == object:
             return self
         values, index = np.unique(self.values, return_inverse=True)
-        items = [_scalar(self.label, value) for value in values]
+        items = [_scalar(self.origin, value) for value in values]
         if self.aware:
             items = [item and f"{item}Z" for item in items]
         return replace(self, values=np.array(items, object), index=self.spread(index, -1))
+
+    def labels(self) -> list[str]:
+        """Write each value of a column of objects as tidy text, and a missing one as the empty text."""
+        return [self._label(place, value) for place, value in enumerate(self.values)]
+
+    def labelled(self) -> Self:
+        """Return the same column with its labels as its values, none of them repeated."""
+        cells, places = self.distinct(), dict[str, int]()
+        index = np.array([places.setdefault(label, len(places)) for label in cells.labels()], np.intp)
+        return replace(cells, values=np.array(list(places), object), index=cells.spread(index, -1))
 
     def refuse(self, place: int, why: str) -> NoReturn:
         """Raise an error that shows one of the values, and the first row that holds it."""
         row = place if self.index is None else int(np.argmax(self.index == place))
         value = self.values[place]
         shown = reprlib.repr(value) if isinstance(value, str) else value
-        raise ArgumentError(f"{self.label} holds {shown} in row {row} (counting from 0), {why}")
+        raise ArgumentError(f"{self.origin} holds {shown} in row {row} (counting from 0), {why}")
+
+    def refuse_strays(self, places: list[int], expected: str, lenient: bool) -> None:
+        """Raise an error about the first of some values that cannot be read, unless they may count as missing."""
+        # A column of the wrong type altogether is more than a stray value.
+        if not places or (lenient and self.values.dtype == object):
+            return
+        advice = ""
+        if (key := self.origin.key) is not None and self.values.dtype == object:
+            advice = f", or fit with categorical_features={{{key!r}: False}} to read such values as missing"
+        self.refuse(places[0], f"where {expected} is expected. Correct it{advice}.")
+
+    def _label(self, place: int, value: Any) -> str:
+        if isinstance(value, str):
+            text = spelling.tidy(value)
+            return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdigit() else text
+        if value is None:
+            return ""
+        if isinstance(value, float | np.floating) and not float(value).is_integer():
+            return str(value)
+        if isinstance(value, float) and abs(value) >= 2**53:
+            self.refuse(place, "which as a float has lost its last digits. Read the column as text or as Int64.")
+        return str(int(value))
 
 
-def from_numpy(label: str, column: Vector) -> Cells:
+def from_numpy(origin: Origin, column: Vector) -> Cells:
     """Read a vector of any type."""
     if isinstance(column, np.ma.MaskedArray):
-        present = from_numpy(label, column.compressed())
+        present = from_numpy(origin, column.compressed())
         places = present.spread(np.arange(len(present.values)), -1)
         return replace(present, index=_around(np.ma.getmaskarray(column), places))
     if column.dtype.kind in "biufmM":
-        return Cells(label, column)
+        return Cells(origin, column)
     items = column.tolist()
     if all(type(item) is float for item in items):
-        return Cells(label, np.array(items, np.float64))
-    return _from_list(label, items)
+        return Cells(origin, np.array(items, np.float64))
+    return _from_list(origin, items)
 
 
-def from_pandas(label: str, column: Any) -> Cells:
+def from_pandas(origin: Origin, column: Any) -> Cells:
     """Read a pandas Series. Narwhals has no view of one that mixes types, as a column of objects may."""
     dtype = column.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return from_numpy(label, column.to_numpy())
+        return from_numpy(origin, column.to_numpy())
     if dtype.kind in "mM":
-        return from_narwhals(label, nw.from_native(column, series_only=True))
+        return from_narwhals(origin, nw.from_native(column, series_only=True))
     categorical = dtype.name.startswith(("category", "dictionary"))
+    # With a gap among them, a categorical's `tolist` would turn its whole numbers and intervals into floats.
+    if dtype.name == "category":
+        return _from_categorical(origin, column.array)
     if len(column) <= _FEW_ROWS and dtype.kind in "OU":
-        return _from_list(label, column.tolist(), categorical)
+        return _from_list(origin, column.tolist(), categorical)
     try:
         index, values = column.factorize()
     except (TypeError, NotImplementedError):  # cells that cannot be hashed
-        return _from_list(label, column.tolist(), categorical)
-    values = values.to_numpy() if dtype.kind in "biuf" else _scalars(label, values.tolist())
-    return Cells(label, values, index, categorical=categorical)
+        return _from_list(origin, column.tolist(), categorical)
+    values = values.to_numpy() if dtype.kind in "biuf" else _scalars(origin, values.tolist())
+    return Cells(origin, values, index, categorical=categorical)
 
 
-def from_narwhals(label: str, column: "nw.Series[Any]") -> Cells:
+def _from_categorical(origin: Origin, array: Any) -> Cells:
+    codes = array.codes.astype(np.intp)
+    used = np.flatnonzero(np.bincount(codes + 1, minlength=len(array.categories) + 1)[1:])
+    places = np.full(len(array.categories) + 1, -1)  # The last is that of the code -1, a gap.
+    places[used] = np.arange(len(used))
+    return Cells(origin, _scalars(origin, array.categories.array[used].tolist()), places[codes], categorical=True)
+
+
+def from_narwhals(origin: Origin, column: "nw.Series[Any]") -> Cells:
     """Read a column of Polars, PyArrow or whatever else Narwhals knows."""
     dtype = column.dtype
     categorical = dtype in (nw.Categorical, nw.Enum)
     is_text = categorical or dtype == nw.String
     in_numpy = dtype.is_numeric() or dtype in (nw.Boolean, nw.Datetime, nw.Date, nw.Duration)
     if not (len(column) > _FEW_ROWS if is_text else in_numpy) or dtype in (nw.Decimal, nw.Int128, nw.UInt128):
-        return _from_list(label, column.to_list(), categorical)
+        return _from_list(origin, column.to_list(), categorical)
 
     # With nulls among them, integers would turn into floats and lose digits.
     gaps = column.is_null().to_numpy() if column.null_count() else None
     present = column if gaps is None else column.drop_nulls()
     if not len(present):
-        return Cells(label, np.empty(0), np.full(len(column), -1))
+        return Cells(origin, np.empty(0), np.full(len(column), -1))
     if is_text:
         present = present.cast(nw.String)
         texts = present.unique().to_list()
         places = present.replace_strict(texts, range(len(texts)), return_dtype=nw.Int64).to_numpy()
         index = places if gaps is None else _around(gaps, places)
-        return Cells(label, np.array(texts, object), index, categorical=categorical)
+        return Cells(origin, np.array(texts, object), index, categorical=categorical)
 
     aware = isinstance(dtype, nw.Datetime) and dtype.time_zone is not None
     if aware:
         present = present.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     elif dtype == nw.Date:
         present = present.cast(nw.Datetime("us"))
-    return Cells(label, present.to_numpy(), None if gaps is None else _around(gaps, np.arange(len(present))), aware)
+    return Cells(origin, present.to_numpy(), None if gaps is None else _around(gaps, np.arange(len(present))), aware)
 
 
 def _around(gaps: Vector, places: Vector) -> Vector:
@@ -128,32 +187,32 @@ def _around(gaps: Vector, places: Vector) -> Vector:
     return index
 
 
-def _from_list(label: str, items: list[Any], categorical: bool = False) -> Cells:
+def _from_list(origin: Origin, items: list[Any], categorical: bool = False) -> Cells:
     try:
         places = {item: place for place, item in enumerate(dict.fromkeys(items))}
     except TypeError:  # cells that cannot be hashed
-        return Cells(label, _scalars(label, items), categorical=categorical)
+        return Cells(origin, _scalars(origin, items), categorical=categorical)
     index = np.fromiter(map(places.__getitem__, items), np.intp, len(items))
-    return Cells(label, _scalars(label, places), index, categorical=categorical)
+    return Cells(origin, _scalars(origin, places), index, categorical=categorical)
 
 
-def _scalars(label: str, items: Iterable[Any]) -> Vector:
-    return np.array([item if type(item) in (str, int) else _scalar(label, item) for item in items], object)
+def _scalars(origin: Origin, items: Iterable[Any]) -> Vector:
+    return np.array([item if type(item) in (str, int) else _scalar(origin, item) for item in items], object)
 
 
-def _scalar(label: str, item: Any) -> Any:
+def _scalar(origin: Origin, item: Any) -> Any:
     """Reduce a cell to a number, text or None. Dates and times become text, and are parsed like any other."""
     if isinstance(item, np.timedelta64):
         item = item.astype("m8[us]").item()
     if isinstance(item, float | int | np.floating | np.integer | np.bool_):
         return item if item == item else None
     if isinstance(item, Decimal):
-        return int(item) if item.is_finite() and item == int(item) else _scalar(label, float(item))
+        return int(item) if item.is_finite() and item == int(item) else _scalar(origin, float(item))
     if isinstance(item, complex | np.complexfloating):
-        raise ArgumentError(f"Complex data not supported. {label} holds {item}: split it into two real columns.")
+        raise ArgumentError(f"Complex data not supported. {origin} holds {item}: split it into two real columns.")
     if isinstance(item, dict | list | set | tuple | np.ndarray):
         raise ArgumentError(
-            f"{label} holds {reprlib.repr(item)}, but each cell of the argument must be a string, a number or a date. "
+            f"{origin} holds {reprlib.repr(item)}, but each cell of the argument must be a string, a number or a date. "
             "Split the column into columns of single values, or drop it."
         )
     text = item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)

@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -21,17 +22,17 @@ class Frame:
     rows: int
     width: int
     headings: tuple[str, ...] | None
-    _read: Callable[[str, int], cells.Cells]
+    _read: Callable[[cells.Origin, int], cells.Cells]
 
-    @property
+    @cached_property
     def is_named(self) -> bool:
         """Whether there are headings, other than the 0, 1, 2... that pandas gives to an array."""
         return self.headings is not None and any(heading != str(i) for i, heading in enumerate(self.headings))
 
     def column(self, position: int) -> cells.Cells:
         """Read one column."""
-        heading = position if self.headings is None else self.headings[position]
-        return self._read(f"Column {heading!r} of {self.name}", position)
+        key = self.headings[position] if self.headings and self.is_named else position
+        return self._read(cells.Origin(self.name, key), position)
 
     def find(self, wanted: Sequence[str], known: Sequence[str]) -> list[int]:
         """Find columns by heading: exactly, or else tidied, among those that are not exactly another `known` one."""
@@ -48,8 +49,8 @@ class Frame:
         if absent := [heading for heading, positions in zip(wanted, found, strict=True) if not positions]:
             self.require_split()
             raise ArgumentError(
-                f"{self.name} lacks the column{'s' * (len(absent) > 1)} {_listed(absent)}. "
-                f"Its columns are {_listed(self.headings or ())}."
+                f"{self.name} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}. "
+                f"Its columns are {listed(self.headings or ())}."
             )
         for heading, positions in zip(wanted, found, strict=True):
             if len(positions) > 1:
@@ -80,7 +81,7 @@ def open_frame(name: str, X: Any) -> Frame:
             len(headings),
             tuple(map(str, headings)),
             # By heading is several times faster.
-            lambda label, i: cells.from_pandas(label, X.iloc[:, i] if repeats else X[headings[i]]),
+            lambda origin, i: cells.from_pandas(origin, X.iloc[:, i] if repeats else X[headings[i]]),
         )
     if nw.dependencies.is_polars_lazyframe(X):
         raise ArgumentError(f"{name} is a LazyFrame. Pass {name}.collect().")
@@ -91,10 +92,24 @@ def open_frame(name: str, X: Any) -> Frame:
             raise ArgumentError(f"{name} has columns of the same name. Rename or drop one. {error}") from None
         names = tuple(frame.columns)
         return Frame(
-            name, len(frame), len(names), names, lambda label, i: cells.from_narwhals(label, frame.get_column(names[i]))
+            name,
+            len(frame),
+            len(names),
+            names,
+            lambda origin, i: cells.from_narwhals(origin, frame.get_column(names[i])),
         )
     matrix = _matrix(name, X)
-    return Frame(name, len(matrix), matrix.shape[1], None, lambda label, i: cells.from_numpy(label, matrix[:, i]))
+    return Frame(name, len(matrix), matrix.shape[1], None, lambda origin, i: cells.from_numpy(origin, matrix[:, i]))
+
+
+def open_column(name: str, values: Any) -> cells.Cells:
+    """Take a series, a 1D array or a list."""
+    origin = cells.Origin(name)
+    if nw.dependencies.is_pandas_series(values):
+        return cells.from_pandas(origin, values)
+    if nw.dependencies.is_into_series(values):
+        return cells.from_narwhals(origin, nw.from_native(values, series_only=True))
+    return cells.from_numpy(origin, np.asanyarray(values, object if isinstance(values, Sequence) else None))
 
 
 def _matrix(name: str, X: Any) -> cells.Vector:
@@ -121,5 +136,6 @@ def _tidy(heading: str) -> str:
     return spelling.tidy(heading.removeprefix("\xef\xbb\xbf")).casefold()
 
 
-def _listed(headings: Sequence[str], most: int = 10) -> str:
+def listed(headings: Sequence[str | int], most: int = 10) -> str:
+    """Name some columns in a message."""
     return ", ".join(map(repr, headings[:most])) + (f" and {len(headings) - most} more" if len(headings) > most else "")

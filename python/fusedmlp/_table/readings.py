@@ -10,9 +10,10 @@ import numpy as np
 from fusedmlp._table import spelling
 from fusedmlp._table.cells import Cells, Vector
 
-Parser = Callable[[str], spelling.Reading | None]
-
-_DTYPE_KINDS: dict[Parser, str] = {spelling.number: "biuf", spelling.moment: "M", spelling.duration: "m"}
+# A value under each of two conventions, NaN where it breaks one, and a mark, such as a number's unit.
+# The conventions are a decimal point and a decimal comma, day first and month first, or h:mm and m:ss.
+Reading = tuple[float, float, str]
+Parser = Callable[[str], Reading | None]
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,6 @@ class Readings:
         first, second = np.isnan(self.first), np.isnan(self.second)
         return {i for i, needed in enumerate((second & ~first, first & ~second)) if needed.any()}
 
-    def commonest_mark(self) -> str:
-        """Find the mark that most values have, of those that have one."""
-        if isinstance(self.marks, str):
-            return self.marks
-        marks, counts = np.unique(self.marks[self.marks != ""], return_counts=True)
-        return str(marks[counts.argmax()]) if len(marks) else ""
-
     def refuse_any(self, wrong: Any, why: str) -> None:
         """Raise an error about the first value that was read and is `wrong`."""
         if wrong is not False and len(places := np.flatnonzero(wrong & self.present())):
@@ -65,31 +59,30 @@ class Readings:
         return self.cells.spread(values, math.nan)
 
 
-def scan(cells: Cells, parse: Parser, *, most_strays: float = math.inf, plain: bool = True) -> Readings:
-    """Parse a column, giving up after `most_strays`. With `plain`, try first whether it is all in Python's notation."""
+def typed(cells: Cells, kinds: str, mark: str = "") -> Readings:
+    """Read a column that has a NumPy type. If that is not of these kinds, the first value is a stray."""
     values = cells.values
-    if values.dtype.kind in _DTYPE_KINDS[parse]:
-        numbers = _typed(values)
-        return Readings(cells, numbers, numbers, spelling.ZONED if cells.aware else "", [])
-    if values.dtype != object:
-        nothing = np.full(len(values), math.nan)
-        return Readings(cells, nothing, nothing, "", np.flatnonzero(~np.isnan(_typed(values)))[:1].tolist())
-    if plain and parse is spelling.number:
-        try:
-            numbers = np.fromiter(map(_plain, values), np.float64, len(values))
-            return Readings(cells, numbers, numbers, "", [])
-        except ValueError:
-            pass
+    if values.dtype.kind in "mM":
+        # By way of microseconds, as text is, so that both give the same bits.
+        microseconds = values.astype(f"{values.dtype.kind}8[us]").view(np.int64)
+        numbers = np.where(np.isnat(values), math.nan, microseconds / 1e6)
+    else:
+        numbers = values.astype(np.float64)
+    if values.dtype.kind in kinds:
+        return Readings(cells, numbers, numbers, mark, [])
+    nothing = np.full(len(values), math.nan)
+    return Readings(cells, nothing, nothing, "", np.flatnonzero(~np.isnan(numbers))[:1].tolist())
 
+
+def scan(cells: Cells, parse: Parser, most_strays: float = math.inf) -> Readings:
+    """Parse a column of objects, giving up after `most_strays`."""
     missing = (math.nan, math.nan, "")
-    readings, strays = [missing] * len(values), []
-    for place, value in enumerate(values):
-        if isinstance(value, str):
-            text = spelling.tidy(value)
-            reading = missing if text.lower() in spelling.GAPS else parse(text)
-        else:
-            reading = missing if value is None else (value, value, "") if parse is spelling.number else None
-        if reading is not None:
+    readings, strays = [missing] * len(cells.values), []
+    for place, value in enumerate(cells.values):
+        text = spelling.tidy(value) if isinstance(value, str) else None
+        if value is None or (text is not None and spelling.is_gap(text)):
+            continue
+        if text and len(text) <= spelling.LONGEST_PARSED and (reading := parse(text)):
             readings[place] = reading
             continue
         strays.append(place)
@@ -101,19 +94,20 @@ def scan(cells: Cells, parse: Parser, *, most_strays: float = math.inf, plain: b
     )
 
 
-def _typed(values: Vector) -> Vector:
-    if values.dtype.kind not in "mM":
-        return values.astype(np.float64)
-    # By way of microseconds, as text is, so that both give the same bits.
-    microseconds = values.astype(f"{values.dtype.kind}8[us]").view(np.int64)
-    return np.where(np.isnat(values), math.nan, microseconds / 1e6)
+def plain_numbers(cells: Cells) -> Vector | None:
+    """Return a number for each value if all are in Python's own notation, which is the quickest to read."""
+    try:
+        return np.fromiter(map(_plain, cells.values), np.float64, len(cells.values))
+    except ValueError:
+        return None
 
 
 def _plain(value: Any) -> float:
     if not isinstance(value, str):
         return math.nan if value is None else float(value)
     try:
-        return float(value.replace("_", "?"))  # Python alone takes 1_2 for twelve
+        # Python alone takes 1_2 for twelve.
+        return float(value.replace("_", "?") if len(value) <= spelling.LONGEST_PARSED else "too long")
     except ValueError:
         if value.strip().lower() in spelling.GAPS:
             return math.nan

@@ -21,7 +21,7 @@ from fusedmlp._not_stored import require_stored
 from fusedmlp._problem import sample_weights
 from fusedmlp._progress import Progress
 from fusedmlp._settings import thread_count
-from fusedmlp._table import Schema
+from fusedmlp._table import ParsedTable, Schema, drop_identifiers
 from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.ensemble import Ensemble
 from fusedmlp._tabular.features import Features
@@ -109,14 +109,15 @@ class BaseTabular(BaseEstimator):
             raise ArgumentError("X_val takes the place of cv and groups. Pass either it or them.")
         seed = int(check_random_state(self.random_state).randint(2**31))
 
-        schema = Schema.infer(X, self.categorical_features)
-        vectors = schema.read(X)
-        targets = self._learn_y(y, vectors.rows)
-        weights = _row_weights("sample_weight", sample_weight, vectors.rows)
-        features = Features.learn(schema.features, vectors, weights)
-        matrix, factors = features.matrix(vectors, vectors.rows), self._class_factors(targets, weights)
+        table = ParsedTable.read(X, self.categorical_features)
+        targets = self._learn_y(y, table.rows)
+        weights = _row_weights("sample_weight", sample_weight, table.rows)
+        table = drop_identifiers(table, targets, weights)
+        schema = table.schema
+        features = Features.learn(schema.features, table.vectors, weights)
+        matrix, factors = features.matrix(table.vectors, table.rows), self._class_factors(targets, weights)
         if factors is not None:
-            weights = _row_weights("sample_weight times class_weight", weights * factors[targets], vectors.rows)
+            weights = _row_weights("sample_weight times class_weight", weights * factors[targets], table.rows)
         rows, refit_rows = np.flatnonzero(weights), None
         if X_val is None:
             strata = targets if targets.ndim == 1 else np.zeros(len(targets), np.int8)
@@ -129,7 +130,7 @@ class BaseTabular(BaseEstimator):
             more_weights = _row_weights("sample_weight_val", sample_weight_val, more.rows)
             if factors is not None:
                 more_weights = _row_weights("The weight of X_val", more_weights * factors[more_targets], more.rows)
-            folds = [Fold(rows, vectors.rows + np.flatnonzero(more_weights))]
+            folds = [Fold(rows, table.rows + np.flatnonzero(more_weights))]
             matrix = np.concatenate([matrix, features.matrix(more, more.rows)])
             targets, weights = np.concatenate([targets, more_targets]), np.concatenate([weights, more_weights])
 
@@ -137,7 +138,7 @@ class BaseTabular(BaseEstimator):
         self._adopt(Fitted(schema, features, search.run(refit_rows)))
         predictions = np.full((len(targets), search.predictions.shape[1]), np.nan)
         predictions[search.held_out] = search.predictions
-        self.oof_prediction_ = self._as_given(predictions[0 if X_val is None else vectors.rows :].copy())
+        self.oof_prediction_ = self._as_given(predictions[0 if X_val is None else table.rows :].copy())
         self.oof_score_ = self._assess(search.predictions, targets[search.held_out], weights[search.held_out])
 
     def _resources(self) -> Resources:

@@ -8,8 +8,11 @@ import numpy as np
 
 from fusedmlp._architecture import Array
 from fusedmlp._table import Feature
+from fusedmlp._table.rounding import Grid
 
-_MOST_KNOTS = 1024
+_FEWEST_KNOTS, _MOST_KNOTS = 32, 1024  # if there are that many values
+_ROWS_PER_KNOT = 5
+_ROUNDING = 1e-10  # Equal weights often sum to just a quantile, and rounding must not decide which value that is.
 _MOST_ONE_HOT = 10  # codes, with those for rare and missing; more are embedded
 _RANK_REACH = 3**0.5  # which gives evenly spread ranks a variance of 1
 SOFT_LIMIT = 3.0  # in interquartile ranges
@@ -21,36 +24,53 @@ def _tamed(values: Array) -> Array:
     return np.where(abs(values) < SMALLEST, 0, values).clip(-LARGEST, LARGEST)
 
 
+def _knots(values: Array, shares: Array, most: int, grid: Grid) -> tuple[Array, Array]:
+    """Return numbers that lie between these rising values, and the share below each, from that up to each value."""
+    after = np.arange(len(values) - 1)  # the values that a knot follows
+    if len(after) > most:
+        # On both sides of each quantile, if it falls on a value so common that the next one does too.
+        places = np.searchsorted(shares, np.arange(1, most) / most - _ROUNDING)
+        common = places[1:][places[1:] == places[:-1]]
+        after = np.unique(np.concatenate([places, common - 1]).clip(0, after[-1]))
+    # The outer knots lie beyond the extremes, by about the distance between the values there.
+    first, last = values[after[0] + 1] - values[0], values[-1] - values[after[-1]]
+    below = np.concatenate([[values[0] - first / (after[0] + 1)], values[after], values[-1:]])
+    above = np.concatenate([values[:1], values[after + 1], [values[-1] + last / (len(values) - 1 - after[-1])]])
+    margin = (above - below) / 4
+    knots, kept = np.unique(grid.between(below + margin, above - margin), return_index=True)
+    return knots, np.concatenate([[0], shares[after], [1]])[kept]
+
+
 @dataclass(frozen=True)
 class Numeric:
     """A number enters as a softly clipped distance from the median and, unless it has only two values, as a rank."""
 
     median: float
     spread: float
-    knots: Array  # training values, between which the ranks are interpolated; empty for no rank
+    knots: Array  # round numbers that lie between training values, and at which `ranks` hold; empty for no rank
     ranks: Array
     flags_gaps: bool  # A gap reads as the median. Where training had some, a column says so.
 
     @classmethod
     def learn(cls, vector: Array, weights: Array) -> Self:
-        """Describe the training rows."""
+        """Describe the training rows, in round numbers that give away no row's own."""
         present = ~np.isnan(vector)
         values, which = np.unique(_tamed(vector[present]), return_inverse=True)
         if len(values) == 0:
             return cls(0.0, 1.0, values, values, False)
         masses = np.bincount(which, weights[present])
         totals = np.cumsum(masses)
-        # Equal weights often sum to just a quarter, and rounding must not decide which value that is.
-        low, median, high = values[np.searchsorted(totals, totals[-1] * (np.array([0.25, 0.5, 0.75]) - 1e-10))]
-        spread = float(high - low or (values[-1] - values[0]) / 2 or 1)
+        low, median, high = values[np.searchsorted(totals, totals[-1] * (np.array([0.25, 0.5, 0.75]) - _ROUNDING))]
+        grid, spread = Grid.of(values), high - low or (values[-1] - values[0]) / 2 or abs(median) or 1
+        median = float(grid.between(median - spread / 16, median + spread / 16))
+        spread = float(Grid(unit=grid.unit).between(spread * 15 / 16, spread * 17 / 16))
         if len(values) <= 2:
-            return cls(float(median), spread, np.empty(0), np.empty(0), not present.all())
+            return cls(median, spread, np.empty(0), np.empty(0), not present.all())
         # The rank among distinct values keeps a common value from squeezing the others together.
-        shares = ((totals - masses / 2) / totals[-1] + (np.arange(len(values)) + 0.5) / len(values)) / 2
-        if len(values) > _MOST_KNOTS:
-            kept = np.unique(np.searchsorted(shares, np.linspace(shares[0], shares[-1], _MOST_KNOTS)))
-            values, shares = values[kept], shares[kept]
-        return cls(float(median), spread, values, (2 * shares - 1) * _RANK_REACH, not present.all())
+        shares = (totals / totals[-1] + np.arange(1, len(values) + 1) / len(values)) / 2
+        most = min(max(len(which) // _ROWS_PER_KNOT, _FEWEST_KNOTS), _MOST_KNOTS)
+        knots, shares = _knots(values, shares, most, grid)
+        return cls(median, spread, knots, (2 * shares - 1) * _RANK_REACH, not present.all())
 
     @property
     def widths(self) -> tuple[int, int, int]:
@@ -131,7 +151,7 @@ class Features:
 
     @property
     def widths(self) -> tuple[int, int, int]:
-        """The numbers of plain, periodic and code columns. With no feature at all, there is a column of zeros."""
+        """The numbers of plain, periodic and code columns. With no feature, as in some old files, there is one of 0."""
         plain, periodic, codes = (sum(each.widths[kind] for each in self.transforms) for kind in range(3))
         return plain if self.transforms else 1, periodic, codes
 

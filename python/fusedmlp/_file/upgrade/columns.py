@@ -1,8 +1,23 @@
 """Migrations of a tabular estimator's ``feature_names``, ``columns`` and ``features``."""
 
+import numpy as np
+
 from fusedmlp._file.upgrade import Tree
 
 
 def from_version_1(tree: Tree) -> Tree:
     """Upgrade those fields. Before a fit, ``stages`` is None and they are absent."""
-    return tree
+    if tree["stages"] is None:
+        return tree
+    for column in tree["columns"]:
+        match column["type"]:
+            case "number":
+                column["notation"] = {"decimal": column.pop("decimal"), "scale": "", "brackets_negate": True}
+                column["unit"] = column["unit"].casefold().removesuffix(".")
+            case "duration":
+                column["minutes_first"] = False
+            case "category":
+                levels = column.pop("levels")
+                column["text"] = np.frombuffer("".join(levels).encode(errors="surrogatepass"), np.uint8)
+                column["lengths"] = np.array(list(map(len, levels)), np.int64)
+    return tree | {"profiles": None}

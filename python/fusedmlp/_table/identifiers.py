@@ -1,0 +1,158 @@
+"""The columns that only name or number records, as far as it takes the target or the other columns to tell.
+
+A row number says nothing of new rows, but much of y in a sorted file. A repeated identifier lets a network memorise
+noise, and its levels would put people's names into the model.
+"""
+
+import re
+
+import numpy as np
+
+from fusedmlp._table.categories import FIRST_LEVEL, Category
+from fusedmlp._table.cells import Vector
+from fusedmlp._table.parsed import ParsedTable
+from fusedmlp._table.quantities import Number
+
+_FEWEST_ROWS = 20  # Fewer whole numbers are often all different by chance.
+_FEWEST_UNNAMED_ROWS = 100  # for a counter whose name says nothing
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# A name that ends in one of these words says what a column of different whole numbers is.
+_RECORD_WORDS = frozenset({"id", "unnamed", "rowid", "rownames", "rownum", "row", "record", "key", "uid", "serial"})
+# These say so only if the column also leaves few numbers out.
+_COUNTER_WORDS = frozenset({"index", "idx", "no", "nr", "num", "number", "order", "obs", "case", "line"})
+_TIME_WORDS = frozenset({"t", "time", "step", "second", "minute", "hour", "day", "week", "month", "year", "period"})
+
+# A column is judged as a repeated identifier if it has this many levels, and the median row's level this few rows.
+_MANY_LEVELS, _SMALL_LEVEL = 50, 30
+_MOST_ROWS, _MOST_TERMS, _MOST_CLASSES = 20_000, 200, 10  # which bound the time that judging takes
+
+
+def drop_identifiers(table: ParsedTable, targets: Vector, weights: Vector) -> ParsedTable:
+    """Ignore the row numbers and repeated identifiers of a table. `targets` are class indices, or rows of values."""
+    schema, counted = table.schema, weights > 0
+    row_numbers, candidates = set(), {}
+    for feature, vector in zip(schema.features, table.vectors, strict=True):
+        position, column = feature.column, schema.columns[feature.column]
+        if position in table.declared:
+            continue
+        if isinstance(column, Category):
+            candidates[position] = np.where(counted, np.maximum(vector - FIRST_LEVEL, -1), -1)
+        elif isinstance(column, Number) and not column.unit and _are_whole(vector):
+            words = [word.lower() for word in _WORDS.findall(schema.names[position] if schema.names else "x")]
+            if _is_row_number(vector, words, targets, is_alone=len(table.vectors) == 1):
+                row_numbers.add(position)
+            elif words[-1:] == ["id"]:
+                candidates[position] = np.where(counted, np.unique(vector, return_inverse=True)[1], -1)
+    if len(row_numbers) == len(table.vectors) > 1:  # Counters that are all there is are there to be used.
+        row_numbers.clear()
+    if row_numbers:
+        table = table.without(row_numbers, "row number")
+    for position, codes in candidates.items():
+        if len(table.vectors) > 1 and _is_repeated_identifier(table, position, codes, targets):
+            table = table.without({position})
+    return table
+
+
+def _are_whole(values: Vector) -> bool:
+    return all(np.isfinite(part).all() and (part == np.floor(part)).all() for part in (values[:_FEWEST_ROWS], values))
+
+
+def _is_row_number(values: Vector, words: list[str], targets: Vector, is_alone: bool) -> bool:
+    rows, span = len(values), float(values.max()) - float(values.min())
+    if rows < _FEWEST_ROWS or not _TIME_WORDS.isdisjoint(words):
+        return False
+    # Rows that were copied, or files that were joined end to end, repeat their saved numbers.
+    if words == ["unnamed"] and len(np.unique(values)) >= _FEWEST_ROWS:
+        return True
+    is_dense = rows / 2 < span < 10 * rows
+    is_named = bool(words) and (words[-1] in _RECORD_WORDS or (is_dense and words[-1] in _COUNTER_WORDS))
+    if not is_named and (is_alone or not is_dense or rows < _FEWEST_UNNAMED_ROWS):
+        return False
+    if len(np.unique(values)) < 0.99 * rows:
+        return False
+    return is_named or not _shows_a_trend(targets[np.argsort(values, kind="stable")])
+
+
+def _shows_a_trend(targets: Vector) -> bool:
+    """Tell whether the targets, in the order of a counter, drift as they would with time or place.
+
+    A row number shows either nothing, or that the file was sorted by the target.
+    """
+    if targets.ndim == 1:
+        is_sorted = np.count_nonzero(np.diff(targets)) < 2 * len(np.unique(targets))
+    else:
+        is_sorted = ((targets[1:] >= targets[:-1]).all(axis=0) | (targets[1:] <= targets[:-1]).all(axis=0)).any()
+    places, responses = np.arange(len(targets)), _responses(targets)
+    stretches = (places * count // len(targets) for count in (2, 10, len(targets) // 5))
+    return not is_sorted and any(_groups_differ(groups, responses) for groups in stretches)
+
+
+def _is_repeated_identifier(table: ParsedTable, position: int, codes: Vector, targets: Vector) -> bool:
+    counts = np.bincount(codes + 1)[1:]
+    if np.count_nonzero(counts) < _MANY_LEVELS or counts[counts < _SMALL_LEVEL].sum() < counts.sum() / 2:
+        return False
+    # Whole levels, in an order that has nothing to do with their sizes.
+    rows = np.flatnonzero(codes >= 0)
+    rows = rows[np.argsort(np.random.default_rng(0).permutation(len(counts))[codes[rows]], kind="stable")][:_MOST_ROWS]
+    others = [
+        (feature.levels, vector[rows])
+        for feature, vector in zip(table.schema.features, table.vectors, strict=True)
+        if feature.column != position
+    ]
+    column = table.schema.columns[position]
+    if isinstance(column, Category):
+        are_addresses = sum("@" in level for level in column.levels) > len(column.levels) / 2
+        if are_addresses or _names_records(codes[rows], [vector for _, vector in others]):
+            return True
+    return not _groups_differ(codes[rows], _residuals(others, _responses(targets[rows])))
+
+
+def _names_records(codes: Vector, others: list[Vector]) -> bool:
+    """Tell whether several other features are fixed within a level, and between them tell most levels apart."""
+    is_repeat = codes[1:] == codes[:-1]
+    others = [np.nan_to_num(vector, nan=np.inf) for vector in others]
+    fixed = [vector for vector in others if np.mean((vector[1:] == vector[:-1])[is_repeat]) > 0.95]
+    if len(fixed) < 3 or not is_repeat.any():
+        return False
+    records = np.column_stack(fixed)[1:][~is_repeat]
+    return len(np.unique(records, axis=0)) > len(records) / 2
+
+
+def _responses(targets: Vector) -> Vector:
+    """Return a column for each of the commonest classes, or for the ranks of each target."""
+    if targets.ndim == 1:
+        return np.asarray(targets[:, np.newaxis] == np.argsort(-np.bincount(targets))[:_MOST_CLASSES], float)
+    return np.column_stack([_ranks(each) for each in targets.T])
+
+
+def _ranks(values: Vector) -> Vector:
+    """Return them from -1 to 1, with gaps at the top."""
+    ordered = np.sort(values)
+    below, not_above = np.searchsorted(ordered, values), np.searchsorted(ordered, values, "right")
+    return np.asarray((below + not_above) / len(values) - 1)
+
+
+def _residuals(others: list[tuple[int, Vector]], responses: Vector) -> Vector:
+    """Take out what a ridge regression on the other features, and on random mixtures of them, explains."""
+    rows, terms = len(responses), list[Vector]()
+    for levels, vector in others:
+        terms += [vector == code for code in range(min(levels, 12))] if levels else [_ranks(vector)]
+    linear = np.column_stack(terms[:_MOST_TERMS]).astype(float)
+    linear -= linear.mean(axis=0)
+    generator, mixtures = np.random.default_rng(0), min(_MOST_TERMS, rows // 10)
+    directions = generator.normal(0, 2 / np.sqrt(linear.var(axis=0).sum() or 1), (linear.shape[1], mixtures))
+    design = np.hstack([linear, np.maximum(linear @ directions + generator.normal(size=mixtures), 0)])
+    design, responses = design - design.mean(axis=0), responses - responses.mean(axis=0)
+    coefficients = np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ responses)
+    return np.asarray(responses - design @ coefficients)
+
+
+def _groups_differ(groups: Vector, responses: Vector) -> bool:
+    """Test whether rows of one group are more alike than chance allows: the score test for a random effect."""
+    for values in (responses - responses.mean(axis=0)).T:
+        squares = np.bincount(groups, values**2)
+        products = (np.bincount(groups, values) ** 2 - squares).sum()  # of each pair of rows in a group
+        deviation = np.sqrt(2 * max((squares**2).sum() - (values**4).sum(), 0))
+        if products > 3 * deviation > 0:
+            return True
+    return False

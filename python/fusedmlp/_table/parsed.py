@@ -1,0 +1,139 @@
+"""A training table, read once: what each column is, and its vectors."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fusedmlp import _checks
+from fusedmlp._errors import ArgumentError
+from fusedmlp._table import spelling
+from fusedmlp._table.categories import FIRST_LEVEL
+from fusedmlp._table.cells import Cells, Vector
+from fusedmlp._table.drift import Profile
+from fusedmlp._table.frames import Frame, listed, open_frame
+from fusedmlp._table.inference import Ignored, infer
+from fusedmlp._table.schema import Schema
+from fusedmlp._table.times import Datetime
+
+
+@dataclass(frozen=True)
+class ParsedTable:
+    """Columns go by their positions in the table."""
+
+    schema: Schema
+    vectors: list[Vector]  # one for each of the schema's features
+    declared: frozenset[int]  # the columns that `categorical_features` mentions
+    identifiers: dict[int, Vector]  # for the columns ignored as identifiers: a code for each value, and -1 for a gap
+
+    @classmethod
+    def read(cls, X: Any, categorical_features: Any = None, between_columns: Callable[[], None] | None = None) -> Self:
+        """Decide what each column of a training table is, and read it.
+
+        Parameters
+        ----------
+        X : data frame, 2D array or list of rows
+            The training rows.
+        categorical_features : list, boolean mask or dict, optional
+            Names or positions of columns that are categories whatever their type. In a dict, False marks a column
+            that is not one. The rest are inferred.
+        between_columns : callable, optional
+            Called after each column. It may raise, to stop the reading.
+        """
+        frame = open_frame("X", X)
+        for count, what in ((frame.rows, "sample"), (frame.width, "feature")):
+            if not count:
+                shape = (frame.rows, frame.width)
+                raise ArgumentError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+        frame.require_split()
+        frame.find(frame.headings or (), ())  # refuses a repeated heading
+        forced = _forced(frame, categorical_features)
+        columns, vectors, identifiers = [], [], {}
+        for position in range(frame.width):
+            cells = frame.column(position)
+            column, its_vectors = infer(cells, forced.get(position))
+            columns.append(column)
+            vectors += its_vectors
+            if column == Ignored("identifier"):
+                identifiers[position] = _identities(cells)
+            if between_columns:
+                between_columns()
+        schema = Schema(tuple(columns), frame.headings if frame.is_named else None)
+        _require_features(schema, frame.rows)
+        profiles = (
+            Profile.of_codes(vector, feature.levels)
+            if feature.levels
+            else Profile.of_numbers(vector, has_scale=not isinstance(columns[feature.column], Datetime))
+            for feature, vector in zip(schema.features, vectors, strict=True)
+        )
+        return cls(replace(schema, profiles=tuple(profiles)), vectors, frozenset(forced), identifiers)
+
+    @property
+    def rows(self) -> int:
+        """The length of each vector."""
+        return len(self.vectors[0])
+
+    def without(self, positions: Collection[int], reason: str = "identifier") -> Self:
+        """Return the table with these columns ignored."""
+        schema, identifiers = self.schema, dict(self.identifiers)
+        for feature, vector in zip(schema.features, self.vectors, strict=True):
+            if feature.column in positions:
+                codes = vector - FIRST_LEVEL if feature.levels else np.unique(vector, return_inverse=True)[1]
+                identifiers[feature.column] = np.maximum(codes, -1)
+        kept = [i for i, feature in enumerate(schema.features) if feature.column not in positions]
+        columns = tuple(Ignored(reason) if i in positions else column for i, column in enumerate(schema.columns))
+        schema = Schema(columns, schema.names, schema.profiles and tuple(schema.profiles[i] for i in kept))
+        _require_features(schema, self.rows)
+        return replace(self, schema=schema, vectors=[self.vectors[i] for i in kept], identifiers=identifiers)
+
+
+def _identities(cells: Cells) -> Vector:
+    cells = cells.labelled()
+    codes = [-1 if label.lower() in spelling.GAPS else i for i, label in enumerate(cells.values)]
+    return cells.spread(np.array(codes, np.int32), -1)
+
+
+def _require_features(schema: Schema, rows: int) -> None:
+    if schema.features:
+        return
+    reasons: dict[str, list[str | int]] = {}
+    for key, kind in schema.kinds.items():
+        reasons.setdefault(kind, []).append(key)
+    found = "; ".join(f"{listed(keys)} ({kind})" for kind, keys in reasons.items())
+    advice = "Add a column that varies, and whose values are numbers, dates or labels that recur."
+    if counters := reasons.get("ignored: row number"):
+        advice += f" If {counters[0]!r} is a measurement, fit with categorical_features={{{counters[0]!r}: False}}."
+    raise ArgumentError(f"X has no column to learn from in its {rows} sample{'s' * (rows > 1)}: {found}. {advice}")
+
+
+def _forced(frame: Frame, choice: Any) -> dict[int, bool]:
+    """Turn `categorical_features` into whether each position that it mentions is a category."""
+    name = "categorical_features"
+    if choice is None:
+        return {}
+    if isinstance(choice, Mapping):
+        return {_position(frame, key): _checks.flag(f"{name}[{key!r}]", value) for key, value in choice.items()}
+    if isinstance(choice, str | bytes) or not np.iterable(choice):
+        _checks.refuse(name, choice, "None, a list of names or positions, a boolean mask or a dict")
+    keys = list(choice)
+    if not keys or not all(isinstance(key, bool | np.bool_) for key in keys):
+        return {_position(frame, key): True for key in keys}
+    if len(keys) != frame.width:
+        _checks.refuse(name, keys, f"a mask with a value for each of the {frame.width} columns")
+    return {i: True for i, key in enumerate(keys) if key}
+
+
+def _position(frame: Frame, key: Any) -> int:
+    name = "A column in categorical_features"
+    headings = frame.headings or ()
+    if isinstance(key, str):
+        if not headings:
+            _checks.refuse(name, key, "a position, as X has no names")
+        try:
+            return frame.find([key], ())[0]
+        except ArgumentError as error:
+            raise ArgumentError(f"{name} cannot be found: {error}") from None
+    if str(key) in headings and headings.index(str(key)) != key:
+        raise ArgumentError(f"{name} is {key}, which may be a name or a position. Give the name as text: '{key}'.")
+    return _checks.integer(name, key, 0, frame.width - 1)

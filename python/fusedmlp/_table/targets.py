@@ -1,0 +1,34 @@
+"""Reading a regression target as a column is read."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fusedmlp._table.cells import Vector
+from fusedmlp._table.frames import open_column
+from fusedmlp._table.inference import quantity
+from fusedmlp._table.numerals import Numerals
+from fusedmlp._table.quantities import Number
+from fusedmlp._table.times import Duration
+
+
+def read_target(name: str, values: Any) -> Vector:
+    """Return one column of amounts as float64, with NaN for a gap. Lengths of time are in seconds.
+
+    Parameters
+    ----------
+    name : str
+        What errors call it.
+    values : list, 1D array or series
+        Numbers, or text that holds one number to a cell, all in one unit or in units that convert.
+    """
+    cells = open_column(name, values)
+    found = quantity(cells, forced=True)
+    if found is None and not Numerals.of(cells.distinct()).which.any():
+        return cells.spread(np.full(len(cells.values), np.nan), np.nan)
+    column = found[0] if found and isinstance(found[0], Number | Duration) else Number()
+    if found is None or column is not found[0] or np.isnan(found[1][0]).any():
+        # A feature can do without a stray value, but a target cannot: reading it strictly names the value.
+        return next(replace(column, lenient=False).read(cells))
+    return found[1][0]

@@ -1,0 +1,56 @@
+"""The units that are converted where one column mixes them. Any other unit is only text that stands by a number."""
+
+import re
+import unicodedata
+
+from babel.numbers import is_currency
+
+
+def _sizes(names: dict[str, float]) -> dict[str, float]:
+    return {name: size for words, size in names.items() for name in words.split(" ")}
+
+
+def _prefixed(base: str, prefixes: dict[str, float]) -> dict[str, float]:
+    return {prefix + base: size for prefix, size in ({"": 1.0, "k": 1e3} | prefixes).items()}
+
+
+_DAYS: dict[str, float] = {"d day": 1, "w wk week": 7}
+# Each unit, in lower case and in the singular, with its size. Model files hold the keys.
+SCALES = {
+    "count": _sizes({"": 1, "k thousand": 1e3, "lakh": 1e5, "m mn million": 1e6, "cr crore": 1e7, "b bn billion": 1e9}),
+    "seconds": _sizes({"s sec second": 1, "ms": 1e-3, "m min minute": 60, "h hr hour": 3600})
+    | {name: 86_400 * days for name, days in _sizes(_DAYS).items()},
+    "days": _sizes({**_DAYS, "m mo month": 365.25 / 12, "y yr year": 365.25}),
+    **{base: _prefixed(base, {"c": 1e-2, "m": 1e-3}) for base in ("m", "g", "l")},
+    **{base: _prefixed(base, {"m": 1e6, "g": 1e9, "t": 1e12}) for base in ("b", "hz", "wh")},
+}
+
+_SHORT_CURRENCIES = ("kr", "rs", "zł", "kč")
+
+
+def find_scale(words: set[str]) -> str:
+    """Return the key of the scale on which these words have the most different sizes, if they have two."""
+
+    def sizes(scale: str) -> int:
+        return len({size for word, size in SCALES[scale].items() if word in words})
+
+    best = max(SCALES, key=sizes)
+    return best if sizes(best) > 1 else ""
+
+
+def unit_in(text: str) -> str:
+    """Keep the letters, currency signs and percent signs of some text. The rest, as in "<5" or "~5", names no unit."""
+    return "".join(c for c in text.casefold() if c.isalnum() or c in "%‰" or unicodedata.category(c) == "Sc")
+
+
+def is_money(unit: str) -> bool:
+    """Tell whether what `unit_in` gave is a currency."""
+    sign = re.fullmatch(r"[a-z]{0,2}(\W)", unit)
+    if sign:
+        return unicodedata.category(sign[1]) == "Sc"
+    return unit in _SHORT_CURRENCIES or (len(unit) == 3 and is_currency(unit.upper()))
+
+
+def is_money_or_percent(text: str) -> bool:
+    """Tell whether the text round a number makes it an amount that accountants might put in brackets."""
+    return text == "%" or is_money(unit_in(text))
