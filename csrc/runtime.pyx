@@ -1,8 +1,9 @@
-"""The parts that need no vector instructions: the CPU check, the thread pool and the shuffle."""
+"""The parts that need no vector instructions: the CPU check, the thread pool, the shuffle and the column sums."""
 cimport common
 
 include "runtime/pool.pxi"
 include "runtime/shuffle.pxi"
+include "runtime/survey.pxi"
 
 
 def cpu_instruction_sets():

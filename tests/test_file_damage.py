@@ -191,7 +191,7 @@ def replaced(document, place, value):
         (TRAINER, "loss", {"$huber": {"delta": [1, 2]}}, "one for each of the network's 1 outputs"),
         (CLASSIFIER, "feature_scaling.offset", np.ones(3), r"offset must be float64 of shape \(4,\)"),
         (CLASSIFIER, "feature_scaling.scale", np.zeros(4), "scale must be above 0"),
-        (CLASSIFIER, "feature_scaling.low", np.ones(8), r"low must be float64 of shape \(4,\)"),
+        (CLASSIFIER, "feature_scaling.pivot", np.ones(8), r"pivot must be float64 of shape \(4,\)"),
         (CLASSIFIER, "feature_names", ["a"], "a name for each of the network's 4 inputs"),
         (CLASSIFIER, "labels.classes", np.uint32([[97], [98]]), "do not suit the labels"),
         (CLASSIFIER, "labels.classes", np.uint32([[97], [98], [98]]), "different labels"),

@@ -1,5 +1,7 @@
 """Which columns are scaled, and that nothing public shows it but the scaling itself."""
 
+from functools import cache
+
 import fusedmlp as fm
 import numpy as np
 import pytest
@@ -17,16 +19,20 @@ from problems import (
 from problems import partial_fit as piece
 from scipy import sparse
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.preprocessing import MinMaxScaler, StandardScaler, normalize
 
 pytestmark = few_epochs
 
 
+@cache
 def unit_scale_matrices():
     generator = np.random.default_rng(0)
     normal = generator.standard_normal((400, 300))
     words = generator.poisson(3 / np.arange(1, 301), (400, 300))
+    digits = load_digits().data[:400] / 16
+    sensors = normal[:, :3] @ normal[:3, :12] / 2 + 0.01 * normal[:, 3:15]
     return {
         "standardised": StandardScaler().fit_transform(generator.lognormal(size=(400, 20))),
         "one-hot": np.eye(40)[np.minimum(generator.geometric(0.2, 400), 39)],
@@ -35,7 +41,12 @@ def unit_scale_matrices():
         "embeddings with a falling spectrum": normalize(normal / np.arange(1, 301) ** 0.7),
         "TF-IDF": TfidfTransformer().fit_transform(words).toarray(),
         "sparse TF-IDF": TfidfTransformer().fit_transform(words),
-        "images in 0-1": load_digits().data[:400] / 16,
+        "images in 0-1": digits,
+        "scaled to 0-1": MinMaxScaler().fit_transform(normal[:, :6]),
+        "components of images": PCA().fit_transform(digits),
+        "components in float32": PCA().fit_transform(digits.astype(np.float32)),
+        "components that end in noise": PCA().fit_transform(sensors),
+        "components of TF-IDF": TruncatedSVD(40, random_state=0).fit_transform(TfidfTransformer().fit_transform(words)),
     }
 
 
@@ -45,6 +56,89 @@ def test_data_at_unit_scale_is_left_alone(name):
     model = estimator("multiclass").fit(X, y)
     assert (model.feature_scale_ == 1).all()
     assert_same_model(model, estimator("multiclass", standardize=False).fit(X, y))
+
+
+@pytest.mark.parametrize("name", ["standardised", "embeddings", "sparse TF-IDF", "components that end in noise"])
+@pytest.mark.parametrize("every", [400, 50, 8])
+def test_sentinels_leave_data_at_unit_scale_alone(name, every):
+    X = unit_scale_matrices()[name]
+    marked = X.toarray() if sparse.issparse(X) else X.copy()
+    marked[::every, 0], marked[3::every, 1] = 99_999, -999
+    model = estimator("multiclass").fit(sparse.csr_array(marked) if sparse.issparse(X) else marked, np.arange(400) % 3)
+    assert (model.feature_scale_ == 1).all()
+    assert not model.feature_offset_.any()
+
+
+@pytest.mark.parametrize("rows", [2000, 100, 1])
+def test_outliers_do_not_set_the_scale_of_raw_columns_or_targets(rows):
+    generator = np.random.default_rng(0)
+    clean = generator.normal([40, 2000, 5e4, 300], [12, 8, 2e4, 50], (2000 if rows > 1 else 300, 4))
+    dirty = clean.copy()
+    dirty[::20, 0], dirty[1::30, 1], dirty[5, 3] = 999, 0, 1e9
+    dirty[7::60, 2] *= 1e4  # Unlike sentinels, these all differ.
+    model = estimator("regression")
+    for part in np.split(dirty, len(dirty) // rows):
+        (model.fit if rows == 2000 else model.partial_fit)(part[:, :3], part[:, 3])
+    scales, offsets = [*model.feature_scale_, *model.target_scale_], [*model.feature_offset_, *model.target_offset_]
+    np.testing.assert_allclose(scales, clean.std(axis=0), rtol=0.05 if rows == 2000 else 0.4)
+    assert (abs(offsets - clean.mean(axis=0)) < 0.5 * clean.std(axis=0)).all()
+
+
+def test_a_long_tail_is_not_taken_for_outliers():
+    generator = np.random.default_rng(0)
+    topic = np.where(np.arange(2000) % 400 == 399, 0.9, 1e-3) + 1e-6 * generator.random(2000)
+    X = np.column_stack([10 ** generator.uniform(0, 9, 2000), topic])
+    model = estimator("binary").fit(X, np.arange(2000) % 2)
+    np.testing.assert_allclose(model.feature_scale_, X.std(axis=0))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_noise_is_not_magnified(dtype):
+    generator = np.random.default_rng(0)
+    parts = generator.normal(size=(300, 2))
+    X = PCA().fit_transform(np.column_stack([parts, parts.sum(axis=1)]).astype(dtype))
+    assert 0 < X[:, -1].std() < 1e-6
+    assert estimator("regression").fit(X, X[:, 0]).feature_scale_[-1] == 1
+
+
+@pytest.mark.parametrize("unit", [1e-3, 255])
+def test_components_in_other_units_come_to_unit_scale_in_order(unit):
+    X = unit_scale_matrices()["components of images"][:, :40] * unit
+    spreads = X.std(axis=0) / estimator("binary").fit(X, np.arange(400) % 2).feature_scale_
+    assert 0.99 < spreads[0] < 4.01
+    assert (np.diff(spreads) < 0).all()
+    assert spreads[-1] < spreads[0] / 3
+
+
+@pytest.mark.parametrize("name", ["standardised", "scaled to 0-1", "components of images", "images in 0-1"])
+@pytest.mark.parametrize("rows", [4, 50])
+def test_a_sorted_stream_at_unit_scale_is_left_alone(name, rows):
+    X = unit_scale_matrices()[name]
+    X = X[np.argsort(X[:, 2])]
+    models = [estimator("multiclass", standardize=how) for how in ("auto", False)]
+    for model in models:
+        for span in np.arange(400).reshape(-1, rows):
+            piece(model, X[span], span % 3, "multiclass")
+    assert_same_model(*models)
+
+
+def test_a_stream_at_unit_scale_magnifies_a_tiny_column_but_not_a_drifting_one():
+    X, y = problem("binary", 600)
+    X[:, 0], X[:, 1] = 0.998 + 0.004 * X[:, 0], np.arange(600) / 1e5
+    model = estimator("binary")
+    for span in np.arange(600).reshape(-1, 20):
+        piece(model, X[span], y[span], "binary")
+    assert model.feature_scale_ == pytest.approx([0.004, 1, 1, 1, 1], rel=0.1)
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+def test_a_lasting_jump_in_a_stream_is_not_taken_for_outliers(rows):
+    X, y = problem("regression", 400)
+    X[200:, 0] = 5e4 + 1e4 * X[200:, 0]
+    model = estimator("regression")
+    for span in np.arange(400).reshape(-1, rows):
+        model.partial_fit(X[span], y[span])
+    assert X[:, 0].std() / 3 < model.feature_scale_[0] < X[:, 0].std() * 3
 
 
 @pytest.mark.parametrize("background", [0, 255])
@@ -108,18 +202,17 @@ def test_it_is_the_standardised_problem_that_is_trained():
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_statistics_follow_the_weights(form, build):
+def test_statistics_follow_the_weights(form):
     X, y = raw_problem("regression")
-    X[::2, 1] = 0
+    X[np.arange(len(X)) % 3 > 0, 1] = 0
     counts = np.arange(len(y)) % 4
     X[counts == 0], y[counts == 0] = 1e12, -1e12
     weighted = estimator("regression").fit(form(X), y, counts)
     repeated = estimator("regression").fit(form(X.repeat(counts, axis=0)), y.repeat(counts))
     for name in ("feature_offset_", "feature_scale_", "target_offset_", "target_scale_"):
         np.testing.assert_allclose(getattr(weighted, name), getattr(repeated, name), rtol=0.01)
-    moving = X[:, 1].repeat(counts)
-    centre = moving.mean() if form is np.asarray else 0
-    assert weighted.feature_scale_[1] == pytest.approx(np.sqrt(((moving - centre) ** 2).sum() / (moving != 0).sum()))
+    column = X[:, 1].repeat(counts)
+    assert weighted.feature_scale_[1] == pytest.approx(np.sqrt(np.mean(column[column != 0] ** 2)))
 
 
 def test_validation_rows_are_not_in_the_statistics():
@@ -196,11 +289,10 @@ def test_a_fitted_model_keeps_what_it_knows_when_wider_rows_come():
     assert np.std(model.predict(X) - before) < 0.02 * y.std()
 
 
-@pytest.mark.parametrize("raw", [False, True])
-def test_a_sorted_stream_does_as_well_as_one_standardised_beforehand(raw):
+def test_a_raw_sorted_stream_does_as_well_as_one_standardised_beforehand():
     X, y = problem("regression", 10_000)
     order, scores = np.argsort(X[:, 0]), []
-    for columns, standardize in ((X, False), (raw_problem("regression", 10_000)[0] if raw else X, "auto")):
+    for columns, standardize in ((X, False), (raw_problem("regression", 10_000)[0], "auto")):
         model = estimator("regression", hidden_layer_sizes=100, standardize=standardize)
         for rows in np.array_split(order, 300):
             model.partial_fit(columns[rows], y[rows])
@@ -230,9 +322,12 @@ def test_a_rare_flag_and_an_odd_small_column_keep_their_say():
     assert scales == pytest.approx([0.02] + [1] * 39, rel=0.05)
 
 
-def test_a_stream_with_a_timestamp_learns():
+@pytest.mark.parametrize("fitted_rows", [0, 2000])
+def test_a_stream_with_a_timestamp_learns(fitted_rows):
     X, y = raw_problem("multiclass", 20_000)
     X, model = np.column_stack([X, 1.7e9 + np.arange(20_000)]), estimator("multiclass", hidden_layer_sizes=100)
+    if fitted_rows:
+        model.fit(X[:fitted_rows], y[:fitted_rows])
     for rows in np.arange(19_200).reshape(-1, 32):
         piece(model, X[rows], y[rows], "multiclass")
     assert model.score(X[19_200:], y[19_200:]) > 0.96

@@ -52,7 +52,7 @@ class State:
     plateau: Plateau
     random_state: object  # the parameter that the trainer's seed came from
     checksums: tuple[int, int] | None = None  # of the last call's rows and of its targets, if that was a `fit`
-    origin: Literal["stream", "fit", "user"] = "stream"  # the weightiest thing to have shaped the weights
+    origin: Literal["stream", "fit", "user"] = "stream"  # of the weights: "user" beats "fit", which beats "stream"
     best: BestSoFar | None = None
 
     @classmethod
@@ -95,21 +95,27 @@ class State:
             state.replace_network(layers, config.dtype, seed)
         return state
 
-    def standardize(self, X: Table | None, y: Table | None, weights: Array | None, rate: float) -> None:
+    def standardize(
+        self, X: Table | None, y: Table | None, weights: Array | None, rate: float, loss_is_robust: bool
+    ) -> None:
         """Take in new training rows. Where they prove a scaling far off, renew it and re-express the weights.
 
         Without X, these are new targets for the old rows, and take the place of the old ones.
         """
         old_inputs, old_targets = self.inputs, self.targets
-        young = self.origin == "stream" and self.trainer._weight_seen[0] < _YOUNG_ROWS
+        is_young = self.origin == "stream" and self.trainer._weight_seen[0] < _YOUNG_ROWS
+        is_stream = self.origin == "stream" and self.checksums is None
         if X is not None:
-            self.inputs = old_inputs.updated(X, weights, young)
+            self.inputs = old_inputs.updated(X, weights, is_young=is_young, is_stream=is_stream)
         if y is not None:
-            self.targets = (old_targets.restarted() if X is None else old_targets).updated(y, weights, young)
+            earlier = old_targets.restarted() if X is None else old_targets
+            self.targets = earlier.updated(
+                y, weights, is_young=is_young, is_stream=is_stream, loss_is_robust=loss_is_robust
+            )
         inputs, targets = self.inputs.scaling, self.targets.scaling
         if inputs is old_inputs.scaling and targets is old_targets.scaling:
             return
-        if young:
+        if is_young:
             self.model = ScaledNetwork(self.model.net, inputs, targets)
         else:
             kept = (False, False) if rate < _LEAST_RATE_TO_RELEARN else self._kept(old_inputs, old_targets, X is None)
@@ -117,16 +123,21 @@ class State:
         if targets is not old_targets.scaling:  # The loss has new units.
             self.plateau = self.plateau._replace(best=-math.inf, epochs_without_gain=0)
 
-    def _kept(self, old_inputs: Standardizer, old_targets: Standardizer, new_targets: bool) -> tuple[Array, Array]:
+    def _kept(self, old_inputs: Standardizer, old_targets: Standardizer, new_targets: bool) -> tuple[Any, Any]:
         """Return the inputs and targets whose weights do better to stay as they are than to be re-expressed.
 
         Re-expressing multiplies a column's weights by the growth of its scale. What was learnt from a narrow stretch of
         a sorted stream, or is still a random draw, would become too large for training ever to undo.
         """
-        drawn = self.origin != "user"
-        grew = self.inputs.scaling.scale > old_inputs.scaling.scale
-        inputs = (old_inputs.guessed & drawn) | (grew & (old_inputs.outgrown | (self.origin == "stream")))
-        return inputs, (old_targets.guessed & drawn) | new_targets
+        inputs, targets = (
+            self.origin != "user" and (before := old.statistics()) is not None and ~before.has_moved
+            for old in (old_inputs, old_targets)
+        )
+        if self.origin != "user" and (now := self.inputs.statistics()) is not None:
+            old_scale = old_inputs.scaling.scale
+            grew, shrank = now.deviation > 1.5 * old_scale, self.inputs.scaling.scale < old_scale
+            inputs |= grew | shrank if self.origin == "stream" else grew & now.drifts
+        return inputs, targets | new_targets
 
     def replace_network(self, layers: LayerArrays, dtype: np.dtype[Any], seed: int | None = None) -> None:
         """Move to a new network, taking the optimizer's state along."""

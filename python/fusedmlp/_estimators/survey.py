@@ -1,22 +1,49 @@
-"""Weighted statistics of each column, over all the rows met so far."""
+"""Weighted statistics of each column over all the rows met so far, with outliers left out."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fusedmlp._architecture import Array
-from fusedmlp._cpu import isa, threads
 from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table
+from fusedmlp._native import runtime
 
-_WIDEST_VECTOR = 8  # The padding suits every build, so that a saved survey does too.
+PIVOT, REACH, FACTOR, FIRST, SECOND, MOVING, OUTLYING, STREAK = range(8)
+
+_SAMPLE_ROWS = 256  # from which pivots and reaches are chosen
+_FEW_ROWS = 10  # A column that leaves its pivot in fewer has not shown its scale.
+# In the column's own units. A nearer value does no harm as it is, but would if it were left out and then magnified.
+_LEAST_REACH = 10.0
+_FAR = 20.0  # times a column's usual distance from its pivot
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread evenly, and fall into step with no period of the rows.
 
 
-@dataclass(slots=True)
+class Statistics(NamedTuple):
+    """What a survey says of each column, outliers aside."""
+
+    mean: Array
+    centre: Array  # the mean, or 0 for columns that are not to be centred
+    deviation: Array  # about the centre
+    varies: Array  # by more than rounding
+    share: Array  # of the weight, in rows that have a step
+    step: Array  # the root mean square of those steps
+    has_moved: Array  # in enough rows to show its scale: ten, or 1% of them
+    drifts: Array  # whether the mean has left the pivot, as it does in a sorted stream
+    rows: int
+
+
+@dataclass
 class Survey:
-    """The rows of `sums` are each column's mean, squares about it, low, high, and weight at low, at high and at 0."""
+    """Running sums with a column for each of the table's.
 
-    columns: int
+    A value's *step* is its distance from the column's `PIVOT`, which lies near the median. A value whose step is
+    beyond `REACH` is an outlier, and adds only its weight, to `OUTLYING`. Any other that has a step adds its weight to
+    `MOVING`, and the step times `FACTOR`, which keeps squares from overflowing, to the `FIRST` and `SECOND` moments.
+    `STREAK` counts by how many the latest outliers have outnumbered those.
+    """
+
     sums: Array
     weight: float = 0.0
     rows: int = 0  # with a weight above 0
@@ -24,68 +51,107 @@ class Survey:
     @classmethod
     def empty(cls, columns: int) -> Self:
         """Return the survey of no rows."""
-        sums = np.zeros((7, -(-columns // _WIDEST_VECTOR) * _WIDEST_VECTOR))
-        sums[2], sums[3] = np.inf, -np.inf
-        return cls(columns, sums)
+        sums = np.zeros((STREAK + 1, columns))
+        sums[REACH], sums[FACTOR] = np.inf, 1
+        return cls(sums)
 
-    def extended(self, table: Table, weights: Array | None) -> tuple["Survey", bool]:
-        """Return a survey that includes these rows, and whether they widened some column's range by over half."""
-        rows = self.rows + (table.shape[0] if weights is None else int(np.count_nonzero(weights)))
-        sums, weight, widened = np.array(self.sums), self.weight, False
-        if table.is_sparse:
-            weights = np.ones(table.shape[0]) if weights is None else weights
-            entries = max(BLOCK_VALUES // 4, self.columns)  # at a time, on average
-            for first, block in table.blocks(entries * table.shape[0] // max(table.matrix.nnz, 1) + 1):
-                own = weights[first : first + block.shape[0]]
-                weight, by_block = _add_sparse(sums[:, : self.columns], weight, block, own)
-                widened |= by_block
-            return Survey(self.columns, sums, weight, rows), widened
-        engine = isa.engine(isa.selected, FLOAT64)
-        for first, block in table.blocks():
-            own_weights = None if weights is None else weights[first:]
-            weight, by_block = engine.survey(threads.ALONE, engine.Matrix(block), own_weights, sums, weight)
-            widened |= by_block
-        return Survey(self.columns, sums, weight, rows), widened
+    def extended(self, table: Table, weights: Array | None, centres: bool, trim: float) -> tuple["Survey", bool]:
+        """Return a survey that includes these rows, and whether some column has shifted in them.
 
-    def statistics(self, about_zero: bool) -> tuple[Array, Array, Array, Array]:
-        """Return each column's centre, root mean square about it, range, and share of weight off its resting value.
-
-        The centre is the mean or else 0. The resting value is the commonest of the lowest, the highest and 0.
+        Up to the share `trim` of a column's distinct values may prove to be outliers.
         """
-        mean, squares, low, high, at_low, at_high, at_zero = self.sums[:, : self.columns]
+        rows = table.shape[0] if weights is None else int(np.count_nonzero(weights))
+        weight = rows if weights is None else float(weights.sum())
+        if rows == 0:
+            return Survey(self.sums.copy(), self.weight, self.rows), False
+        sums = _added(self.sums, table, weights) if self.rows else self.sums
+        shifted = runtime.find_shifts(self.sums, sums, weight / rows) if self.rows else range(table.shape[1])
+        if shifted:
+            sums = self.sums.copy()
+            _choose_bounds(sums, np.array(shifted), _sample(table, weights), centres and not self.rows, trim)
+            sums = _added(sums, table, weights)
+        return Survey(sums, self.weight + weight, self.rows + rows), bool(shifted)
+
+    def statistics(self, centres: bool = True) -> Statistics:
+        """Work out what the sums come to."""
+        pivot, _, factor, first, second, moving, outlying, _ = self.sums
         with np.errstate(all="ignore"):
-            deviation = np.sqrt(squares / self.weight)
-            if about_zero:
-                return np.zeros_like(mean), np.hypot(deviation, mean), np.maximum(high, -low), 1 - at_zero / self.weight
-            return mean, deviation, high - low, 1 - np.maximum(np.maximum(at_low, at_high), at_zero) / self.weight
+            inside = np.maximum(self.weight - outlying, np.finfo(float).tiny)
+            drift, share = first / inside / factor, moving / inside
+            deviation = np.sqrt(np.maximum(second / inside - (first / inside) ** 2, 0)) / factor
+            step = np.sqrt(second / np.where(moving > 0, moving, 1)) / factor
+        mean, drifts = pivot + drift, abs(drift) > deviation
+        centre, deviation = (mean, deviation) if centres else (np.zeros_like(mean), np.hypot(mean, deviation))
+        has_moved = share > min(0.01, (_FEW_ROWS - 0.5) / max(self.rows, 1))
+        varies = deviation > 1e-12 * abs(centre)
+        return Statistics(mean, centre, deviation, varies, share, step, has_moved, drifts, self.rows)
 
-    def far_rows(self) -> Array:
-        """Return how many rows, each a whole range away from the rest, would give each column its variance."""
-        _, squares, low, high = self.sums[:4, : self.columns]
-        with np.errstate(all="ignore"):
-            result: Array = squares / self.weight * self.rows / (high - low) ** 2
-        return result
+    def update_reach(self, columns: Statistics) -> None:
+        """Judge later rows by all those so far."""
+        self.sums[REACH] = np.maximum(self._longest_steps(columns), _LEAST_REACH)
+
+    def _longest_steps(self, columns: Statistics) -> Array:
+        return np.where(columns.share * self.rows < _FEW_ROWS, np.inf, _FAR * columns.step)
+
+    @cached_property
+    def bounds(self) -> Array:
+        """A row for each column: its pivot, and the least size and the longest step of a value on its scale."""
+        pivot, longest = self.sums[PIVOT], self._longest_steps(self.statistics())
+        least = np.maximum(abs(pivot), 1 / self.sums[FACTOR]) / _FAR
+        return np.column_stack([pivot, np.where(longest < np.inf, least, 0), longest])
 
 
-def _add_sparse(sums: Array, earlier: float, matrix: Any, weights: Array) -> tuple[float, bool]:
-    """Do for a CSR matrix what the engine's survey does for a dense one, as far as statistics about zero need."""
-    mean, squares, low, high, _, _, at_zero = sums
-    added = float(weights.sum())
-    if added == 0:
-        return earlier, False
-    entry_weights = np.repeat(weights, np.diff(matrix.indptr))
-    counted = (entry_weights > 0) & (matrix.data != 0)
-    columns, values, entry_weights = matrix.indices[counted], matrix.data[counted], entry_weights[counted]
-    values = values.astype(FLOAT64)
-    old_size, total = np.maximum(high, -low), earlier + added
-    np.minimum.at(low, columns, values)
-    np.maximum.at(high, columns, values)
-    np.minimum(low, 0, out=low)
-    np.maximum(high, 0, out=high)
-    with np.errstate(all="ignore"):
-        filled, first, second = (np.bincount(columns, entry_weights * values**power, len(mean)) for power in range(3))
-        second = second + squares + earlier * mean**2
-        mean[:] = (earlier * mean + first) / total
-        squares[:] = np.maximum(second - total * mean**2, 0)
-    at_zero += added - filled
-    return total, bool((np.maximum(high, -low) > 1.5 * old_size).any())
+def _added(sums: Array, table: Table, weights: Array | None) -> Array:
+    """Return a copy of the sums with these rows added."""
+    sums, row_values = sums.copy(), table.matrix.nnz // table.shape[0] + 1 if table.is_sparse else table.shape[1]
+    for first, block in table.blocks(BLOCK_VALUES // 8 // row_values + 1):
+        own = None if weights is None else np.ascontiguousarray(weights[first : first + block.shape[0]])
+        if table.is_sparse:
+            by_entry = np.repeat(np.ones(block.shape[0]) if own is None else own, np.diff(block.indptr))
+            runtime.add_entries(sums, np.asarray(block.indices, np.int32), np.asarray(block.data, FLOAT64), by_entry)
+        else:
+            runtime.add_rows(sums, np.require(block, "f" if block.dtype == "f" else "d", ["C", "A"]), own)
+    return sums
+
+
+def _sample(table: Table, weights: Array | None) -> Array:
+    """Return a dense or sparse matrix of rows from all over the table."""
+    counted = None if weights is None else np.flatnonzero(weights)
+    total = table.shape[0] if counted is None else len(counted)
+    rows = np.arange(min(total, _SAMPLE_ROWS))
+    if total > _SAMPLE_ROWS:
+        rows = np.unique((rows * _GOLDEN_RATIO % 1 * total).astype(np.int64))
+    sample: Array = table.take(rows if counted is None else counted[rows])
+    return sample
+
+
+def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivots: bool, trim: float) -> None:
+    """Set these columns' reaches from a sample, and the pivots and factors that are still free."""
+    sums[STREAK, columns], sums[REACH, columns] = 0, np.inf
+    if is_sparse := not isinstance(sample, np.ndarray):
+        sample = sample.tocsc()
+        columns = columns[np.diff(sample.indptr)[columns] >= _FEW_ROWS // 2]  # Most of a vocabulary is rarer.
+    rows = sample.shape[0]
+    for part in np.array_split(columns, len(columns) * rows * 16 // BLOCK_VALUES + 1):
+        values = np.array((sample[:, part].toarray() if is_sparse else sample[:, part]).T, FLOAT64, order="C")
+        if sets_pivots:  # Between two values, so that it is no one row's own unless it is many rows'.
+            values.sort()
+            sums[PIVOT, part] = values[:, (rows - 1) * 45 // 100] / 2 + values[:, -1 - (rows - 1) * 45 // 100] / 2
+        with np.errstate(over="ignore"):
+            steps = np.sort(abs(values - sums[PIVOT, part, np.newaxis]))
+            movers = np.count_nonzero(steps, axis=1)
+            median = steps[np.arange(len(part)), rows - 1 - movers // 2]
+            power = np.ldexp(1.0, -np.frexp(median)[1].clip(-1000, 1000))
+            sums[FACTOR, part] = np.where(sums[SECOND, part] == 0, power, sums[FACTOR, part])
+            if trim:
+                reach = np.maximum(_FAR / 2 * np.maximum(median, _long_step(steps, trim)), _LEAST_REACH)
+                sums[REACH, part] = np.where(movers < _FEW_ROWS // 2, np.inf, reach)
+
+
+def _long_step(steps: Array, trim: float) -> Array:
+    """Return each sorted row's largest once this share of its distinct values is trimmed. A sentinel counts once."""
+    ranks = np.cumsum(steps[:, 1:] != steps[:, :-1], axis=1, dtype=np.int16)
+    result: Array = steps[
+        np.arange(len(steps)), np.count_nonzero(ranks <= np.int16(ranks[:, -1:] * (1 - trim)), axis=1)
+    ]
+    return result

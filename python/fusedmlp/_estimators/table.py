@@ -52,6 +52,12 @@ class Table:
             else:
                 yield first, self.matrix[span]
 
+    def take(self, rows: Array) -> Any:
+        """Return a few rows as a matrix on the host."""
+        if self.on_gpu is not None:
+            return self.as_given(rows).get()
+        return _numbers(self.name, self.as_given(rows), self.frame) if self.matrix is None else self.matrix[rows]
+
     def as_given(self, rows: Array | None) -> Any:
         """Return these rows, or all, in a form that the estimator's `predict` takes."""
         if self.on_gpu is not None:

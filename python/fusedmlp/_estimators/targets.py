@@ -18,7 +18,6 @@ from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
 from fusedmlp._estimators.table import FLOAT64
 
-_OUTLIER_DISTANCE = 8  # median distances from the median, which is over five deviations of a normal target
 _LABEL_REMEDY = "Drop the rows without a label, and use one kind of label."
 _MANY_CLASSES = 30  # With fewer, nothing suggests that the labels are amounts.
 
@@ -76,23 +75,6 @@ def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any], family: Fam
     if not is_surely_finite(array, dtype, 1):
         _arrays.require_finite(name, array, dtype)
     return array
-
-
-def without_outliers(y: Array, weights: Array | None) -> Array:
-    """Pull each column's far values in, so that they set no scale for a loss that is meant to ignore them."""
-    weights, columns = np.ones(len(y)) if weights is None else weights, y.astype(FLOAT64).T
-    for column in columns:
-        median = _median(column, weights)
-        distances = abs(column - median)
-        reach = _OUTLIER_DISTANCE * _median(distances, weights * (distances > 0))
-        np.clip(column, median - reach, median + reach, out=column)
-    return columns.T
-
-
-def _median(values: Array, weights: Array) -> float:
-    order = np.argsort(values)
-    totals = np.cumsum(weights[order])
-    return float(values[order[np.searchsorted(totals, totals[-1] / 2)]])
 
 
 def read_labels(name: str, y: Any, rows: int) -> Array:

@@ -18,7 +18,6 @@ from fusedmlp._estimators.lbfgs import train_by_lbfgs
 from fusedmlp._estimators.monitor import Monitor, Score
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.table import FLOAT64, Table, read_table
-from fusedmlp._estimators.targets import without_outliers
 from fusedmlp._fit_options import FitOptions, check_progress
 from fusedmlp._history import History
 from fusedmlp._problem import Problem, sample_weights
@@ -209,12 +208,10 @@ class Call:
         if rows.chosen is not None:
             weights = np.zeros(len(rows.y))
             weights[rows.chosen] = 1 if rows.weights is None else rows.pick(rows.weights)
-        y = None
-        if state.targets.survey is not None:
-            is_robust = not self._estimator._aims_at_the_mean(config.loss)
-            y = Table("y", rows.y.shape, without_outliers(rows.y, weights) if is_robust else rows.y)
+        y = None if state.targets.survey is None else Table("y", rows.y.shape, rows.y)
         rate = math.inf if config.solver == "lbfgs" else config.learning_rate_init
-        state.standardize(None if same_rows else rows.X, y, weights, rate)
+        is_robust = not self._estimator._aims_at_the_mean(config.loss)
+        state.standardize(None if same_rows else rows.X, y, weights, rate, is_robust)
 
     def _problem(self, rows: Rows, inputs: Inputs, mean_weight: float, state: State, config: Config) -> Problem:
         targets, loss, gain = self._estimator._objective(rows.pick(rows.y), state.model.targets, config)

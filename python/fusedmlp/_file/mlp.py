@@ -91,9 +91,11 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
 
 def _describe_report(model: BaseMLP) -> dict[str, Any]:
     def converted(names: tuple[str, ...], convert: Any) -> dict[str, Any]:
-        return {name: None if (value := getattr(model, name)) is None else convert(value) for name in names}
+        return {name: None if (value := getattr(model, name, None)) is None else convert(value) for name in names}
 
     curves = converted(_CURVES, lambda curve: np.array(curve, np.float64))
+    if curves["loss_curve_"] is None:  # A user may drop it to save room.
+        curves["loss_curve_"] = np.empty(0)
     return converted(_COUNTS, int) | converted(_SCORES, float) | curves | {"stop_reason_": model.stop_reason_}
 
 

@@ -9,7 +9,7 @@ from fusedmlp._estimators.standardizer import Standardizer
 from fusedmlp._estimators.survey import Survey
 from fusedmlp._file.fields import Fields
 
-_STATISTICS = ("mean", "squares", "low", "high", "weight_at_low", "weight_at_high", "weight_at_zero")
+_SUMS = ("pivot", "reach", "factor", "first_moment", "second_moment", "moving_weight", "outlying_weight", "streak")
 
 
 def describe(standardizer: Standardizer) -> dict[str, Any] | None:
@@ -21,12 +21,10 @@ def describe(standardizer: Standardizer) -> dict[str, Any] | None:
         "scale": standardizer.scaling.scale,
         "every_column": bool(standardizer.every_column),
         "centres": bool(standardizer.centres),
-        "guessed": standardizer.guessed,
-        "outgrown": standardizer.outgrown,
-        "next_review": int(standardizer.next_review),
+        "first_rows": standardizer.first_rows,
         "rows": int(survey.rows),
         "weight": float(survey.weight),
-        **dict(zip(_STATISTICS, survey.sums[:, : survey.columns], strict=True)),
+        **dict(zip(_SUMS, survey.sums, strict=True)),
     }
 
 
@@ -39,16 +37,10 @@ def build(fields: Fields | None, columns: int, *, is_target: bool) -> Standardiz
         if not ((scale > 0) & np.isfinite(1 / scale)).all():
             raise ValueError(f"{fields.name('scale')} must be above 0.")
         scaling = Scaling(offset, scale)
-    survey = Survey.empty(columns)
-    survey.sums[:, :columns] = [fields.array(name, np.float64, (columns,), finite=False) for name in _STATISTICS]
-    survey.rows, survey.weight = fields.integer("rows"), fields.get("weight", float)
-    return Standardizer(
-        scaling,
-        guessed=fields.array("guessed", bool, (columns,)),
-        outgrown=fields.array("outgrown", bool, (columns,)),
-        survey=survey,
-        every_column=fields.get("every_column", bool),
-        is_target=is_target,
-        centres=fields.get("centres", bool),
-        next_review=fields.integer("next_review"),
-    )
+    sums = np.array([fields.array(name, np.float64, (columns,), finite=False) for name in _SUMS])
+    first_rows = None
+    if fields.get("first_rows") is not None:
+        first_rows = fields.array("first_rows", np.float64, (None, columns + 1))
+    survey = Survey(sums, fields.get("weight", float), fields.integer("rows"))
+    every_column, centres = fields.get("every_column", bool), fields.get("centres", bool)
+    return Standardizer(scaling, survey, every_column, is_target, centres, first_rows)
