@@ -64,9 +64,10 @@ function(add_engine isa header)
     set(name ${isa}_float${bits})
     add_cython_module(${name} engine.pyx)
     target_compile_definitions(${name} PRIVATE FM_SIMD_HEADER="simd/${header}" FM_FLOAT64=$<EQUAL:${bits},64>)
-    # A tile stays in registers only if its loops are unrolled, however long the epilogue.
+    # A tile stays in registers only if its loops are unrolled, however long the epilogue, and if it is not
+    # inlined into a caller that needs registers too.
     target_compile_options(${name} PRIVATE ${ARGN}
-      "$<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000>"
+      "$<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000;-fno-inline-functions;-fno-inline-functions-called-once>"
       "$<$<C_COMPILER_ID:Clang,AppleClang>:SHELL:-mllvm -unroll-threshold=4000>")
     install(FILES python/${NATIVE}/engine.pyi DESTINATION ${NATIVE} RENAME ${name}.pyi)
   endforeach()
@@ -80,7 +81,7 @@ add_engine(portable portable.h)
 include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" TARGETS_X86_64)
 if(TARGETS_X86_64)
-  set(AVX2_FLAGS -mavx2 -mfma)
+  set(AVX2_FLAGS -mavx2 -mfma -mbmi)
   add_engine(avx2 avx2.h ${AVX2_FLAGS})
   add_engine(avx512 avx512.h ${AVX2_FLAGS} -mavx512f -mavx512dq)
 endif()

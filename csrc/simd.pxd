@@ -1,5 +1,5 @@
 # The headers in simd/, as Cython sees them. Vectors are declared as numbers so that operators work on them.
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint32_t, uint64_t
 
 
 cdef extern from * nogil:
@@ -19,9 +19,14 @@ cdef extern from * nogil:
         PANEL
         DEPTH_BLOCK
         UNROLL
+        STRIPE_VECTORS
+        STRIPE
+        SEGMENT
 
-    const real REAL_MAX, ROUNDER
+    const real ROUNDER
+    const double SPARSE_COST
 
+    const real* in_register(const real* address)
     vec vload(const real* source)
     void vstore(real* target, vec x)
     vec vset(real x)
@@ -32,6 +37,7 @@ cdef extern from * nogil:
     vec vmax(vec a, vec b)
     vbits vless(vec a, vec b)
     vbits visnan(vec x)
+    uint64_t vnonzeros(vec x)
     vec vwhere(vbits mask, vec yes, vec no)
     vec vabs(vec x)
     vec vwith_sign_of(vec positive, vec x)
@@ -43,5 +49,7 @@ cdef extern from * nogil:
     vec vtop_24_bits(vuint x)
     void vtranspose(vec* rows)
 
+    int lowest_bit "__builtin_ctzll"(uint64_t mask)
+    int count_bits "__builtin_popcountll"(uint64_t mask)
     void prefetch "__builtin_prefetch"(const void* address)
     void prefetch_far(const void* address)

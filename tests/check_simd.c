@@ -37,6 +37,8 @@ int main(void) {
             CHECK(vmax(a, b), x[i] > y[i] ? x[i] : y[i]);
             CHECK(vwhere(vless(a, b), vset(1), b), x[i] < y[i] ? 1 : y[i]);
             CHECK(vwhere(visnan(a), vset(1), b), isnan(x[i]) ? 1 : y[i]);
+            for (int i = 0; i < LANES; i++) expect("vnonzeros(a)", i, vnonzeros(a) >> i & 1, x[i] != 0);
+            expect("vnonzeros(a), past the lanes", LANES, vnonzeros(a) >> LANES, 0);
             CHECK(vabs(a), (real)fabs(x[i]));
             CHECK(vwith_sign_of(vabs(a), b), (real)copysign(x[i], y[i]));
         }

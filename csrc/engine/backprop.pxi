@@ -7,8 +7,8 @@ cdef void forward(const Job* job, Slots slots, int i, Py_ssize_t first_unit, Py_
     product.first_column, product.end_column = first_unit, end_unit
     product.bias = job.parameters + job.layers[i].biases
     if i == 0 and job.inputs.data == NULL:
-        product.sparse_a = job.inputs.sparse
-        product.sparse_a.order, product.sparse_a.shift = job.order, slots.to_position
+        product.csr_a = job.inputs.sparse
+        product.csr_a.order, product.csr_a.shift = job.order, slots.to_position
 
     cdef Store store = Store(above.values)
     cdef Relu rectify = Relu(above.values)
@@ -26,7 +26,7 @@ cdef void backward(const Job* job, Slots slots, int i) noexcept nogil:
     """deltas[i] = (deltas[i + 1] weights[i]^T) * slopes[i]."""
     cdef const Stage* below = &job.stages[i]
     cdef Product product = through_weights(job, i, slots, below + 1, below[1].deltas, below, below.deltas)
-    product.transposed_panel = slots.scratch
+    product.b_transposed = True
 
     cdef Activation kind = job.layers[i - 1].activation if i > 0 else IDENTITY
     cdef ReluSlope rectify = ReluSlope(below.values, below.deltas)
@@ -53,23 +53,17 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
     cdef const Stage* below = &job.stages[block.layer]
     cdef const Stage* above = below + 1
     cdef Py_ssize_t first = slots.first, end = slots.end
-    cdef Product product
-    memset(&product, 0, sizeof(Product))
+    cdef Product product = new_product(slots)
     if below.values != NULL:
         product.a = Dense(below.values + first * below.layout.stride, 1, below.layout.stride, 1)
     else:
-        product.sparse_a = job.transposed_inputs
+        product.csr_a = job.transposed_inputs
     product.b, product.b_layout = above.deltas + first * above.layout.stride, above.layout
-    product.depth, product.c_layout, product.errand = end - first, layer.layout, slots.errand
+    product.depth, product.c_layout = end - first, layer.layout
     product.first_row, product.end_row = block.first_row, block.end_row
     product.first_column, product.end_column = block.first_column, block.end_column
     if earlier != NULL:
         product.partial, product.resume = earlier + layer.weights, True
-    # Packing pays where the values are spread over more than the L1 cache, and many panels read them.
-    # With AVX-512's wide panels a block never has that many.
-    cdef size_t spread = product.depth * product.a.depth_step * sizeof(real)
-    if spread > 65536 and block.end_column - block.first_column > 6 * PANEL:
-        pack_tiles(&product, slots.scratch)
     multiply(&product, on_weights)
 
     cdef vec total
@@ -85,10 +79,16 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
 cdef inline Product through_weights(const Job* job, int layer, Slots slots, const Stage* source, const real* rows,
                                     const Stage* target, real* result) noexcept nogil:
     """The product that takes some rows from one stage to its neighbour."""
-    cdef Product product
-    memset(&product, 0, sizeof(Product))
+    cdef Product product = new_product(slots)
     product.a, product.depth = Dense(rows, source.layout.stride, 1, source.layout.stride), source.layout.width
     product.b, product.b_layout = job.parameters + job.layers[layer].weights, job.layers[layer].layout
     product.first_row, product.end_row, product.end_column = slots.first, slots.end, target.layout.width
-    product.c_layout, product.partial, product.errand = target.layout, result, slots.errand
+    product.c_layout, product.partial = target.layout, result
+    return product
+
+
+cdef inline Product new_product(Slots slots) noexcept nogil:
+    cdef Product product
+    memset(&product, 0, sizeof(Product))
+    product.scratch, product.upcoming = slots.scratch, slots.upcoming
     return product

@@ -29,32 +29,18 @@ cdef class Forward:
         cdef int i
         for i in range(job.depth + 1):
             job.stages[i].layout = in_rows(job.layers[i - 1].fan_out if i else job.layers[0].fan_in)
-            if i == 0 and model.encoder != NULL:
-                job.stages[0].layout.stride += LANES
-            if i > 0 or job.inputs.data != NULL:
-                job.stages[i].values = self.chunk_of(i)
-        job.raw = job.stages[0]
-        # Room for a transposed panel, a block's packed tiles, or a vector of rows of the outputs and the targets.
-        job.scratch_size = max(<Py_ssize_t>DEPTH_BLOCK * PANEL, <Py_ssize_t>BLOCK_ROWS * (DEPTH_BLOCK + PACKING_GAP),
-                               2 * LANES * job.stages[job.depth].layout.stride)
-        if model.encoder != NULL:
-            self.make_room_to_encode()
-        job.scratch = <real*>self.memory.allocate(self.threads * job.scratch_size, sizeof(real))
-
-    cdef make_room_to_encode(self):
-        cdef Job* job = &self.job
-        job.encoder, job.unscaled = self.model.encoder, self.chunk_of(0)
-        job.raw.layout = Layout(round_up(job.inputs.columns, LANES) + LANES, 0, job.inputs.columns)
-        job.raw.values = <real*>self.memory.zeros(self.slots() * job.raw.layout.stride, sizeof(real))
-        job.scratch_size = max(job.scratch_size, MIXES * round_up(job.encoder.periodic, LANES))
-        job.scratch_size = max(job.scratch_size, round_up(job.inputs.columns, LANES))  # for a donor of swaps
+        job.raw, job.encoder = job.stages[0], model.encoder
+        if job.encoder != NULL:  # Its rows have a spare vector at their end.
+            job.stages[0].layout.stride += LANES
+            job.raw.layout = Layout(round_up(job.inputs.columns, LANES) + LANES, 0, job.inputs.columns)
 
     cdef follow(self, plan):
         cdef Job* job = &self.job
         self.threads, job.chunk_rows, job.part_rows = plan.threads, plan.chunk_rows, plan.part_rows
         cdef Py_ssize_t parts = divide_up(job.chunk_rows, job.part_rows)
         if plan.gradient_by_part:
-            job.part_gradients = <real*>self.memory.allocate(parts * job.vector_size, sizeof(real))
+            job.part_step = job.vector_size + PREFETCH_GAP // sizeof(real)
+            job.part_gradients = <real*>self.memory.allocate(parts * job.part_step, sizeof(real))
             job.part_losses = <double*>self.memory.allocate(parts, CACHE_LINE)
         job.first_layer_by_units = plan.first_layer_by_units
         if plan.wide_total:
@@ -62,15 +48,19 @@ cdef class Forward:
         if plan.private_rows:
             job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
 
-    cdef Py_ssize_t slots(self) noexcept:
-        return self.threads * self.job.private_rows or self.job.chunk_rows
+    cdef allocate(self):
+        """Make room for the rows at the first use, when it is known which arrays the job needs."""
+        if self.job.private == NULL:
+            allocate_workspace(&self.job, self.threads, self.memory)
 
-    cdef real* chunk_of(self, int stage) except NULL:
-        return <real*>self.memory.allocate(self.slots() * self.job.stages[stage].layout.stride, sizeof(real))
+    cdef require_unused(self):
+        if self.job.private != NULL:
+            raise ValueError("the workspace is in use already")
 
     cdef Caller begin(self, team) except *:
         if team_in(team).size > self.threads:
             raise ValueError("the team is larger than the workspace")
+        self.allocate()
         return enter(team, True)
 
     def predict(self, team, results):
@@ -127,7 +117,7 @@ cdef class Backward(Forward):
     def set_gradient(self, gradient, int lowest_delta, input_gradient=None):
         """Go back as far as a stage, with a vector for the gradient wherever it must be kept."""
         cdef Job* job = &self.job
-        cdef int i
+        self.require_unused()
         if job.part_rows > DEPTH_BLOCK:
             raise ValueError("a part must fit in one depth block")
         if job.encoder != NULL:
@@ -135,16 +125,12 @@ cdef class Backward(Forward):
                 raise ValueError("there is no gradient for an encoder's inputs")
             lowest_delta = 0
         job.gradient, job.lowest_delta = self.memory.writable_reals(gradient, self.model.size), lowest_delta
-        for i in range(lowest_delta, job.depth + 1):
-            job.stages[i].deltas = self.chunk_of(i)
-            if 0 < i < job.depth and not value_gives_slope(job.layers[i - 1].activation):
-                job.stages[i].slopes = self.chunk_of(i)
         if lowest_delta == 0:
             job.stages[0].exported = self.memory.writable_reals(input_gradient, job.inputs.rows * job.inputs.columns)
-        job.block_count = cut_blocks(job.layers, job.depth, job.groups, NULL)
-        job.blocks = <Block*>self.memory.allocate(job.block_count, sizeof(Block))
+        job.blocks = cut_blocks(job, False, self.memory, &job.block_count)
         job.squares = <Squares*>self.memory.zeros(job.block_count, sizeof(Squares))
-        cut_blocks(job.layers, job.depth, job.groups, job.blocks)
+        if job.part_gradients != NULL:
+            job.part_blocks = cut_blocks(job, True, self.memory, &job.part_block_count)
         if job.inputs.data == NULL:
             self.make_room_to_transpose()
 
@@ -154,9 +140,9 @@ cdef class Backward(Forward):
         for row in range(self.job.inputs.rows):
             fullest = max(fullest, starts[row + 1] - starts[row])
         cdef Py_ssize_t entries = min(fullest * self.job.chunk_rows, starts[self.job.inputs.rows])
-        self.job.transposed_inputs = Sparse(
+        self.job.transposed_inputs = Csr(
             <real*>self.memory.allocate(entries, sizeof(real)), <int32_t*>self.memory.allocate(entries, 4),
-            <int64_t*>self.memory.allocate(self.job.inputs.columns + 1, 8), NULL, 0,
+            <int64_t*>self.memory.allocate(self.job.inputs.columns + 1, 8), entries, NULL, 0,
         )
 
     def sum_losses(self, team):
@@ -183,14 +169,11 @@ cdef class Training(Backward):
         self.job.order = self.memory.int64s(order, self.job.inputs.rows)
 
     def set_dropout(self, rates):
-        """Give each hidden layer its rate. Comes after `set_gradient`."""
-        cdef Stage* stage
+        """Give each hidden layer its rate."""
         cdef int i
+        self.require_unused()
         for i in range(1, self.job.depth):
-            stage = &self.job.stages[i]
-            stage.dropout_rate = rates[i - 1]
-            if stage.dropout_rate > 0 and stage.slopes == NULL:
-                stage.slopes = self.chunk_of(i)
+            self.job.stages[i].dropout_rate = rates[i - 1]
         self.job.optimizer.fade = NAN  # so that the first step works out the rest
 
     def set_swaps(self, double rate, owners):
@@ -222,15 +205,16 @@ cdef class Training(Backward):
 
     def first_rows_loss(self, team, Py_ssize_t rows):
         """Return the summed loss of the data's first rows as prediction would find it, and change nothing."""
+        self.allocate()
         cdef Job job = self.job
         cdef Memory memory = Memory()
         cdef int i
-        job.stages = <Stage*>memcpy(memory.allocate(job.depth + 1, sizeof(Stage)), job.stages,
-                                    (job.depth + 1) * sizeof(Stage))
+        job.stages = <Stage*>memory.copy(job.stages, job.depth + 1, sizeof(Stage))
         for i in range(1, job.depth):
             job.stages[i].dropout.rate = 0
         job.inputs.rows, job.order, job.swaps.owners = min(rows, job.inputs.rows), NULL, NULL
-        job.lowest_delta, job.block_count, job.transposed_inputs.values = job.depth, 0, NULL  # no way back
+        job.lowest_delta, job.transposed_inputs.values = job.depth, NULL  # There is no backward pass.
+        job.block_count = job.part_block_count = 0
         return self.sum_losses_of(&job, team)
 
     def train(self, team, Py_ssize_t first, Py_ssize_t batch_size, rates, l2, fades, uint64_t dropout_key,

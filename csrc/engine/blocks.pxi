@@ -1,12 +1,8 @@
 # Blocks of weights, and how a block's gradient is summed over the parts of a chunk.
 
 cdef enum:
-    # A multiple of the tile's rows and of a cache line, by a multiple of two of any build's panels.
-    BLOCK_ROWS = 48
-    BLOCK_COLUMNS = 128
-
-cdef struct Span:
-    Py_ssize_t first, end
+    LARGEST_BLOCK = 256  # rows or columns
+    SHARES = 64
 
 
 cdef inline Span span_of(const Layer* layer, const Block* block, Py_ssize_t column) noexcept nogil:
@@ -14,23 +10,47 @@ cdef inline Span span_of(const Layer* layer, const Block* block, Py_ssize_t colu
     return Span(offset_of(&layer.layout, block.first_row, column), offset_of(&layer.layout, block.end_row, column))
 
 
-cdef Py_ssize_t cut_blocks(const Layer* layers, int depth, int groups, Block* blocks) noexcept nogil:
-    """Cut the weights into blocks by their shape alone, and return the count. With NULL, only count."""
-    cdef Py_ssize_t row, column, height, width, count = 0
-    cdef int i
-    for i in range(groups):
-        height = even_block(layers[i].fan_in, BLOCK_ROWS, TILE_ROWS)
-        if i >= depth:  # whole waves, and no more than the scratch holds
-            height = 4 * WAVE_ROWS if i == depth + WAVES else DEPTH_BLOCK
-        width = BLOCK_COLUMNS if layers[i].fan_in > 2 * BLOCK_ROWS else BLOCK_COLUMNS // 2  # enough to share out
-        # Columns outermost: a thread then updates the units that it took forward, and their weights stay with it.
-        for column from 0 <= column < layers[i].fan_out by width:
-            for row from 0 <= row < layers[i].fan_in by height:
-                if blocks != NULL:
-                    blocks[count] = Block(i, row, min(row + height, layers[i].fan_in),
-                                          column, min(column + width, layers[i].fan_out), row == 0 and i < depth)
-                count += 1
-    return count
+cdef Block first_block(const Job* job, int group, bint for_one_thread) noexcept nogil:
+    """Larger blocks spend less on masks and packing, and smaller ones keep more threads busy."""
+    cdef const Layer* layer = &job.layers[group]
+    cdef Py_ssize_t weights = layer.fan_in * layer.fan_out
+    cdef Py_ssize_t height = 256 if weights >= 1 << 19 else 128 if weights >= 1 << 17 else 64
+    cdef Py_ssize_t width = 128 if layer.fan_in > 96 else 64
+    if for_one_thread:
+        height = width = LARGEST_BLOCK
+    if group >= job.depth:  # whole waves, and no more than the scratch holds
+        height = 4 * WAVE_ROWS if group == job.depth + WAVES else DEPTH_BLOCK
+    return Block(group, 0, height, 0, width, False)
+
+
+cdef Block* cut_blocks(const Job* job, bint for_one_thread, Memory memory, Py_ssize_t* count) except NULL:
+    """Cut the weights into blocks by their shape alone.
+
+    Every stretch of the list has the same share of each layer, column by column. A thread then updates the units that
+    it took forward, so that their weights stay in its cache, and its part of a loop is as long as the others'.
+    """
+    cdef Block size
+    cdef Block* blocks = NULL
+    cdef const Layer* layer
+    cdef Py_ssize_t share, down, total, i, row, column
+    cdef int group
+    count[0] = 0
+    for group in range(job.groups):
+        size, layer = first_block(job, group, for_one_thread), &job.layers[group]
+        count[0] += divide_up(layer.fan_in, size.end_row) * divide_up(layer.fan_out, size.end_column)
+    blocks = <Block*>memory.allocate(count[0], sizeof(Block))
+    cdef Py_ssize_t filled = 0, shares = min(count[0], <Py_ssize_t>SHARES)
+    for share in range(shares):
+        for group in range(job.groups):
+            size, layer = first_block(job, group, for_one_thread), &job.layers[group]
+            down = divide_up(layer.fan_in, size.end_row)
+            total = down * divide_up(layer.fan_out, size.end_column)
+            for i in range((total * share + shares // 2) // shares, (total * (share + 1) + shares // 2) // shares):
+                row, column = i % down * size.end_row, i // down * size.end_column
+                blocks[filled] = Block(group, row, min(row + size.end_row, layer.fan_in), column,
+                                       min(column + size.end_column, layer.fan_out), row == 0 and group < job.depth)
+                filled += 1
+    return blocks
 
 
 cdef void chunk_gradient(const Job* job, const Block* block, int thread,
@@ -53,11 +73,11 @@ cdef void chunk_gradient(const Job* job, const Block* block, int thread,
 
 cdef void part_gradient(const Job* job, Py_ssize_t part, Slots slots) noexcept nogil:
     """Find a part's whole gradient at once, while its rows are in this thread's cache."""
-    cdef real* vector = job.part_gradients + part * job.vector_size
+    cdef real* vector = job.part_gradients + part * job.part_step
     cdef Py_ssize_t i
-    for i in range(job.block_count):
-        if not is_frozen(job, job.blocks[i].layer):
-            store_gradient(job, &job.blocks[i], slots, NULL, vector)
+    for i in range(job.part_block_count):
+        if not is_frozen(job, job.part_blocks[i].layer):
+            store_gradient(job, &job.part_blocks[i], slots, NULL, vector)
 
 
 cdef void store_gradient(const Job* job, const Block* block, Slots slots, real* earlier, real* vector) noexcept nogil:
@@ -87,7 +107,7 @@ cdef inline vec sum_at(const Job* job, Py_ssize_t at, const real* earlier, const
     cdef vec total = vload(earlier + at) if earlier != NULL else vset(0)
     cdef Py_ssize_t i
     for i in range(count):
-        total = total + vload(vectors + i * job.vector_size + at)
+        total = total + vload(vectors + i * job.part_step + at)
     return total
 
 

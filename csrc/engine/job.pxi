@@ -53,24 +53,31 @@ cdef struct Optimizer:
     # Of the current step.
     double rate, l2, fade, clip_scale
 
+cdef struct Private:  # one thread's memory
+    real* scratch
+    # Where rows are private, what stands in for the job's fields of these names. Otherwise `stages` is NULL.
+    Stage* stages
+    real* raw_values
+    real* unscaled
+
 cdef struct Job:
     int depth, groups
     const Layer* layers
     real* parameters
     Stage* stages
     Py_ssize_t chunk_rows
-    # Where no later loop needs a row's values, each thread reuses this many slots, which stay in its cache.
+    # Where no later loop needs a row's values, each thread reuses this many slots of its own.
     Py_ssize_t private_rows  # 0 if the workspace holds the whole chunk
     # Where the first layer's weights outweigh the rows, threads share it out by units, in a loop of its own.
     bint first_layer_by_units
+    Py_ssize_t task_units
     Source inputs
     Stage raw  # where the inputs are gathered: stage 0, unless there is an encoder
     const Encoder* encoder  # or NULL
     real* unscaled  # its outputs before their scales, laid out like stage 0
     Swaps swaps
     Objective objective
-    real* scratch  # `scratch_size` elements for each thread
-    Py_ssize_t scratch_size
+    Private* private  # for each thread
 
     # For the backward pass.
     int lowest_delta  # the lowest stage whose deltas anything needs
@@ -79,11 +86,13 @@ cdef struct Job:
     Py_ssize_t part_rows
     real* part_gradients  # a vector for each part, if the row tasks find them; else NULL
     double* part_losses  # likewise, each in a cache line of its own
-    Py_ssize_t vector_size
+    Py_ssize_t vector_size, part_step
+    Block* part_blocks  # larger than `blocks`, since one thread takes them all
+    Py_ssize_t part_block_count
     Block* blocks
     Squares* squares  # apart from the blocks, which every thread reads
     Py_ssize_t block_count
-    Sparse transposed_inputs  # of the chunk
+    Csr transposed_inputs  # of the chunk
     Optimizer optimizer
 
     # For prediction.
@@ -99,16 +108,16 @@ cdef struct Slots:  # one task's rows
     Py_ssize_t first, end
     Py_ssize_t to_position  # what to add to a slot
     real* scratch
-    Errand* errand  # or NULL
+    PrefetchQueue* upcoming  # or NULL
 
 
 cdef inline real* scratch_of(const Job* job, int thread) noexcept nogil:
-    return job.scratch + thread * job.scratch_size
+    return job.private[thread].scratch
 
 
 cdef inline Slots slots_of(const Job* job, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t first = job.rows * task // job.row_tasks, end = job.rows * (task + 1) // job.row_tasks
-    cdef Py_ssize_t slot = thread * job.private_rows if job.private_rows else first
+    cdef Py_ssize_t slot = 0 if job.private_rows else first
     return Slots(slot, slot + end - first, job.first_position + first - slot, scratch_of(job, thread), NULL)
 
 

@@ -19,7 +19,7 @@ cdef struct Source:
     bint plain  # whether a row is read by copying it
     const int64_t* chosen  # row i is stored row chosen[i]; NULL for all of them
     Scaling scaling
-    Sparse sparse
+    Csr sparse
 
 ctypedef fused Number:
     float
@@ -167,8 +167,9 @@ cdef class Matrix:
             self.owner = memory = Memory()
             self.source.rows, self.source.columns = len(starts) - 1, columns
             self.source.sparse.starts = memory.int64s(starts, 1)
-            self.source.sparse.values = memory.reals(values, starts[self.source.rows])
-            self.source.sparse.indices = memory.int32s(indices, starts[self.source.rows])
+            self.source.sparse.capacity = starts[self.source.rows]
+            self.source.sparse.values = memory.reals(values, self.source.sparse.capacity)
+            self.source.sparse.indices = memory.int32s(indices, self.source.sparse.capacity)
 
     def set_view(self, rows, offsets, factors):
         """Read only these rows of a dense matrix, and scale its columns. None leaves either as it is."""

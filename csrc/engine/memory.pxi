@@ -56,6 +56,9 @@ cdef class Memory:
     cdef void* zeros(self, Py_ssize_t count, size_t itemsize) except NULL:
         return memset(self.allocate(count, itemsize), 0, count * itemsize)
 
+    cdef void* copy(self, const void* source, Py_ssize_t count, size_t itemsize) except NULL:
+        return memcpy(self.allocate(count, itemsize), source, count * itemsize)
+
     cdef void* borrow(self, array, Py_ssize_t count, size_t itemsize, const char* codes, bint writable) except? NULL:
         """The data of a contiguous array of at least `count` elements; NULL for None."""
         if array is None:
@@ -82,3 +85,18 @@ cdef class Memory:
 
     cdef const int64_t* int64s(self, array, Py_ssize_t count) except? NULL:
         return <int64_t*>self.borrow(array, count, 8, b"lq", False)
+
+
+cdef struct Arena:  # arrays that lie one after another in one allocation
+    real* start  # NULL while they are only being measured
+    Py_ssize_t used
+
+
+cdef inline real* carve(Arena* arena, Py_ssize_t count) noexcept nogil:
+    """The next array. A spare cache line follows it, in which AddressSanitizer sees an overrun."""
+    cdef Py_ssize_t first = arena.used, line = CACHE_LINE // sizeof(real)
+    arena.used += round_up(count, line) + line
+    if arena.start == NULL:
+        return NULL
+    FORBID(arena.start + first + count, (arena.used - first - count) * sizeof(real))
+    return arena.start + first

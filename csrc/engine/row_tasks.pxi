@@ -1,12 +1,13 @@
 # The tasks that each take some of the chunk's rows.
 
 cdef void propagate_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef Job copy
+    cdef Job* job = with_own_rows(<Job*>context, thread, &copy)
     cdef Slots slots = slots_of(job, index, thread)
     cdef const char* later_rows[DEPTH_BLOCK]
-    cdef Errand errand = next_chunks_rows(job, slots, later_rows)
-    if errand.next_row != errand.end_row:
-        slots.errand = &errand
+    cdef PrefetchQueue upcoming = next_chunks_rows(job, slots, later_rows)
+    if upcoming.next_row != upcoming.end_row:
+        slots.upcoming = &upcoming
     go_forward(job, slots)
     go_back(job, index, slots)
 
@@ -39,10 +40,12 @@ cdef void gather_task(void* context, Py_ssize_t index, int thread) noexcept nogi
     gather(<Job*>context, slots_of(<Job*>context, index, thread))
 
 
-cdef void first_layer_task(void* context, Py_ssize_t panel, int _thread) noexcept nogil:
-    """The exception: all the rows, through one panel of units."""
+cdef void first_layer_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    """The exception: all the rows, through some of the units."""
     cdef Job* job = <Job*>context
-    forward(job, Slots(0, job.rows, job.first_position, NULL, NULL), 0, panel * PANEL, (panel + 1) * PANEL)
+    cdef Py_ssize_t first = index * job.task_units
+    forward(job, Slots(0, job.rows, job.first_position, scratch_of(job, thread), NULL), 0,
+            first, min(first + job.task_units, job.layers[0].fan_out))
 
 
 cdef void before_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
@@ -58,7 +61,8 @@ cdef void after_callback_task(void* context, Py_ssize_t index, int thread) noexc
 
 
 cdef void predict_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef Job copy
+    cdef Job* job = with_own_rows(<Job*>context, thread, &copy)
     cdef Slots slots = slots_of(job, index, thread)
     cdef int i
     go_forward(job, slots)

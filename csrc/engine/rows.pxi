@@ -41,7 +41,7 @@ cdef void swap_features(const Job* job, Slots slots) noexcept nogil:
                 values[column] = slots.scratch[column]
 
 
-cdef Errand next_chunks_rows(const Job* job, Slots slots, const char** starts) noexcept nogil:
+cdef PrefetchQueue next_chunks_rows(const Job* job, Slots slots, const char** starts) noexcept nogil:
     """The rows that this task will gather next time. Short, shuffled ones would keep it waiting for memory then."""
     cdef Py_ssize_t i, first = slots.first + slots.to_position + job.rows, count = 0
     cdef Py_ssize_t row_bytes = job.inputs.columns * job.inputs.column_bytes
@@ -49,7 +49,7 @@ cdef Errand next_chunks_rows(const Job* job, Slots slots, const char** starts) n
         count = max(min(slots.end - slots.first, job.inputs.rows - first, <Py_ssize_t>DEPTH_BLOCK), 0)
     for i in range(count):
         starts[i] = start_of(&job.inputs, job.order[first + i])
-    return Errand(starts, starts + count, row_bytes)
+    return PrefetchQueue(starts, starts + count, row_bytes)
 
 
 cdef inline void prefetch_target(const Objective* objective, Py_ssize_t row) noexcept nogil:
@@ -63,24 +63,26 @@ cdef inline void prefetch_target(const Objective* objective, Py_ssize_t row) noe
 
 cdef void transpose_sparse_rows(Job* job) noexcept nogil:
     """Sort the chunk's entries by column, counting first, which is how the weight gradient reads them."""
-    cdef const Sparse* rows = &job.inputs.sparse
+    cdef const Csr* rows = &job.inputs.sparse
     cdef int64_t* starts = <int64_t*>job.transposed_inputs.starts
-    cdef Py_ssize_t slot, row, entry, column
-    memset(starts, 0, (job.inputs.columns + 1) * sizeof(int64_t))
+    cdef Py_ssize_t slot, entry, column, place, columns = job.inputs.columns
+    cdef Span entries
+    memset(starts, 0, (columns + 1) * sizeof(int64_t))
     for slot in range(job.rows):
-        row = data_row(job, job.first_position + slot)
-        for entry in range(rows.starts[row], rows.starts[row + 1]):
-            starts[rows.indices[entry]] += 1
-    for column in range(job.inputs.columns):
+        entries = entries_of(rows, data_row(job, job.first_position + slot))
+        for entry in range(entries.first, entries.end):
+            starts[column_of(rows, entry, columns)] += 1
+    for column in range(columns):
         starts[column + 1] += starts[column]
     # Each start now stands at its column's end, and filling backwards brings it to the beginning.
     for slot in reversed(range(job.rows)):
-        row = data_row(job, job.first_position + slot)
-        for entry in range(rows.starts[row], rows.starts[row + 1]):
-            column = rows.indices[entry]
-            starts[column] -= 1
-            (<real*>job.transposed_inputs.values)[starts[column]] = rows.values[entry]
-            (<int32_t*>job.transposed_inputs.indices)[starts[column]] = slot
+        entries = entries_of(rows, data_row(job, job.first_position + slot))
+        for entry in range(entries.first, entries.end):
+            column = column_of(rows, entry, columns)
+            place = starts[column] = starts[column] - 1
+            if 0 <= place < job.transposed_inputs.capacity:  # as it is, unless the user has changed the matrix
+                (<real*>job.transposed_inputs.values)[place] = rows.values[entry]
+                (<int32_t*>job.transposed_inputs.indices)[place] = slot
 
 
 cdef void score(const Job* job, Slots slots) noexcept nogil:

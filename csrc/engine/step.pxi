@@ -52,7 +52,8 @@ cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
 cdef inline void share_first_layer(Job* job, Caller* caller) noexcept nogil:
     if job.first_layer_by_units:
         run(caller, gather_task, job, job.row_tasks)
-        run(caller, first_layer_task, job, divide_up(job.layers[0].fan_out, PANEL))
+        job.task_units = round_up(divide_up(job.layers[0].fan_out, caller.team.size), PANEL)
+        run(caller, first_layer_task, job, divide_up(job.layers[0].fan_out, job.task_units))
 
 
 cdef double sum_losses(Job* job, Caller* caller) except? -1 nogil:

@@ -13,6 +13,9 @@ cdef struct Layout:
     Py_ssize_t stride  # 0 for panels
     Py_ssize_t height, width
 
+cdef struct Span:
+    Py_ssize_t first, end
+
 
 cdef inline Py_ssize_t divide_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogil:
     return (count + unit - 1) // unit

@@ -35,3 +35,11 @@ VECTOR_OP vec vfma(vec a, vec b, vec c) { return a * b + c; }
 VECTOR_OP vec vsqrt(vec x) { return (vec){EACH_LANE(ROOT, x)}; }
 VECTOR_OP vec vmin(vec a, vec b) { return vwhere(vless(a, b), a, b); }
 VECTOR_OP vec vmax(vec a, vec b) { return vwhere(vless(b, a), a, b); }
+
+#define OWN_BIT(x, lane) ((real_bits)(x) << (lane))
+VECTOR_OP uint64_t vnonzeros(vec x) {
+    vbits bits = (vbits)(x != 0) & (vbits){EACH_LANE(OWN_BIT, 1)};
+    uint64_t mask = 0;
+    for (int lane = 0; lane < LANES; lane++) mask |= bits[lane];
+    return mask;
+}

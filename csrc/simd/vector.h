@@ -1,9 +1,10 @@
 /* The vector type and every operation that the compiler's vector extensions can express.
  *
  * An instruction set's header defines VECTOR_BYTES and TILE_VECTORS, includes this file, and adds
- * vfma, vsqrt, vmin and vmax. FM_FLOAT64 chooses the float type. The operators + - * / work on `vec`.
+ * vfma, vsqrt, vmin, vmax and vnonzeros. FM_FLOAT64 chooses the float type. The operators + - * / work on `vec`.
  *
  * vmin(a, b) and vmax(a, b) return b when either is NaN. Callers put the data second, so NaN spreads.
+ * vnonzeros(x) has bit i set unless lane i is zero, so NaN counts.
  */
 #pragma once
 #include <float.h>
@@ -31,6 +32,14 @@ typedef uint32_t real_bits;
 #define TILE_ROWS 6
 #define PANEL (TILE_VECTORS * LANES)
 #define DEPTH_BLOCK 256
+/* Skipping zeros, the sums in registers are one row of a stripe: enough to hide the latency of two FMA units. One pass
+ * over it takes a segment of the depth, which is a 64-bit mask of A, and few enough rows of B to stay in the L1 cache. */
+#define STRIPE_VECTORS 8
+#define STRIPE (STRIPE_VECTORS * LANES)
+#define SEGMENT 64
+#ifndef SPARSE_COST /* The time of a multiply-add there, over one in a tile. This cautious figure is not measured. */
+#define SPARSE_COST 1.5
+#endif
 #ifndef UNROLL /* A header that unrolls the tile's loop also supplies vaccumulate. */
 #define UNROLL 1
 #define vaccumulate(total, a, b) vfma(a, b, total)
@@ -59,6 +68,12 @@ typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 #define COUNTING(x, lane) ((x) + (lane))
 
 VECTOR_OP void prefetch_far(const void *address) { __builtin_prefetch(address, 0, 2); /* into the L2 cache */ }
+
+/* Returns its argument. The compiler must then keep it in a register, and cannot fold it into a longer sum. */
+VECTOR_OP const real *in_register(const real *address) {
+    __asm__("" : "+r"(address));
+    return address;
+}
 
 VECTOR_OP vec vload(const real *from) { return *(const unaligned_vec *)from; }
 VECTOR_OP void vstore(real *to, vec x) { *(unaligned_vec *)to = x; }

@@ -24,7 +24,7 @@ _AMPLE_PART_ROWS = 64  # with fewer, only the first cut is worth its price
 # What other work costs, in multiply-adds: updating a weight, and a row's gathering and scoring in each of three passes.
 _UPDATE_WORK, _ROW_WORK = 16, 500
 _READING_ROWS = 5  # A pass takes about this many rows longer, since the first must wait for every weight.
-_BLOCK_WEIGHTS = 48 * 64  # in a task of the update, roughly
+_BLOCK_WEIGHTS = 64 * 64  # in a task of the update, roughly
 # Where a thread's share of a step is within this factor of paying its way, the count is worth tuning...
 _DOUBTFUL_FACTOR = 8
 _LEAST_TUNED_EPOCH = 20_000_000  # ...unless the epoch is so short that lending it threads would show.

@@ -28,31 +28,31 @@ cdef void pack_panels(const real* source, Py_ssize_t stride, const Layout* layou
             copy_values(source + row * stride + whole, target + whole * height + row * rest_step, rest)
 
 
-cdef Errand next_band(const Matrices* m, Py_ssize_t first, Py_ssize_t end, Py_ssize_t k, Py_ssize_t column,
+cdef PrefetchQueue next_band(const Matrices* m, Py_ssize_t first, Py_ssize_t end, Py_ssize_t k, Py_ssize_t column,
                       const char** starts) noexcept nogil:
     """These rows' stretches of A and C, which in large matrices are too far apart for the processor to foresee."""
     cdef Py_ssize_t i, count = max(end - first, 0)
     for i in range(count):
         starts[2 * i] = <const char*>(m.a + (first + i) * m.depth + k)
         starts[2 * i + 1] = <const char*>(m.padded_c + (first + i) * round_up(m.columns, LANES) + column)
-    return Errand(starts, starts + 2 * count, DEPTH_BLOCK * sizeof(real))
+    return PrefetchQueue(starts, starts + 2 * count, DEPTH_BLOCK * sizeof(real))
 
 
 cdef void product_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef const Matrices* m = <Matrices*>context
     cdef Py_ssize_t k, row, i, share = index % m.row_tasks, column = index // m.row_tasks * m.task_columns
     cdef Py_ssize_t first = m.rows * share // m.row_tasks, end = m.rows * (share + 1) // m.row_tasks
-    cdef Py_ssize_t block = even_block(m.depth, DEPTH_BLOCK, 16), stride = round_up(m.columns, LANES)
+    cdef Py_ssize_t block = depth_block(m.depth), stride = round_up(m.columns, LANES)
     cdef Py_ssize_t band = even_block(end - first, PRODUCT_ROWS, TILE_ROWS)
     cdef real* packed_a = m.scratch + thread * m.scratch_size
     cdef real* packed_b = packed_a + PRODUCT_ROWS * PACKED_STRIDE
     cdef const char* later_rows[2 * PRODUCT_ROWS]
-    cdef Errand errand
+    cdef PrefetchQueue upcoming
     cdef Store store
     cdef Product p
     memset(&p, 0, sizeof(Product))
     p.b, p.end_column = packed_b, min(m.task_columns, m.columns - column)
-    p.c_layout, p.errand = Layout(stride, 0, p.end_column), &errand if m.depth > DEPTH_BLOCK else NULL
+    p.c_layout, p.upcoming = Layout(stride, 0, p.end_column), &upcoming if m.depth > DEPTH_BLOCK else NULL
     for k from 0 <= k < m.depth by block:
         p.depth, p.resume = min(block, m.depth - k), k > 0
         p.b_layout = in_panels(p.depth, p.end_column)
@@ -63,9 +63,9 @@ cdef void product_task(void* context, Py_ssize_t index, int thread) noexcept nog
                 for i in range(p.end_row):
                     copy_values(p.a.values + i * m.depth, packed_a + i * PACKED_STRIDE, p.depth)
                 p.a = Dense(packed_a, PACKED_STRIDE, 1, PACKED_STRIDE)
-            errand = next_band(m, row + band, min(row + 2 * band, end), k, column, later_rows)
+            upcoming = next_band(m, row + band, min(row + 2 * band, end), k, column, later_rows)
             p.partial = store.target = m.padded_c + row * stride + column
-            multiply(&p, &store)
+            multiply_dense(&p, &store)
     if m.padded_c != m.c:
         for row in range(first, end):
             copy_values(m.padded_c + row * stride + column, m.c + row * m.columns + column, p.end_column)

@@ -1,48 +1,10 @@
-# The matrix product, C = epilogue(A B + addend), which all three passes of training use.
+# The kernel that takes every term of a product.
 #
 # A tile of TILE_ROWS x PANEL sums stays in registers while rows of B are loaded as vectors and elements of A
-# are broadcast. Each element of C adds its products in index order, in blocks that the depth alone fixes. It is
-# therefore the same to the bit in whichever tile or thread it falls.
-#
-# There are two forms. Going forward or back, A and C are in rows and B is in panels. For the gradient, A is
-# transposed, B is in rows and C is in panels.
-
-cdef struct Dense:
-    const real* values
-    Py_ssize_t row_step, depth_step
-    # A tile starts at its first row times this. It differs from `row_step` only after `pack_tiles`.
-    Py_ssize_t tile_step
-
-cdef struct Sparse:  # compressed rows
-    const real* values  # NULL where A is dense
-    const int32_t* indices
-    const int64_t* starts
-    # Row i of A is stored row order[shift + i], or shift + i if `order` is NULL.
-    const int64_t* order
-    Py_ssize_t shift
-
-cdef struct Errand:  # rows that will be needed later, of which each tile fetches one while it works
-    const char** next_row
-    const char** end_row
-    Py_ssize_t row_bytes
-
-cdef struct Product:
-    Errand* errand  # or NULL
-    Dense a
-    Sparse sparse_a
-    const real* b
-    Layout b_layout
-    real* transposed_panel  # if not NULL, B is the transpose of `b`, turned here a panel at a time
-    Py_ssize_t depth
-    # The part of C to compute. Columns start on a panel.
-    Py_ssize_t first_row, end_row, first_column, end_column
-    Layout c_layout
-    real* partial  # laid out like C: holds the sums between depth blocks
-    bint resume  # whether the addend is what `partial` holds
-    const real* bias  # otherwise the addend of each row, or NULL
+# are broadcast.
 
 cdef struct Strip:  # one panel of a product, for one block of its depth
-    Errand* errand
+    PrefetchQueue* upcoming
     bint transposed
     Dense a
     const real* b
@@ -56,27 +18,23 @@ cdef enum:
     PACKING_AHEAD = 10
     FEW_ROWS_SPAN = 4  # rows times panels, in a tile of one or two rows
 
-cdef real NO_ADDEND[PANEL]
 
-
-cdef void multiply(const Product* p, const Epilogue* epilogue) noexcept nogil:
+cdef void multiply_dense(Product* p, const Epilogue* epilogue) noexcept nogil:
     cdef Store carry = Store(p.partial)
     cdef Strip strip
-    cdef Py_ssize_t k, column
-    # A transposed block starts on a panel, and 64 suits every build's panels, so all builds sum alike.
-    cdef Py_ssize_t block = even_block(p.depth, DEPTH_BLOCK, 16 if p.transposed_panel == NULL else 64)
-    if p.sparse_a.values != NULL:
-        block = p.depth
-    cdef Py_ssize_t first_single = p.first_column
+    cdef Py_ssize_t k, column, block = depth_block(p.depth)
+    # Packing pays where A is spread over more than the L1 cache, and many panels read it.
+    if Epilogue is Store or Epilogue is Sgd or Epilogue is Adam:
+        if p.depth * p.a.depth_step * sizeof(real) > 65536 and is_gradient(p):
+            if p.end_column - p.first_column > 6 * PANEL:
+                pack_tiles(p)
     if Epilogue is Store or Epilogue is Relu or Epilogue is Activate:
-        if p.bias != NULL and p.sparse_a.values == NULL and p.end_row - p.first_row <= 2:
-            first_single = multiply_few_rows(p, epilogue, block)
+        if p.bias != NULL and p.end_row - p.first_row <= 2:
+            p.first_column = multiply_few_rows(p, epilogue, block)
     for k from 0 <= k < p.depth by block:
-        for column from first_single <= column < p.end_column by PANEL:
+        for column from p.first_column <= column < p.end_column by PANEL:
             cut_strip(&strip, p, k, min(block, p.depth - k), column)
-            if p.sparse_a.values != NULL:
-                multiply_sparse_strip(&p.sparse_a, &strip, epilogue)
-            elif k + block < p.depth:
+            if k + block < p.depth:
                 multiply_strip(&strip, &carry)
             else:
                 multiply_strip(&strip, epilogue)
@@ -84,33 +42,28 @@ cdef void multiply(const Product* p, const Epilogue* epilogue) noexcept nogil:
 
 cdef void cut_strip(Strip* s, const Product* p, Py_ssize_t k, Py_ssize_t depth, Py_ssize_t column) noexcept nogil:
     s.first_row, s.end_row, s.column, s.depth = p.first_row, p.end_row, column, depth
-    s.errand, s.transposed = p.errand, p.c_layout.stride == 0
+    s.upcoming, s.transposed = p.upcoming, is_gradient(p)
     s.vectors = panel_width(&p.c_layout, column) // LANES
     s.at, s.c_step = offset_of(&p.c_layout, 0, column), row_step(&p.c_layout, column)
-    if p.sparse_a.values == NULL:
-        s.a = Dense(p.a.values + k * p.a.depth_step, p.a.row_step, p.a.depth_step, p.a.tile_step)
-
-    cdef Py_ssize_t j
-    if p.transposed_panel == NULL:
-        s.b, s.b_step = p.b + offset_of(&p.b_layout, k, column), row_step(&p.b_layout, column)
+    s.a = Dense(p.a.values + k * p.a.depth_step, p.a.row_step, p.a.depth_step, p.a.tile_step)
+    if p.b_transposed:
+        s.b, s.b_step = p.scratch, s.vectors * LANES
+        transpose_panel(p, k, depth, column, p.scratch)
     else:
-        s.b, s.b_step = p.transposed_panel, s.vectors * LANES
-        for j from k <= j < k + depth by PANEL:
-            transpose(p.b + offset_of(&p.b_layout, column, j), row_step(&p.b_layout, j),
-                      min(<Py_ssize_t>PANEL, p.b_layout.height - column), min(<Py_ssize_t>PANEL, k + depth - j),
-                      p.transposed_panel + (j - k) * s.b_step, s.b_step)
+        s.b, s.b_step = p.b + offset_of(&p.b_layout, k, column), row_step(&p.b_layout, column)
 
     if k > 0 or p.resume:
         s.addend, s.addend_step = p.partial + s.at, s.c_step
     else:
-        s.addend, s.addend_step = p.bias + column if p.bias != NULL else &NO_ADDEND[0], 0
+        s.addend, s.addend_step = bias_from(p, column), 0
 
 
-cdef void pack_tiles(Product* p, real* scratch) noexcept nogil:
+cdef void pack_tiles(Product* p) noexcept nogil:
     """Copy a transposed A so that each tile reads one stream, where it would take a cache line at every step."""
     cdef Py_ssize_t k, row, rows = p.end_row - p.first_row, whole = rows - rows % TILE_ROWS
     cdef Py_ssize_t step = p.depth + PACKING_GAP, depth_step = p.a.depth_step
     cdef const real* source = p.a.values + p.first_row
+    cdef real* scratch = p.scratch
     for k in range(p.depth):
         for row from 0 <= row < rows by CACHE_LINE // sizeof(real):
             prefetch(source + (k + PACKING_AHEAD) * depth_step + row)
@@ -164,18 +117,10 @@ cdef inline void multiply_tile(const Strip* s, const Epilogue* epilogue, Py_ssiz
                    at + i * s.c_step + j * LANES, row + i, s.column + j * LANES)
 
 
-cdef inline void run_errand(Errand* errand) noexcept nogil:
-    cdef Py_ssize_t at
-    if errand != NULL and errand.next_row != errand.end_row:
-        for at from 0 <= at < errand.row_bytes + CACHE_LINE - 1 by CACHE_LINE:
-            prefetch_far(errand.next_row[0] + at)
-        errand.next_row += 1
-
-
 cdef inline void multiply_tiles(const Strip* s, const Epilogue* epilogue, bint transposed, int vectors) noexcept nogil:
     cdef Py_ssize_t rows, row = s.first_row
     while row < s.end_row:
-        run_errand(s.errand)
+        prefetch_next(s.upcoming)
         rows = s.end_row - row
         # A tile under four rows waits on the FMA's latency, so the last two share what is left, unless packed.
         if rows > TILE_ROWS:
@@ -262,21 +207,3 @@ cdef inline void multiply_wide_tile(const Strip* s, const Epilogue* epilogue, Py
         column = i // (rows * TILE_VECTORS) * PANEL + i % TILE_VECTORS * LANES
         finish(epilogue, sums[i] + vload(s.addend + row * s.addend_step + column),
                s.at + row * s.c_step + column, row, s.column + column)
-
-
-cdef void multiply_sparse_strip(const Sparse* a, const Strip* s, const Epilogue* epilogue) noexcept nogil:
-    cdef vec sums[TILE_VECTORS]
-    cdef Py_ssize_t row, stored, entry
-    cdef int j
-    for row in range(s.first_row, s.end_row):
-        stored = a.order[a.shift + row] if a.order != NULL else a.shift + row
-        for j in range(TILE_VECTORS):
-            sums[j] = vset(0)
-        for entry in range(a.starts[stored], a.starts[stored + 1]):
-            for j in range(TILE_VECTORS):
-                if j < s.vectors:
-                    sums[j] = vfma(vset(a.values[entry]), vload(s.b + a.indices[entry] * s.b_step + j * LANES), sums[j])
-        for j in range(TILE_VECTORS):
-            if j < s.vectors:
-                finish(epilogue, sums[j] + vload(s.addend + row * s.addend_step + j * LANES),
-                       s.at + row * s.c_step + j * LANES, row, s.column + j * LANES)
