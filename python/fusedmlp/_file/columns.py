@@ -99,7 +99,7 @@ def _build_column(fields: Fields) -> Column:
 
 def _build_notation(fields: Fields) -> Notation:
     decimal, scale = fields.choice("decimal", ("", *DECIMALS)), fields.choice("scale", ("", *SCALES))
-    return Notation(decimal, scale, fields.get("brackets_negate", bool))
+    return Notation(decimal, scale, fields.get("brackets_negate", bool), fields.get("suffix", str))
 
 
 def _build_category(fields: Fields) -> Category:

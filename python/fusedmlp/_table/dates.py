@@ -25,7 +25,7 @@ _CLOCK = (
     r"(?: ?(?P<half>[ap])\.?m\b\.?)?"
 )
 _ZONE = r"(?P<zone>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?"
-_TIME_IN_DATE = re.compile(rf"(?:t|\b){_CLOCK} ?{_ZONE}(?!\w)")
+_TIME_IN_DATE = re.compile(rf"(?:t|(?<=\d{{4}}):|(?<![\w:]))(?=\d\d?\D){_CLOCK} ?{_ZONE}(?!\w)")
 _DURATION = re.compile(
     rf"(?:(?P<days>-?\d{{1,6}}) days?,? ?)?(?:(?P<sign>[-+]?){_CLOCK}(?P<zone> [a-z]{{1,3}}t| utc)?)?"
 )
@@ -39,7 +39,7 @@ _ALL_DIGITS = re.compile(
 )
 _QUARTER = re.compile(rf"(?=.*\b({_YEAR})(?!\d))(?:\1[- ]?q([1-4])|q([1-4])[-/ ]\1)")
 _WORD, _DIGITS = re.compile(r"[^\W\d_]+"), re.compile(r"\d+")
-_MOST_OTHER_WORDS = 4  # beside a date, such as a weekday, "de" or the name of a zone
+_MOST_OTHER_WORDS = 6  # beside a date, such as a weekday, "de" or the name of a zone
 _EPOCH = datetime(1970, 1, 1)
 _ZONED_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _LEAP_YEAR = datetime(2000, 1, 1)  # supplies what a date leaves out

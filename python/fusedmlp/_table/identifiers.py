@@ -8,9 +8,9 @@ import re
 
 import numpy as np
 
-from fusedmlp._table.categories import FIRST_LEVEL, Category
+from fusedmlp._table.categories import Category
 from fusedmlp._table.cells import Vector
-from fusedmlp._table.parsed import ParsedTable
+from fusedmlp._table.parsed import ParsedTable, identities_of
 from fusedmlp._table.quantities import Number
 
 _FEWEST_ROWS = 20  # Fewer whole numbers are often all different by chance.
@@ -29,25 +29,28 @@ _MOST_ROWS, _MOST_TERMS, _MOST_CLASSES = 20_000, 200, 10  # which bound the time
 
 def drop_identifiers(table: ParsedTable, targets: Vector, weights: Vector) -> ParsedTable:
     """Ignore the row numbers and repeated identifiers of a table. `targets` are class indices, or rows of values."""
-    schema, counted = table.schema, weights > 0
-    row_numbers, candidates = set(), {}
+    schema = table.schema
+    row_numbers, repeated, meaningful = set(), {}, set()
     for feature, vector in zip(schema.features, table.vectors, strict=True):
         position, column = feature.column, schema.columns[feature.column]
         if position in table.declared:
             continue
-        if isinstance(column, Category):
-            candidates[position] = np.where(counted, np.maximum(vector - FIRST_LEVEL, -1), -1)
+        if position in table.doubtful:
+            if not feature.levels and _shows_a_trend(vector, targets):
+                meaningful.add(position)
+        elif isinstance(column, Category):
+            repeated[position] = vector
         elif isinstance(column, Number) and not column.unit and _are_whole(vector):
             words = [word.lower() for word in _WORDS.findall(schema.names[position] if schema.names else "x")]
             if _is_row_number(vector, words, targets, is_alone=len(table.vectors) == 1):
                 row_numbers.add(position)
             elif words[-1:] == ["id"]:
-                candidates[position] = np.where(counted, np.unique(vector, return_inverse=True)[1], -1)
-    if len(row_numbers) == len(table.vectors) > 1:  # Counters that are all there is are there to be used.
+                repeated[position] = vector
+    if len(row_numbers) == len(table.vectors) > 1:  # A table of nothing but counters is meant to be learnt from.
         row_numbers.clear()
-    if row_numbers:
-        table = table.without(row_numbers, "row number")
-    for position, codes in candidates.items():
+    table = table.without(row_numbers, "row number").without(table.doubtful.keys() - meaningful)
+    for position, vector in repeated.items():
+        codes = np.where(weights > 0, identities_of(vector), -1)
         if len(table.vectors) > 1 and _is_repeated_identifier(table, position, codes, targets):
             table = table.without({position})
     return table
@@ -70,21 +73,29 @@ def _is_row_number(values: Vector, words: list[str], targets: Vector, is_alone: 
         return False
     if len(np.unique(values)) < 0.99 * rows:
         return False
-    return is_named or not _shows_a_trend(targets[np.argsort(values, kind="stable")])
+    return is_named or not _shows_a_trend(values, targets)
 
 
-def _shows_a_trend(targets: Vector) -> bool:
-    """Tell whether the targets, in the order of a counter, drift as they would with time or place.
+def _shows_a_trend(values: Vector, targets: Vector) -> bool:
+    """Tell whether the targets rise or fall with these values, as they would with a time, a place or a measurement.
 
-    A row number shows either nothing, or that the file was sorted by the target.
+    A record's number shows either nothing, or that the file was sorted by the target before it was numbered.
     """
+    order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+    values, targets = values[order], targets[order]
+    if len(values) < _FEWEST_ROWS:
+        return False
+    if (np.diff(values) > 0).all() and values[-1] - values[0] < 10 * len(values) and _are_sorted(targets):
+        return False
+    places, responses = np.searchsorted(values, values), _responses(targets)
+    stretches = (places * count // len(places) for count in (3, 10, len(places) // 5))
+    return any(_groups_differ(groups, responses, deviations=5) for groups in stretches)
+
+
+def _are_sorted(targets: Vector) -> bool:
     if targets.ndim == 1:
-        is_sorted = np.count_nonzero(np.diff(targets)) < 2 * len(np.unique(targets))
-    else:
-        is_sorted = ((targets[1:] >= targets[:-1]).all(axis=0) | (targets[1:] <= targets[:-1]).all(axis=0)).any()
-    places, responses = np.arange(len(targets)), _responses(targets)
-    stretches = (places * count // len(targets) for count in (2, 10, len(targets) // 5))
-    return not is_sorted and any(_groups_differ(groups, responses) for groups in stretches)
+        return bool(np.count_nonzero(np.diff(targets)) < 2 * len(np.unique(targets)))
+    return bool(((targets[1:] >= targets[:-1]).all(axis=0) | (targets[1:] <= targets[:-1]).all(axis=0)).any())
 
 
 def _is_repeated_identifier(table: ParsedTable, position: int, codes: Vector, targets: Vector) -> bool:
@@ -104,7 +115,7 @@ def _is_repeated_identifier(table: ParsedTable, position: int, codes: Vector, ta
         are_addresses = sum("@" in level for level in column.levels) > len(column.levels) / 2
         if are_addresses or _names_records(codes[rows], [vector for _, vector in others]):
             return True
-    return not _groups_differ(codes[rows], _residuals(others, _responses(targets[rows])))
+    return not _groups_differ(codes[rows], _residuals(others, _responses(targets[rows])), deviations=3)
 
 
 def _names_records(codes: Vector, others: list[Vector]) -> bool:
@@ -147,12 +158,12 @@ def _residuals(others: list[tuple[int, Vector]], responses: Vector) -> Vector:
     return np.asarray(responses - design @ coefficients)
 
 
-def _groups_differ(groups: Vector, responses: Vector) -> bool:
+def _groups_differ(groups: Vector, responses: Vector, deviations: float) -> bool:
     """Test whether rows of one group are more alike than chance allows: the score test for a random effect."""
     for values in (responses - responses.mean(axis=0)).T:
         squares = np.bincount(groups, values**2)
         products = (np.bincount(groups, values) ** 2 - squares).sum()  # of each pair of rows in a group
         deviation = np.sqrt(2 * max((squares**2).sum() - (values**4).sum(), 0))
-        if products > 3 * deviation > 0:
+        if products > deviations * deviation > 0:
             return True
     return False

@@ -1,23 +1,23 @@
 """Deciding what a training column is, from its values alone."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fusedmlp._table import spelling, units
+from fusedmlp._table import spelling
 from fusedmlp._table.categories import FIRST_LEVEL, MISSING, Category
 from fusedmlp._table.cells import Cells, Vector
-from fusedmlp._table.numerals import Layout, Numerals
-from fusedmlp._table.quantities import Number, NumberWithText, forms_of
+from fusedmlp._table.forms import Forms
+from fusedmlp._table.numerals import Notation, Numerals
+from fusedmlp._table.quantities import Number, NumberWithText
 from fusedmlp._table.readings import plain_numbers
 from fusedmlp._table.times import Datetime, Duration
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
 _MANY_LEVELS = 20
-_COMMON_FORM = 5  # rows. A rarer form may be one person's own words, and is not kept.
-_FEW_FORMS = 12  # which nine cells in ten must have between them, for their numbers to be comparable
+_DIGIT = re.compile(r"\d")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,14 @@ class Ignored:
 
 UsedColumn = Number | NumberWithText | Datetime | Duration | Category
 Column = UsedColumn | Ignored
-Inferred = tuple[Column, list[Vector]]  # with its features' vectors
+
+
+class Inferred(NamedTuple):
+    """A training column, described and read."""
+
+    column: Column
+    vectors: list[Vector]  # one for each of its features
+    may_be_identifier: bool = False  # it is read as numbers, but they may be a code's, and only the target can tell
 
 
 def infer(cells: Cells, is_category: bool | None) -> Inferred:
@@ -47,10 +54,10 @@ def infer(cells: Cells, is_category: bool | None) -> Inferred:
         cells.refuse(places[0], "and no number or date, so categorical_features cannot be False for it.")
     if found is None:
         return _category(cells, declared=False)
-    vectors = found[1]
+    vectors = found.vectors
     if all(np.isnan(vector).all() for vector in vectors):
-        return Ignored("empty"), []
-    return (Ignored("constant"), []) if all((vector == vector[0]).all() for vector in vectors) else found
+        return Inferred(Ignored("empty"), [])
+    return Inferred(Ignored("constant"), []) if all((vector == vector[0]).all() for vector in vectors) else found
 
 
 def quantity(cells: Cells, forced: bool) -> Inferred | None:
@@ -58,17 +65,17 @@ def quantity(cells: Cells, forced: bool) -> Inferred | None:
     values = cells.values
     if values.dtype.kind in "biuf":
         column = Number("boolean" if values.dtype == bool else "number", lenient=forced)
-        return column, list(column.read(cells))
+        return Inferred(column, list(column.read(cells)))
     if values.dtype != object:
         return _times(cells, Datetime if values.dtype.kind == "M" else Duration, forced)
     texts = [value for value in values if isinstance(value, str)]
     if (numbers := plain_numbers(cells)) is not None and not _may_group_by_points(texts):
         if np.isnan(numbers).all() or (not forced and _has_leading_zeros(texts) and not _is_identifier(cells.counts())):
             return None
-        column = Number(_kind(cells), lenient=forced)
-        if not any("." in text for text in texts) and texts:
-            column = replace(column, notation=replace(column.notation, decimal="."))
-        return column, [cells.spread(numbers, np.nan)]
+        # Among whole numbers, a comma that turns up later separates thousands.
+        are_whole = bool(texts) and not any("." in text for text in texts)
+        column = Number(_kind(cells), Notation("." if are_whole else ""), lenient=forced)
+        return Inferred(column, [cells.spread(numbers, np.nan)])
     return _times(cells, Datetime, forced) or _times(cells, Duration, forced) or _numbers_in_text(cells, forced)
 
 
@@ -79,84 +86,31 @@ def _times(cells: Cells, kind: type[Datetime | Duration], forced: bool) -> Infer
     if not found or strays > most_strays or (not forced and found < 3 * strays):
         return None
     column = kind.learn(readings, lenient=forced or strays > 0)
-    return column, list(column.finish(readings))
+    return Inferred(column, list(column.finish(readings)))
 
 
 def _numbers_in_text(cells: Cells, forced: bool) -> Inferred | None:
-    numerals = Numerals.of(cells)
-    if not (has_number := np.array([len(texts) > 1 for texts in numerals.texts])[numerals.which]).any():
+    if not any(map(_may_hold_a_number, cells.values)):
         return None
+    numerals = Numerals.of(cells)
+    has_number = np.array([len(texts) > 1 for texts in numerals.texts])[numerals.which]
     # Most of the different values must hold a number, though one word, such as "never", may fill most of the rows.
-    if not forced and has_number.sum() < (numerals.which > 0).sum() / 2:
+    if not has_number.any() or (not forced and has_number.sum() < np.count_nonzero(numerals.which) / 2):
         return None
     notation = numerals.notation()
-    layouts, rows = numerals.layouts(notation), numerals.rows_of_texts()
-    forms, single_units = Counter[str](), Counter[str]()
-    for layout, count in zip(layouts[1:], rows[1:].tolist(), strict=True):
-        forms[layout.form] += count
-        if layout.count == 1:
-            single_units[layout.unit] += count
-    # A bare number among amounts of money is in the same currency, and a bare 0 is the same in any unit.
-    unit = max(single_units, key=lambda each: (units.is_money(each) or each == "%", single_units[each]), default="")
-    number = Number(_kind(cells), notation, unit, lenient=forced)
-    present, readable = rows[1:].sum(), np.array([number.can_read(layout) for layout in layouts])
-    if not forced and _are_labels(numerals, layouts, rows[readable].sum() < present / 2):
+    forms = Forms(Numerals.of(cells, notation.suffix) if notation.suffix else numerals, notation)
+    column: Number | NumberWithText | None = forms.as_one_number(_kind(cells), forced)
+    if not forced and forms.are_labels(_is_identifier(cells.counts()), is_one_number=column is not None):
         return None
-
-    common = [form for form, count in forms.items() if count >= _COMMON_FORM]
-    bare = np.array([layout.form == "#" for layout in layouts])
-    if units.is_money(unit) or not np.any(numerals.values[bare[numerals.which], 0, 0]):
-        common = [form for form in common if form != "#"]
-    strays = present - rows[readable].sum()
-    mixes_percent = "%" in single_units and len(single_units) > 1
-    if single_units and (forced or (len(common) <= 1 and strays <= present / 5 and not (mixes_percent and strays))):
-        number = replace(number, lenient=forced or bool(strays))
-        return number, list(number.finish(numerals))
-
-    if not forced and sum(count for _, count in forms.most_common(_FEW_FORMS)) < 0.9 * present:
-        return None
-    # A few levels with many rows each need no order, and as a category they can be exported.
-    levels = np.count_nonzero(numerals.which)
-    if not forced and levels <= min(max(10, present / 50), 32) and not _is_identifier(cells.counts()):
-        return None
-    count = max(layout.count for layout in layouts if forms[layout.form] >= min(_COMMON_FORM, max(forms.values())))
-    described = Category.learn(forms_of(numerals, layouts), _COMMON_FORM) if len(forms) > 1 else None
-    column = NumberWithText(notation, max(count, 1), described)
-    return column, list(column.finish(numerals))
+    column = column or forms.as_numbers_with_text()
+    return Inferred(column, list(column.finish(forms.numerals)), may_be_identifier=not forced and forms.may_be_identifiers)
 
 
-def _are_labels(numerals: Numerals, layouts: list[Layout], is_mixed: bool) -> bool:
-    """Tell codes and names, such as "A17", "Shop 3" or "555-123-4567", from measurements."""
-    counts = numerals.cells.counts()
-    rows, present = numerals.rows_of_texts(), counts[numerals.which > 0].sum()
-
-    def most(chosen: list[bool]) -> bool:
-        return bool(rows[chosen].sum() > present / 2)
-
-    is_whole = np.array([all(map(str.isdigit, each)) for each in numerals.written])
-    if counts[~is_whole].sum() > present / 10:
-        return False
-    is_padded = [any(len(numeral) > 2 and numeral[0] == "0" for numeral in each) for each in numerals.written]
-    named = [len(texts) > 1 and _is_name(texts[0]) for texts in numerals.texts]
-    is_unique = np.count_nonzero(counts == 1) >= 0.99 * present
-    if most(named) or is_mixed:
-        if counts[counts == 1].sum() < present / 10 or (is_unique and _counts_up(numerals)):
-            return True
-        if counts[is_padded].sum() > present / 20:
-            return True
-    # A number that is joined to a word before it is part of a name.
-    joined = [is_named and not texts[0].endswith(" ") for is_named, texts in zip(named, numerals.texts, strict=True)]
-    return most(joined) or most([layout.count > 2 and not layout.unit for layout in layouts])
-
-
-def _is_name(prefix: str) -> bool:
-    return any(map(str.isalpha, prefix)) and not units.is_money(units.unit_in(prefix))
-
-
-def _counts_up(numerals: Numerals) -> bool:
-    """Tell whether some numeral of the cells takes nearly every value in its range, once."""
-    values = (each[~np.isnan(each)] for each in numerals.values[..., 0].T)
-    return any(len(each) and np.ptp(each) < 2 * len(each) and len(np.unique(each)) == len(each) for each in values)
+def _may_hold_a_number(value: object) -> bool:
+    """Spare a column of plain words the cutting up."""
+    if not isinstance(value, str):
+        return value is not None
+    return bool(_DIGIT.search(value)) or spelling.tidy(value).lower() in spelling.BOOLEANS
 
 
 def _has_leading_zeros(texts: list[str]) -> bool:
@@ -206,9 +160,9 @@ def _category(cells: Cells, declared: bool) -> Inferred:
     if (counts.sum() > 1 and not column.levels) or (not declared and _is_identifier(counts)):
         # None of the values is kept, but that a row lacks one may mean something.
         if not 0.05 <= np.mean(codes == MISSING) <= 0.95:
-            return Ignored("identifier"), []
+            return Inferred(Ignored("identifier"), [])
         column = Category((), has_missing=True)
         codes = np.where(codes < FIRST_LEVEL, codes, 0)
     if (codes == codes[0]).all():
-        return Ignored("empty" if column.has_missing else "constant"), []
-    return column, [codes]
+        return Inferred(Ignored("empty" if column.has_missing else "constant"), [])
+    return Inferred(column, [codes])

@@ -4,6 +4,7 @@
 """
 
 import math
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from fusedmlp._table import spelling, units
 from fusedmlp._table.cells import Cells, Vector
 from fusedmlp._table.readings import Readings
 
-MOST_NUMBERS = 4  # in a cell
+MOST_NUMBERS = 6  # in a cell
 
 # Digits are grouped in threes, or in India's twos and a three, or not at all.
 _NUMERAL = re.compile(
@@ -41,7 +42,7 @@ class Layout:
     """What the texts round a cell's numerals say."""
 
     form: str  # those texts in one spelling, with "#" for each number
-    unit: str  # the words, currency signs and percent signs among them
+    unit: str  # what is left of them without punctuation and signs such as "<"
     slots: tuple[int, ...]  # the number to which each numeral adds: "2h 50m" has two numerals, and one number
     factors: tuple[float, ...]  # what each numeral is multiplied by, its sign included
 
@@ -58,6 +59,7 @@ class Notation:
     decimal: str = ""  # "." or ",", if training showed which
     scale: str = ""  # the key in `units.SCALES` of the units to convert
     brackets_negate: bool = True  # as accountants have it
+    suffix: str = ""  # a unit with a number in it, such as "/10" or " m2", which is cut off first
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,12 @@ class Numerals:
     values: Vector  # (values, numerals, 2): each numeral with a decimal point, and with a decimal comma
 
     @classmethod
-    def of(cls, cells: Cells) -> Self:
+    def of(cls, cells: Cells, suffix: str = "") -> Self:
         """Cut up a column of objects."""
         places: dict[Texts, int] = {(): 0}
         written, which, flat = list[Sequence[str]](), list[int](), list[tuple[float, float]]()
         for value in cells.values:
-            texts, numerals, readings = _cut(value)
+            texts, numerals, readings = _cut(value, suffix)
             which.append(places.setdefault(texts, len(places)))
             written.append(numerals)
             flat += readings
@@ -96,11 +98,10 @@ class Numerals:
     def notation(self) -> Notation:
         """Find how a training column is written."""
         rows = self.rows_of_texts()
-        suffixes = {_unit_after(text)[0] for texts in self.texts for text in texts[1:]}
         # Where most whole numbers stand bare in brackets, they are years or notes, and no amounts.
         is_note = ("(", ")") in self.texts and rows[self.texts.index(("(", ")"))] > rows[1:].sum() / 2
         is_note = is_note and all(numeral.isdigit() for each in self.written for numeral in each)
-        return Notation(self._decimal(), units.find_scale(suffixes), not is_note)
+        return Notation(self._decimal(), self._scale(), not is_note, self._suffix())
 
     def number(self, slot: int, layouts: Sequence[Layout]) -> Readings:
         """Return each value's first number, or a later one. The marks are the units."""
@@ -112,6 +113,24 @@ class Numerals:
             sums = (np.where(weights != 0, self.values, 0) * weights).sum(axis=1)
         sums[~weights.any(axis=(1, 2))] = math.nan
         return Readings(self.cells, sums[:, 0], sums[:, 1], np.array([each.unit for each in layouts])[self.which], [])
+
+    def _suffix(self) -> str:
+        endings = {
+            (self.texts[place][1:], *each[1:]) for place, each in zip(self.which, self.written, strict=True) if each
+        }
+        if len(endings) != 1:
+            return ""
+        ((texts, *numerals),) = endings
+        return "".join(map(operator.add, texts, [*numerals, ""])) if numerals else ""
+
+    def _scale(self) -> str:
+        endings = [_unit_after(text) for texts in self.texts for text in texts[1:]]
+        words = {word for word, _ in endings}
+        if any(_unit_after(rest)[0] in words - {""} for _, rest in endings):  # "999 views" beside "1.2K views"
+            words.add("")
+        # Beside bare numbers alone, a small m is metres or minutes, unless they are money.
+        is_amount = any("M" in "".join(texts) or units.is_money_or_percent(texts[0]) for texts in self.texts[1:])
+        return "" if words == {"", "m"} and not is_amount else units.find_scale(words)
 
     def _decimal(self) -> str:
         point, comma = ~np.isnan(self.values[..., 0]), ~np.isnan(self.values[..., 1])
@@ -131,14 +150,14 @@ class Numerals:
         return "," if not has_comma and dotted >= 10 and whole >= 2 else ""
 
 
-def _cut(value: object) -> tuple[Texts, Sequence[str], list[tuple[float, float]]]:
+def _cut(value: object, suffix: str) -> tuple[Texts, Sequence[str], list[tuple[float, float]]]:
     """Return a value's texts, its numerals, and what each means with a decimal point and with a decimal comma."""
     if not isinstance(value, str):
         return ((), (), []) if value is None else (("", ""), (), [(value, value)])  # type: ignore[list-item]
     text = spelling.tidy(value)
     if spelling.is_gap(text):
         return (), (), []
-    parts = _NUMERAL.split(text if text.isascii() else text.translate(_SIGNS))
+    parts = _NUMERAL.split((text if text.isascii() else text.translate(_SIGNS)).removesuffix(suffix))
     if len(parts) == 1:
         word = parts[0].lower()
         number = float(word) if _INFINITY.fullmatch(word) else spelling.BOOLEANS.get(word)
@@ -180,6 +199,8 @@ def _layout(cut: Texts, scale: str, brackets_negate: bool) -> Layout:
     if len(texts) == 2 and "(" in texts[0] and ")" in texts[1] and (not outside or units.is_money_or_percent(outside)):
         texts = [texts[0].replace("(", ""), texts[1].replace(")", "")]
         sign = -1.0 if brackets_negate else 1.0
+    elif texts == ["", "-"]:  # as ledgers write it
+        texts, sign = ["", ""], -1.0
 
     sizes = units.SCALES.get(scale, {})
     base = next((unit for unit, size in sizes.items() if size == 1), "")
@@ -188,7 +209,7 @@ def _layout(cut: Texts, scale: str, brackets_negate: bool) -> Layout:
     for after in texts[1:]:
         word, rest = _unit_after(after)
         size = sizes.get(word, 0.0)
-        if 0 < size < last_size and before.strip(" ,.") in ("", "and"):  # the 50m of 2h 50m
+        if word and 0 < size < last_size and before.strip(" ,.") in ("", "and"):  # the 50m of 2h 50m
             pieces.pop()
         else:
             written = (_LATER_SIGN if slots else _FIRST_SIGN).search(before)

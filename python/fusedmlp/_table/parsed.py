@@ -26,6 +26,7 @@ class ParsedTable:
     vectors: list[Vector]  # one for each of the schema's features
     declared: frozenset[int]  # the columns that `categorical_features` mentions
     identifiers: dict[int, Vector]  # for the columns ignored as identifiers: a code for each value, and -1 for a gap
+    doubtful: dict[int, Vector]  # the same for text that is read as numbers, but may be an identifier
 
     @classmethod
     def read(cls, X: Any, categorical_features: Any = None, between_columns: Callable[[], None] | None = None) -> Self:
@@ -49,14 +50,16 @@ class ParsedTable:
         frame.require_split()
         frame.find(frame.headings or (), ())  # refuses a repeated heading
         forced = _forced(frame, categorical_features)
-        columns, vectors, identifiers = [], [], {}
+        columns, vectors, identifiers, doubtful = [], [], {}, {}
         for position in range(frame.width):
             cells = frame.column(position)
-            column, its_vectors = infer(cells, forced.get(position))
+            column, its_vectors, may_be_identifier = infer(cells, forced.get(position))
             columns.append(column)
             vectors += its_vectors
             if column == Ignored("identifier"):
                 identifiers[position] = _identities(cells)
+            elif may_be_identifier:
+                doubtful[position] = _identities(cells)
             if between_columns:
                 between_columns()
         schema = Schema(tuple(columns), frame.headings if frame.is_named else None)
@@ -67,7 +70,7 @@ class ParsedTable:
             else Profile.of_numbers(vector, has_scale=not isinstance(columns[feature.column], Datetime))
             for feature, vector in zip(schema.features, vectors, strict=True)
         )
-        return cls(replace(schema, profiles=tuple(profiles)), vectors, frozenset(forced), identifiers)
+        return cls(replace(schema, profiles=tuple(profiles)), vectors, frozenset(forced), identifiers, doubtful)
 
     @property
     def rows(self) -> int:
@@ -76,16 +79,24 @@ class ParsedTable:
 
     def without(self, positions: Collection[int], reason: str = "identifier") -> Self:
         """Return the table with these columns ignored."""
+        if not positions:
+            return self
         schema, identifiers = self.schema, dict(self.identifiers)
         for feature, vector in zip(schema.features, self.vectors, strict=True):
             if feature.column in positions:
-                codes = vector - FIRST_LEVEL if feature.levels else np.unique(vector, return_inverse=True)[1]
-                identifiers[feature.column] = np.maximum(codes, -1)
+                identifiers[feature.column] = self.doubtful.get(feature.column, identities_of(vector))
         kept = [i for i, feature in enumerate(schema.features) if feature.column not in positions]
         columns = tuple(Ignored(reason) if i in positions else column for i, column in enumerate(schema.columns))
         schema = Schema(columns, schema.names, schema.profiles and tuple(schema.profiles[i] for i in kept))
         _require_features(schema, self.rows)
         return replace(self, schema=schema, vectors=[self.vectors[i] for i in kept], identifiers=identifiers)
+
+
+def identities_of(vector: Vector) -> Vector:
+    """Return a code for each different value of a feature. A gap or a rare level gets -1."""
+    if vector.dtype.kind == "i":
+        return np.maximum(vector - FIRST_LEVEL, -1)
+    return np.where(np.isnan(vector), -1, np.unique(vector, return_inverse=True)[1])
 
 
 def _identities(cells: Cells) -> Vector:

@@ -28,11 +28,13 @@ class Number:
         """Yield the numbers."""
         if cells.values.dtype != object:
             readings = typed(cells, "biuf")
+            if not readings.strays and self.unit != "%":
+                return iter([cells.spread(readings.first, np.nan)])
             cells.refuse_strays(readings.strays, "a number", self.lenient)
         elif self.notation.decimal != "," and (numbers := plain_numbers(cells)) is not None:
             readings = Readings(cells, numbers, numbers, "", [])
         else:
-            return self.finish(Numerals.of(cells))
+            return self.finish(Numerals.of(cells, self.notation.suffix))
         return self._in_unit(readings)
 
     def finish(self, numerals: Numerals) -> Iterator[Vector]:
@@ -53,12 +55,13 @@ class Number:
         )
 
     def _in_unit(self, readings: Readings) -> Iterator[Vector]:
+        column = readings.cells.origin.expression
+        advice = f"If 12% means 12 here, and not 0.12: {column} = {column}.astype('string').str.rstrip('%')"
         if self.unit == "%":
-            why = "but other values are percentages, and 12% may mean 12 or 0.12. Write them all one way."
+            why = f"but other values are percentages. Write them all one way. {advice} + '%'"
             readings.refuse_any((readings.marks != "%") & (readings.first != 0), why)
         else:
-            why = "but training had no percent signs. Convert it to training's scale."
-            readings.refuse_any(readings.marks == "%", why)
+            readings.refuse_any(readings.marks == "%", f"but training had no percent signs. {advice}")
         yield _settle(readings, self.notation)
 
 
@@ -73,7 +76,7 @@ class NumberWithText:
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield each of the numbers, and then the codes of the forms."""
-        return self.finish(Numerals.of(cells.distinct()))
+        return self.finish(Numerals.of(cells.distinct(), self.notation.suffix))
 
     def finish(self, numerals: Numerals) -> Iterator[Vector]:
         """Yield the same for a column that has been cut up."""

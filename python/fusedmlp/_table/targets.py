@@ -27,8 +27,8 @@ def read_target(name: str, values: Any) -> Vector:
     found = quantity(cells, forced=True)
     if found is None and not Numerals.of(cells.distinct()).which.any():
         return cells.spread(np.full(len(cells.values), np.nan), np.nan)
-    column = found[0] if found and isinstance(found[0], Number | Duration) else Number()
-    if found is None or column is not found[0] or np.isnan(found[1][0]).any():
+    column = found.column if found and isinstance(found.column, Number | Duration) else Number()
+    if found is None or column is not found.column or np.isnan(found.vectors[0]).any():
         # A feature can do without a stray value, but a target cannot: reading it strictly names the value.
         return next(replace(column, lenient=False).read(cells))
-    return found[1][0]
+    return found.vectors[0]

@@ -17,7 +17,8 @@ def _prefixed(base: str, prefixes: dict[str, float]) -> dict[str, float]:
 _DAYS: dict[str, float] = {"d day": 1, "w wk week": 7}
 # Each unit, in lower case and in the singular, with its size. Model files hold the keys.
 SCALES = {
-    "count": _sizes({"": 1, "k thousand": 1e3, "lakh": 1e5, "m mn million": 1e6, "cr crore": 1e7, "b bn billion": 1e9}),
+    "count": _sizes({"": 1, "k thousand": 1e3, "m mn mio million": 1e6, "b bn billion": 1e9})
+    | _sizes({"lac lakh": 1e5, "cr crore": 1e7}),
     "seconds": _sizes({"s sec second": 1, "ms": 1e-3, "m min minute": 60, "h hr hour": 3600})
     | {name: 86_400 * days for name, days in _sizes(_DAYS).items()},
     "days": _sizes({**_DAYS, "m mo month": 365.25 / 12, "y yr year": 365.25}),
@@ -25,6 +26,7 @@ SCALES = {
     **{base: _prefixed(base, {"m": 1e6, "g": 1e9, "t": 1e12}) for base in ("b", "hz", "wh")},
 }
 
+_NO_UNIT = str.maketrans("", "", "#<>≤≥=~≈+*.,-()[]:/ ")
 _SHORT_CURRENCIES = ("kr", "rs", "zł", "kč")
 
 
@@ -39,8 +41,8 @@ def find_scale(words: set[str]) -> str:
 
 
 def unit_in(text: str) -> str:
-    """Keep the letters, currency signs and percent signs of some text. The rest, as in "<5" or "~5", names no unit."""
-    return "".join(c for c in text.casefold() if c.isalnum() or c in "%‰" or unicodedata.category(c) == "Sc")
+    """Remove the punctuation, and the signs that leave a number about what it is, as in "<5", "~5" or "5+"."""
+    return text.casefold().translate(_NO_UNIT)
 
 
 def is_money(unit: str) -> bool:

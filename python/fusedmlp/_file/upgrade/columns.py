@@ -12,7 +12,8 @@ def from_version_1(tree: Tree) -> Tree:
     for column in tree["columns"]:
         match column["type"]:
             case "number":
-                column["notation"] = {"decimal": column.pop("decimal"), "scale": "", "brackets_negate": True}
+                decimal = column.pop("decimal")
+                column["notation"] = {"decimal": decimal, "scale": "", "brackets_negate": True, "suffix": ""}
                 column["unit"] = column["unit"].casefold().removesuffix(".")
             case "duration":
                 column["minutes_first"] = False
