@@ -115,3 +115,28 @@ def test_what_cannot_be_expressed_is_named():
     X = pd.DataFrame({"range": [f"{i}.5 - {2 * i + 1}" for i in range(40)]})
     with pytest.raises(ValueError, match="column 'range' cannot go into ONNX"):
         fm.to_onnx(fm.TabularRegressor(effort="tiny").fit(X, np.arange(40)))
+
+
+def test_no_rows_give_no_results():
+    assert [len(result) for result in run(fm.to_onnx(fitted(fm.TabularClassifier)), table(5)[0][:0])] == [0, 0]
+
+
+def test_a_long_level_costs_only_its_own_length(tmp_path):
+    long = "many words " * 2000 + "\N{SNOWMAN}"
+    X = pd.DataFrame({"note": [long, *(f"kind {i}" for i in range(40))] * 5})
+    fm.save(fm.TabularRegressor(effort="tiny").fit(X, np.arange(len(X)) % 41), tmp_path / "model")
+    model = fm.load(tmp_path / "model")
+    assert long in model._fitted.schema.columns[0].levels
+    assert fm.to_onnx(model).ByteSize() < 3 * len(long)
+    assert_agrees(model, X)
+
+
+def test_neither_file_nor_graph_holds_a_single_rows_value(tmp_path):
+    generator = np.random.default_rng(0)
+    accounts = generator.integers(10**11, 10**12, 300)
+    X = pd.DataFrame({"account": accounts, "name": [f"Person {chr(0x4E00 + i // 2)}" for i in range(300)]})
+    model = fm.TabularClassifier(effort="tiny").fit(X, accounts % 2)
+    fm.save(model, tmp_path / "model")
+    for content in ((tmp_path / "model").read_bytes(), fm.to_onnx(model).SerializeToString()):
+        assert b"Person" not in content
+        assert not any(np.float64(each).tobytes() in content or b"%d" % each in content for each in accounts)

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import io
-from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -13,30 +12,9 @@ import pytest
 from fusedmlp._errors import ArgumentError
 from fusedmlp._table import Feature, ParsedTable, categories
 from numpy.testing import assert_array_equal
+from one_column import infer, read, table
 
 nan = np.nan
-
-
-def infer_schema(X, categorical_features=None):
-    return replace(ParsedTable.read(X, categorical_features).schema, profiles=None)
-
-
-def table(values):
-    """A table whose one column is named x."""
-    if isinstance(values, pl.Series):
-        return values.to_frame("x")
-    if isinstance(values, pa.Array):
-        return pa.table({"x": values})
-    return pd.DataFrame({"x": pd.Series(values, dtype=object) if isinstance(values, list) else values})
-
-
-def infer(values, forced=None):
-    return infer_schema(table(values), None if forced is None else {"x": forced})
-
-
-def read(training, values=None, forced=None):
-    """The first vector of `values`, under the schema of `training`."""
-    return next(iter(infer(training, forced).read(table(training if values is None else values))))
 
 
 def as_pandas(dtype):
@@ -367,10 +345,10 @@ SAVED = {
 @pytest.mark.parametrize("locale", SAVED)
 def test_files_as_spreadsheets_save_them(locale, options):
     clean = pd.read_csv(io.StringIO(CLEAN))
-    expected = list(infer_schema(clean).read(clean))
+    expected = list(ParsedTable.read(clean).schema.read(clean))
     assert_array_equal(expected[0], [1234.5, nan, -2, 2000])
     saved = pd.read_csv(io.StringIO(SAVED[locale]), sep=";" if ";" in SAVED[locale] else ",", **options)
-    schema = infer_schema(saved)
+    schema = ParsedTable.read(saved).schema
     assert_array_equal(list(schema.read(saved)), expected)
     assert_array_equal(list(schema.read(clean)), expected)
     assert_array_equal(np.hstack([list(schema.read(saved[i : i + 1])) for i in range(4)]), expected)

@@ -22,7 +22,7 @@ ZONED, GMT = "ZONED", "GMT"
 _LANGUAGES = "en de fr es pt it nl sv da nb fi pl cs ro hu tr id ru uk el"
 _CLOCK = (
     r"(?P<hours>\d{1,9}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d))?(?:[.,](?P<fraction>\d+))?"
-    r"(?: ?(?P<half>[ap])\.?m\b\.?)?"
+    r"(?: ?(?P<half>[ap])\.?m(?![a-y])\.?)?"
 )
 _ZONE = r"(?P<zone>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?"
 _TIME_IN_DATE = re.compile(rf"(?:t|(?<=\d{{4}}):|(?<![\w:]))(?=\d\d?\D){_CLOCK} ?{_ZONE}(?!\w)")
@@ -118,7 +118,7 @@ def _day(text: str) -> tuple[timedelta | None, timedelta | None, str] | None:
         return start, start, "quarter"
     others = [word for word in words if not _CALENDAR.jump(word) and _CALENDAR.weekday(word) is None]
     digits = _ALL_DIGITS.search(text)
-    if digits and _DIGITS.findall(digits[0]) == numbers and (len(numbers) == 3 or digits[0] == text):
+    if digits and _DIGITS.findall(digits[0]) == numbers and (len(numbers) == 3 or not others):
         # The month is the second number, unless it is the first.
         places = (1, 1) if len(numbers[0]) == 4 else (1, 0) if len(numbers) == 3 else (0, 0)
         first, second = (_parse(int(numbers[i]), numbers[:i] + numbers[i + 1 :]) for i in places)

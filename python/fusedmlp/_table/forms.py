@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fusedmlp._table import units
+from fusedmlp._table import spelling, units
 from fusedmlp._table.categories import Category
 from fusedmlp._table.numerals import Layout, Notation, Numerals, Texts
 from fusedmlp._table.quantities import Number, NumberWithText, forms_of
@@ -15,7 +15,6 @@ from fusedmlp._table.quantities import Number, NumberWithText, forms_of
 _COMMON = 5  # rows. A rarer form may be one person's own words, and is not kept.
 _FEW_FORMS = 12  # which nine cells in ten must have between them, for their numbers to be comparable
 _CODE = re.compile(r"[a-z]?(?:[-#/_(),+][a-z]?)+")  # a form with no word in it, as of "12A" or "555-0199"
-_ADDRESS = re.compile(r"@.*\w\.\w")
 
 
 class Forms:
@@ -59,7 +58,7 @@ class Forms:
 
     def are_labels(self, rarely_repeat: bool, is_one_number: bool) -> bool:
         """Tell whether the cells are names, codes or free text, whose numbers are not to be compared."""
-        if self._share(lambda texts, _: bool(_ADDRESS.search("".join(texts)))) > 0.5:
+        if self._share(lambda texts, _: spelling.is_address("0".join(texts))) > 0.5:
             return True
         if not is_one_number:
             if sum(rows for _, rows in self._forms.most_common(_FEW_FORMS)) < 0.9 * self._present:
@@ -103,7 +102,7 @@ class Forms:
     def _count_up(self) -> bool:
         """Tell whether some numeral of the cells takes most of the values in its range, each in one cell only."""
         numerals = (each[~np.isnan(each)] for each in self.numerals.values[..., 0].T)
-        is_unique = np.count_nonzero(self._counts == 1) >= 0.99 * self._present
+        is_unique = np.count_nonzero(self._counts == 1) >= 0.95 * self._present
         return is_unique and any(len(each) and np.ptp(each) < 2 * len(np.unique(each)) > len(each) for each in numerals)
 
     def _share(self, has: Callable[[Texts, Layout], bool]) -> float:

@@ -15,7 +15,7 @@ from fusedmlp._table.quantities import Number
 
 _FEWEST_ROWS = 20  # Fewer whole numbers are often all different by chance.
 _FEWEST_UNNAMED_ROWS = 100  # for a counter whose name says nothing
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 # A name that ends in one of these words says what a column of different whole numbers is.
 _RECORD_WORDS = frozenset({"id", "unnamed", "rowid", "rownames", "rownum", "row", "record", "key", "uid", "serial"})
 # These say so only if the column also leaves few numbers out.
@@ -68,7 +68,8 @@ def _is_row_number(values: Vector, words: list[str], targets: Vector, is_alone: 
     if words == ["unnamed"] and len(np.unique(values)) >= _FEWEST_ROWS:
         return True
     is_dense = rows / 2 < span < 10 * rows
-    is_named = bool(words) and (words[-1] in _RECORD_WORDS or (is_dense and words[-1] in _COUNTER_WORDS))
+    last = words[-1] if words else "no"  # A heading such as "#", or none, is as good as "No.".
+    is_named = last in _RECORD_WORDS or (is_dense and last in _COUNTER_WORDS)
     if not is_named and (is_alone or not is_dense or rows < _FEWEST_UNNAMED_ROWS):
         return False
     if len(np.unique(values)) < 0.99 * rows:
@@ -110,20 +111,21 @@ def _is_repeated_identifier(table: ParsedTable, position: int, codes: Vector, ta
         for feature, vector in zip(table.schema.features, table.vectors, strict=True)
         if feature.column != position
     ]
-    column = table.schema.columns[position]
-    if isinstance(column, Category):
-        are_addresses = sum("@" in level for level in column.levels) > len(column.levels) / 2
-        if are_addresses or _names_records(codes[rows], [vector for _, vector in others]):
-            return True
+    is_text = isinstance(table.schema.columns[position], Category)
+    if is_text and _names_records(codes[rows], [vector for _, vector in others]):
+        return True
     return not _groups_differ(codes[rows], _residuals(others, _responses(targets[rows])), deviations=3)
 
 
 def _names_records(codes: Vector, others: list[Vector]) -> bool:
     """Tell whether several other features are fixed within a level, and between them tell most levels apart."""
     is_repeat = codes[1:] == codes[:-1]
-    others = [np.nan_to_num(vector, nan=np.inf) for vector in others]
-    fixed = [vector for vector in others if np.mean((vector[1:] == vector[:-1])[is_repeat]) > 0.95]
-    if len(fixed) < 3 or not is_repeat.any():
+    fixed = []
+    for vector in (np.nan_to_num(each, nan=np.inf) for each in others):
+        changes = vector[1:] != vector[:-1]
+        if changes[is_repeat].sum() < 0.05 * is_repeat.sum() and changes[~is_repeat].mean() > 0.1:
+            fixed.append(vector)
+    if len(fixed) < 3:
         return False
     records = np.column_stack(fixed)[1:][~is_repeat]
     return len(np.unique(records, axis=0)) > len(records) / 2

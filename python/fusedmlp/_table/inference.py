@@ -17,6 +17,7 @@ from fusedmlp._table.times import Datetime, Duration
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
 _MANY_LEVELS = 20
+_SAMPLE = 20
 _DIGIT = re.compile(r"\d")
 
 
@@ -80,6 +81,11 @@ def quantity(cells: Cells, forced: bool) -> Inferred | None:
 
 
 def _times(cells: Cells, kind: type[Datetime | Duration], forced: bool) -> Inferred | None:
+    # A few values from all over the column show at once that most text is no date.
+    if not forced and len(cells.values) > _SAMPLE and cells.values.dtype == object:
+        sample = Cells(cells.origin, cells.values[:: len(cells.values) // _SAMPLE])
+        if not kind.parse(sample).present().any():
+            return None
     most_strays = len(cells.values) // 2 if forced else max(3, len(cells.values) // 10)
     readings = kind.parse(cells, most_strays)
     found, strays = readings.present().sum(), len(readings.strays)
@@ -157,7 +163,9 @@ def _category(cells: Cells, declared: bool) -> Inferred:
     column = Category.learn(cells)
     is_level = np.array([label.lower() not in spelling.GAPS for label in cells.values], bool)
     counts, (codes,) = cells.counts()[is_level], column.read(cells)
-    if (counts.sum() > 1 and not column.levels) or (not declared and _is_identifier(counts)):
+    # A few e-mail addresses with many rows each, such as those of a team, are a category like any other.
+    are_people = sum(map(spelling.is_address, column.levels)) > max(len(column.levels) / 2, len(codes) / 30)
+    if (counts.sum() > 1 and not column.levels) or (not declared and (_is_identifier(counts) or are_people)):
         # None of the values is kept, but that a row lacks one may mean something.
         if not 0.05 <= np.mean(codes == MISSING) <= 0.95:
             return Inferred(Ignored("identifier"), [])

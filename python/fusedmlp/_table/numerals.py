@@ -21,18 +21,20 @@ MOST_NUMBERS = 6  # in a cell
 
 # Digits are grouped in threes, or in India's twos and a three, or not at all.
 _NUMERAL = re.compile(
-    r"((?:(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?:'\d{3})+|(?: \d{3})+)"
-    r"|[1-9]\d?(?:(?:,\d\d)+,|(?:\.\d\d)+\.)\d{3})(?!\d)|\d+)(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
-    r"|(?<![\w.,])[.,]\d+(?:[eE][-+]?\d+)?)"
+    r"((?:(?:(?:[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?:'\d{3})+|(?: \d{3})+)"
+    r"|[1-9]\d?(?:(?:,\d\d)+,|(?:\.\d\d)+\.)\d{3})(?!\d)|\d+)(?:[.,]\d+|[.,](?=[eE][-+]?\d|\W*$(?<!-)))?"
+    r"|(?<![\w.,])[.,]\d+)(?:[eE][-+]?\d+)?)"
 )
-_WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d+)?(?:[eE][-+]?\d+)?")
+_WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _UNGROUP = str.maketrans("", "", ",' ")
 _INFINITY = re.compile(r"[-+]?inf(inity)?")
 _WORD = re.compile(r"[^\W\d_]+")
-# A dash that joins a number to a word or to another number is no sign.
-_FIRST_SIGN, _LATER_SIGN = re.compile(r"^[-+] ?|(?<![^\W\d_])[-+]$"), re.compile(r"(?<=[\W_])[-+]$")
+# A dash that joins a number to a word or to another number is no sign, unless the word is a currency.
+_FIRST_SIGN = re.compile(r"^[-+] ?|(?<![^\W\d_])[-+]$")
+_LATER_SIGN = re.compile(r"(?<=[\W_])[-+]$")
+_SIGN_OF_MONEY = re.compile(r"^[-+] ?|[-+]$")
 
 Texts = tuple[str, ...]  # before, between and after a cell's numerals
 
@@ -157,6 +159,8 @@ def _cut(value: object, suffix: str) -> tuple[Texts, Sequence[str], list[tuple[f
     text = spelling.tidy(value)
     if spelling.is_gap(text):
         return (), (), []
+    if len(text) > spelling.LONGEST_PARSED:
+        return (text,), (), []
     parts = _NUMERAL.split((text if text.isascii() else text.translate(_SIGNS)).removesuffix(suffix))
     if len(parts) == 1:
         word = parts[0].lower()
@@ -164,7 +168,7 @@ def _cut(value: object, suffix: str) -> tuple[Texts, Sequence[str], list[tuple[f
         return ((text,), (), []) if number is None else (("", ""), (), [(number, number)])
     texts, numerals = tuple(parts[::2]), parts[1::2]
     # A point between two numerals makes a version or an address.
-    if len(text) > spelling.LONGEST_PARSED or len(numerals) > MOST_NUMBERS or "." in texts[1:-1]:
+    if len(numerals) > MOST_NUMBERS or "." in texts[1:-1]:
         return (text,), (), []
     readings = [(_value(numeral), _value(numeral.translate(_SWAP_MARKS))) for numeral in numerals]
     if any(point != point and comma != comma for point, comma in readings):
@@ -212,7 +216,8 @@ def _layout(cut: Texts, scale: str, brackets_negate: bool) -> Layout:
         if word and 0 < size < last_size and before.strip(" ,.") in ("", "and"):  # the 50m of 2h 50m
             pieces.pop()
         else:
-            written = (_LATER_SIGN if slots else _FIRST_SIGN).search(before)
+            pattern = _LATER_SIGN if slots else _SIGN_OF_MONEY if units.is_money_or_percent(before) else _FIRST_SIGN
+            written = pattern.search(before)
             if written:
                 before = before[: written.start()] + before[written.end() :]
             sign = (1.0 if slots else sign) * (-1 if written and "-" in written[0] else 1)

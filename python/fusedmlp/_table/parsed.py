@@ -9,7 +9,7 @@ import numpy as np
 from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
 from fusedmlp._table import spelling
-from fusedmlp._table.categories import FIRST_LEVEL
+from fusedmlp._table.categories import FIRST_LEVEL, Category
 from fusedmlp._table.cells import Cells, Vector
 from fusedmlp._table.drift import Profile
 from fusedmlp._table.frames import Frame, listed, open_frame
@@ -56,7 +56,7 @@ class ParsedTable:
             column, its_vectors, may_be_identifier = infer(cells, forced.get(position))
             columns.append(column)
             vectors += its_vectors
-            if column == Ignored("identifier"):
+            if column in (Ignored("identifier"), Category((), has_missing=True)):
                 identifiers[position] = _identities(cells)
             elif may_be_identifier:
                 doubtful[position] = _identities(cells)

@@ -15,6 +15,7 @@ GAPS = frozenset(
 BOOLEANS = dict.fromkeys(("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0)
 BOOLEANS |= dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0)
 
+_ADDRESS = re.compile(r"\w@[\w-]{1,63}\.\w")
 _SPREADSHEET_ERROR = re.compile(r"#\D+(?:/0!)?")
 # Drops byte order marks, zero-width spaces and marks of direction, and narrows full-width ASCII.
 # NFKC would go too far: it makes 102 of 10².
@@ -26,6 +27,11 @@ def tidy(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_PLAIN))
     return " ".join(text.split())
+
+
+def is_address(text: str) -> bool:
+    """Tell whether text holds an e-mail address."""
+    return "@" in text and bool(_ADDRESS.search(text))
 
 
 def is_gap(text: str) -> bool:

@@ -54,5 +54,6 @@ def is_money(unit: str) -> bool:
 
 
 def is_money_or_percent(text: str) -> bool:
-    """Tell whether the text round a number makes it an amount that accountants might put in brackets."""
-    return text == "%" or is_money(unit_in(text))
+    """Tell whether the text by a number makes it an amount, which may have a sign or brackets anywhere round it."""
+    unit = unit_in(text)
+    return unit == "%" or is_money(unit)
