@@ -100,10 +100,10 @@ class Forms:
         return self._share(is_named) > 0.5
 
     def _count_up(self) -> bool:
-        """Tell whether some numeral of the cells takes most of the values in its range, each in one cell only."""
-        numerals = (each[~np.isnan(each)] for each in self.numerals.values[..., 0].T)
-        is_unique = np.count_nonzero(self._counts == 1) >= 0.95 * self._present
-        return is_unique and any(len(each) and np.ptp(each) < 2 * len(np.unique(each)) > len(each) for each in numerals)
+        """Tell whether some numeral of the cells takes most of the values in its range, nearly all in one cell only."""
+        least = 0.95 * self._present
+        numerals = (np.unique(each[np.isfinite(each)]) for each in self.numerals.values[..., 0].T)
+        return any(len(each) >= least and each[-1] - each[0] < 2 * len(each) for each in numerals)
 
     def _share(self, has: Callable[[Texts, Layout], bool]) -> float:
         """Return the share of the cells, gaps apart, whose texts are of some sort."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusedmlp._table import spelling
-from fusedmlp._table.categories import FIRST_LEVEL, MISSING, Category
+from fusedmlp._table.categories import MISSING, RARE, Category
 from fusedmlp._table.cells import Cells, Vector
 from fusedmlp._table.forms import Forms
 from fusedmlp._table.numerals import Notation, Numerals
@@ -17,7 +17,7 @@ from fusedmlp._table.times import Datetime, Duration
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
 _MANY_LEVELS = 20
-_SAMPLE = 20
+_SAMPLE = 100
 _DIGIT = re.compile(r"\d")
 
 
@@ -35,6 +35,7 @@ class Ignored:
 
 UsedColumn = Number | NumberWithText | Datetime | Duration | Category
 Column = UsedColumn | Ignored
+PRESENCE = Category((), has_missing=True)  # an identifier that many rows lack, which is all that the model sees of it
 
 
 class Inferred(NamedTuple):
@@ -80,12 +81,16 @@ def quantity(cells: Cells, forced: bool) -> Inferred | None:
     return _times(cells, Datetime, forced) or _times(cells, Duration, forced) or _numbers_in_text(cells, forced)
 
 
+def _sample(cells: Cells) -> Cells | None:
+    """Return values from all over a long column of objects, which show at once if it is no use parsing the rest."""
+    if len(cells.values) < 4 * _SAMPLE or cells.values.dtype != object:
+        return None
+    return Cells(cells.origin, cells.values[:: len(cells.values) // _SAMPLE])
+
+
 def _times(cells: Cells, kind: type[Datetime | Duration], forced: bool) -> Inferred | None:
-    # A few values from all over the column show at once that most text is no date.
-    if not forced and len(cells.values) > _SAMPLE and cells.values.dtype == object:
-        sample = Cells(cells.origin, cells.values[:: len(cells.values) // _SAMPLE])
-        if not kind.parse(sample).present().any():
-            return None
+    if not forced and (sample := _sample(cells)) and not kind.parse(sample).present().any():
+        return None
     most_strays = len(cells.values) // 2 if forced else max(3, len(cells.values) // 10)
     readings = kind.parse(cells, most_strays)
     found, strays = readings.present().sum(), len(readings.strays)
@@ -98,6 +103,8 @@ def _times(cells: Cells, kind: type[Datetime | Duration], forced: bool) -> Infer
 def _numbers_in_text(cells: Cells, forced: bool) -> Inferred | None:
     if not any(map(_may_hold_a_number, cells.values)):
         return None
+    if not forced and (sample := _sample(cells)) and len(Numerals.of(sample).texts) > 0.9 * len(sample.values):
+        return None
     numerals = Numerals.of(cells)
     has_number = np.array([len(texts) > 1 for texts in numerals.texts])[numerals.which]
     # Most of the different values must hold a number, though one word, such as "never", may fill most of the rows.
@@ -109,7 +116,9 @@ def _numbers_in_text(cells: Cells, forced: bool) -> Inferred | None:
     if not forced and forms.are_labels(_is_identifier(cells.counts()), is_one_number=column is not None):
         return None
     column = column or forms.as_numbers_with_text()
-    return Inferred(column, list(column.finish(forms.numerals)), may_be_identifier=not forced and forms.may_be_identifiers)
+    return Inferred(
+        column, list(column.finish(forms.numerals)), may_be_identifier=not forced and forms.may_be_identifiers
+    )
 
 
 def _may_hold_a_number(value: object) -> bool:
@@ -160,17 +169,18 @@ def _is_identifier(counts: Vector) -> bool:
 
 def _category(cells: Cells, declared: bool) -> Inferred:
     cells = cells.labelled()
-    column = Category.learn(cells)
-    is_level = np.array([label.lower() not in spelling.GAPS for label in cells.values], bool)
-    counts, (codes,) = cells.counts()[is_level], column.read(cells)
+    is_value = np.array([label.lower() not in spelling.GAPS for label in cells.values], bool)
+    counts = cells.counts()[is_value]
     # A few e-mail addresses with many rows each, such as those of a team, are a category like any other.
-    are_people = sum(map(spelling.is_address, column.levels)) > max(len(column.levels) / 2, len(codes) / 30)
-    if (counts.sum() > 1 and not column.levels) or (not declared and (_is_identifier(counts) or are_people)):
+    are_people = sum(map(spelling.is_address, cells.values)) > max(len(counts) / 2, counts.sum() / 30)
+    if len(counts) > 1 and (counts.max() == 1 if declared else are_people or _is_identifier(counts)):
         # None of the values is kept, but that a row lacks one may mean something.
-        if not 0.05 <= np.mean(codes == MISSING) <= 0.95:
-            return Inferred(Ignored("identifier"), [])
-        column = Category((), has_missing=True)
-        codes = np.where(codes < FIRST_LEVEL, codes, 0)
+        codes = cells.spread(np.where(is_value, RARE, MISSING).astype(np.int32), MISSING)
+        if 0.05 <= np.mean(codes == MISSING) <= 0.95:
+            return Inferred(PRESENCE, [codes])
+        return Inferred(Ignored("identifier"), [])
+    column = Category.learn(cells)
+    (codes,) = column.read(cells)
     if (codes == codes[0]).all():
         return Inferred(Ignored("empty" if column.has_missing else "constant"), [])
     return Inferred(column, [codes])

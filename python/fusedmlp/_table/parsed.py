@@ -9,11 +9,11 @@ import numpy as np
 from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
 from fusedmlp._table import spelling
-from fusedmlp._table.categories import FIRST_LEVEL, Category
+from fusedmlp._table.categories import FIRST_LEVEL
 from fusedmlp._table.cells import Cells, Vector
 from fusedmlp._table.drift import Profile
 from fusedmlp._table.frames import Frame, listed, open_frame
-from fusedmlp._table.inference import Ignored, infer
+from fusedmlp._table.inference import PRESENCE, Ignored, infer
 from fusedmlp._table.schema import Schema
 from fusedmlp._table.times import Datetime
 
@@ -56,7 +56,7 @@ class ParsedTable:
             column, its_vectors, may_be_identifier = infer(cells, forced.get(position))
             columns.append(column)
             vectors += its_vectors
-            if column in (Ignored("identifier"), Category((), has_missing=True)):
+            if column in (Ignored("identifier"), PRESENCE):
                 identifiers[position] = _identities(cells)
             elif may_be_identifier:
                 doubtful[position] = _identities(cells)
@@ -95,7 +95,7 @@ class ParsedTable:
 def identities_of(vector: Vector) -> Vector:
     """Return a code for each different value of a feature. A gap or a rare level gets -1."""
     if vector.dtype.kind == "i":
-        return np.maximum(vector - FIRST_LEVEL, -1)
+        return np.where(vector < FIRST_LEVEL, -1, vector - FIRST_LEVEL)
     return np.where(np.isnan(vector), -1, np.unique(vector, return_inverse=True)[1])
 
 

@@ -21,7 +21,12 @@ FARTHEST = 1e150  # a distance that can still be squared
 
 
 def _tamed(values: Array) -> Array:
-    return np.where(abs(values) < SMALLEST, 0, values).clip(-LARGEST, LARGEST)
+    return _within(np.where(abs(values) < SMALLEST, 0, values), LARGEST)
+
+
+def _within(values: Array, limit: float) -> Array:
+    """Clip, sooner than `np.clip` does when the rows are few."""
+    return np.minimum(np.maximum(values, -limit), limit)
 
 
 def _knots(values: Array, shares: Array, most: int, grid: Grid) -> tuple[Array, Array]:
@@ -82,7 +87,7 @@ class Numeric:
         gaps = np.isnan(vector)
         values = _tamed(np.where(gaps, self.median, vector))
         with np.errstate(over="ignore", under="ignore"):
-            distance = ((values - self.median) / self.spread).clip(-FARTHEST, FARTHEST)
+            distance = _within((values - self.median) / self.spread, FARTHEST)
             yield distance / np.sqrt(1 + (distance / SOFT_LIMIT) ** 2)
         if self.flags_gaps:
             yield gaps
