@@ -28,6 +28,7 @@ def screened(name, values, y, choice=None, **more):
     ("name", "values", "y", "kind"),
     [
         ("Unnamed: 0", COUNT % 400, COUNT + NOISE, "ignored: row number"),
+        ("Unnamed: 3", COUNT % 400, USUAL, "number"),
         ("PassengerId", SHUFFLED * 977, SHUFFLED + NOISE, "ignored: row number"),
         ("Sr. No.", COUNT.astype(str), COUNT + NOISE, "ignored: row number"),
         ("", COUNT, COUNT + NOISE, "ignored: row number"),

@@ -129,6 +129,15 @@ def test_a_period_is_read_as_its_start(period, form):
     assert_array_equal(read(periods.dt.strftime(form) if form else periods), seconds(periods.dt.start_time))
 
 
+@pytest.mark.parametrize("hold", [int, float, str])
+def test_days_packed_into_numbers(hold):
+    days = pd.Series([hold(f"{day:%Y%m%d}") for day in DAYS] + [None])
+    assert_array_equal(read(days), [*seconds(DAYS), nan])
+    for form in (pd.Series(DAYS), [f"{day:%Y-%m-%d}" for day in DAYS]):
+        assert_array_equal(read(days, form), seconds(DAYS))
+    assert infer(pd.concat([days, pd.Series([hold(20190230)])])).kinds["x"].startswith("number")
+
+
 def test_british_time_is_read_by_the_clock():
     assert read(["1970-01-01 12:00 GMT", "1970-01-02 12:00 BST"]).tolist() == [43_200, 129_600]
 

@@ -17,9 +17,9 @@ _FEWEST_ROWS = 20  # Fewer whole numbers are often all different by chance.
 _FEWEST_UNNAMED_ROWS = 100  # for a counter whose name says nothing
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 # A name that ends in one of these words says what a column of different whole numbers is.
-_RECORD_WORDS = frozenset({"id", "unnamed", "rowid", "rownames", "rownum", "row", "record", "key", "uid", "serial"})
+_RECORD_WORDS = frozenset({"id", "rowid", "rownames", "rownum", "row", "record", "key", "uid", "serial"})
 # These say so only if the column also leaves few numbers out.
-_COUNTER_WORDS = frozenset({"index", "idx", "no", "nr", "num", "number", "order", "obs", "case", "line"})
+_COUNTER_WORDS = frozenset({"index", "idx", "no", "nr", "num", "number", "order", "obs", "case", "line", "unnamed"})
 _TIME_WORDS = frozenset({"t", "time", "step", "second", "minute", "hour", "day", "week", "month", "year", "period"})
 
 # A column is judged as a repeated identifier if it has this many levels, and the median row's level this few rows.
@@ -41,10 +41,10 @@ def drop_identifiers(table: ParsedTable, targets: Vector, weights: Vector) -> Pa
         elif isinstance(column, Category):
             repeated[position] = vector
         elif isinstance(column, Number) and not column.unit and _are_whole(vector):
-            words = [word.lower() for word in _WORDS.findall(schema.names[position] if schema.names else "x")]
-            if _is_row_number(vector, words, targets, is_alone=len(table.vectors) == 1):
+            name = schema.names[position] if schema.names else "x"
+            if _is_row_number(vector, name, targets, is_alone=len(table.vectors) == 1):
                 row_numbers.add(position)
-            elif words[-1:] == ["id"]:
+            elif _words(name)[-1:] == ["id"]:
                 repeated[position] = vector
     if len(row_numbers) == len(table.vectors) > 1:  # A table of nothing but counters is meant to be learnt from.
         row_numbers.clear()
@@ -60,12 +60,17 @@ def _are_whole(values: Vector) -> bool:
     return all(np.isfinite(part).all() and (part == np.floor(part)).all() for part in (values[:_FEWEST_ROWS], values))
 
 
-def _is_row_number(values: Vector, words: list[str], targets: Vector, is_alone: bool) -> bool:
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORDS.findall(name)]
+
+
+def _is_row_number(values: Vector, name: str, targets: Vector, is_alone: bool) -> bool:
+    words = _words(name)
     rows, span = len(values), float(values.max()) - float(values.min())
     if rows < _FEWEST_ROWS or not _TIME_WORDS.isdisjoint(words):
         return False
-    # Rows that were copied, or files that were joined end to end, repeat their saved numbers.
-    if words == ["unnamed"] and len(np.unique(values)) >= _FEWEST_ROWS:
+    # This is pandas' saved index. It repeats where rows were copied, or files were joined end to end.
+    if name.startswith("Unnamed: 0") and len(np.unique(values)) >= max(_FEWEST_ROWS, rows / 20):
         return True
     is_dense = rows / 2 < span < 10 * rows
     last = words[-1] if words else "no"  # A heading such as "#", or none, is as good as "No.".

@@ -1,7 +1,7 @@
 """Deciding what a training column is, from its values alone."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,12 @@ from fusedmlp._table.forms import Forms
 from fusedmlp._table.numerals import Notation, Numerals
 from fusedmlp._table.quantities import Number, NumberWithText
 from fusedmlp._table.readings import plain_numbers
-from fusedmlp._table.times import Datetime, Duration
+from fusedmlp._table.times import Datetime, Duration, unpacked
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
 _MANY_LEVELS = 20
 _SAMPLE = 100
+_FIRST_PACKED, _LAST_PACKED = 1900_01_01, 2099_12_31
 _DIGIT = re.compile(r"\d")
 
 
@@ -67,7 +68,7 @@ def quantity(cells: Cells, forced: bool) -> Inferred | None:
     values = cells.values
     if values.dtype.kind in "biuf":
         column = Number("boolean" if values.dtype == bool else "number", lenient=forced)
-        return Inferred(column, list(column.read(cells)))
+        return (not forced and _packed_dates(cells, values)) or Inferred(column, list(column.read(cells)))
     if values.dtype != object:
         return _times(cells, Datetime if values.dtype.kind == "M" else Duration, forced)
     texts = [value for value in values if isinstance(value, str)]
@@ -77,8 +78,20 @@ def quantity(cells: Cells, forced: bool) -> Inferred | None:
         # Among whole numbers, a comma that turns up later separates thousands.
         are_whole = bool(texts) and not any("." in text for text in texts)
         column = Number(_kind(cells), Notation("." if are_whole else ""), lenient=forced)
-        return Inferred(column, [cells.spread(numbers, np.nan)])
+        return (not forced and _packed_dates(cells, numbers)) or Inferred(column, [cells.spread(numbers, np.nan)])
     return _times(cells, Datetime, forced) or _times(cells, Duration, forced) or _numbers_in_text(cells, forced)
+
+
+def _packed_dates(cells: Cells, numbers: Vector) -> Inferred | None:
+    """Read numbers such as 20240131 as dates, if they are many and every one is a date."""
+    days = numbers[~np.isnan(numbers)]
+    if len(days) < _MANY_LEVELS or days.min() < _FIRST_PACKED or days.max() > _LAST_PACKED:
+        return None
+    readings = Datetime.parse(unpacked(cells), most_strays=0)
+    if readings.strays or readings.present().sum() < _MANY_LEVELS:
+        return None
+    column = replace(Datetime.learn(readings, lenient=False), packed=True)
+    return Inferred(column, list(column.finish(readings)))
 
 
 def _sample(cells: Cells) -> Cells | None:

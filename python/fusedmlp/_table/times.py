@@ -13,6 +13,7 @@ from fusedmlp._table.readings import Readings, scan, typed
 
 DAY = 86_400
 ORDERS = ("day first", "month first")
+_PACKED = re.compile(r"^(\d{4})(\d\d)(\d\d)$")
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Datetime:
     aware: bool = False  # the values have time zones, and the parts are those of UTC
     order: str = ""  # "day first" or "month first", if training showed which
     lenient: bool = False
+    packed: bool = False  # a day may be a number, such as 20240131
 
     @staticmethod
     def parse(cells: Cells, most_strays: float = np.inf) -> Readings:
@@ -93,7 +95,7 @@ class Datetime:
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield each of the parts."""
-        return self.finish(self.parse(cells))
+        return self.finish(self.parse(unpacked(cells) if self.packed and cells.values.dtype.kind != "M" else cells))
 
     def finish(self, readings: Readings) -> Iterator[Vector]:
         """Yield each of the parts of a column that has been parsed."""
@@ -111,6 +113,13 @@ class Datetime:
             f"dayfirst=False if the month comes first: {_conversion(cells, 'dayfirst=True')}",
         )
         return (PARTS[name](seconds) for name in self.parts)
+
+
+def unpacked(cells: Cells) -> Cells:
+    """Return the column with each number such as 20240131 written as a date."""
+    cells = cells.distinct()
+    texts = [_PACKED.sub(r"\1-\2-\3", label) for label in cells.labels()]
+    return replace(cells, values=np.array(texts, object))
 
 
 def _conversion(cells: Cells, option: str) -> str:

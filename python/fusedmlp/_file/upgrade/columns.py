@@ -15,6 +15,8 @@ def from_version_1(tree: Tree) -> Tree:
                 decimal = column.pop("decimal")
                 column["notation"] = {"decimal": decimal, "scale": "", "brackets_negate": True, "suffix": ""}
                 column["unit"] = column["unit"].casefold().removesuffix(".")
+            case "datetime":
+                column["packed"] = False
             case "duration":
                 column["minutes_first"] = False
             case "category":
