@@ -65,8 +65,17 @@ COLUMNS |= {
     for name in ("whole Int64", "real float32", "truths boolean", "moments M8[ns]", "lengths m8[ns]", "forms")
 }
 for name, values in {
-    "whole": WHOLE, "real": REAL, "words": WORDS, "truths": [True, False], "moments": MOMENTS, "dates": DATES,
-    "lengths": LENGTHS, "times": TIMES, "decimals": DECIMALS, "bytes": [b"a", b"b"], "forms": TEXTS["forms"],
+    "whole": WHOLE,
+    "real": REAL,
+    "words": WORDS,
+    "truths": [True, False],
+    "moments": MOMENTS,
+    "dates": DATES,
+    "lengths": LENGTHS,
+    "times": TIMES,
+    "decimals": DECIMALS,
+    "bytes": [b"a", b"b"],
+    "forms": TEXTS["forms"],
 }.items():
     COLUMNS |= {f"polars {name}": pl.Series([*values, None]), f"arrow {name}": pa.array([*values, None])}
 COLUMNS["polars categorical"] = COLUMNS["polars words"].cast(pl.Categorical)

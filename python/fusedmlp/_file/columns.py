@@ -89,7 +89,9 @@ def _build_column(fields: Fields) -> Column:
         case "datetime":
             parts = tuple(_checks.choice(fields.name("parts"), part, PARTS) for part in fields.texts("parts"))
             order = fields.choice("order", ("", *ORDERS))
-            return Datetime(parts, fields.get("aware", bool), order, fields.get("lenient", bool), fields.get("packed", bool))
+            return Datetime(
+                parts, fields.get("aware", bool), order, fields.get("lenient", bool), fields.get("packed", bool)
+            )
         case "duration":
             return Duration(fields.get("lenient", bool), fields.get("minutes_first", bool))
         case "category":
