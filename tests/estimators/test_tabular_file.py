@@ -23,6 +23,7 @@ def test_a_loaded_estimator_is_the_same(kind, form, tmp_path):
     assert vars(reloaded(model, tmp_path)) == vars(model)
     X, y = data_for(model)
     loaded = reloaded(model.fit(X := form(X), y), tmp_path)
+    del model.oof_prediction_
     assert vars(loaded).keys() == vars(model).keys()
     assert loaded._fitted.schema == model._fitted.schema
     np.testing.assert_equal(public(loaded), public(model))
@@ -50,3 +51,15 @@ def test_a_splitter_is_asked_for_before_the_next_fit(tmp_path):
     with pytest.raises(ValueError, match=r"lacks cv \(it was 'KFold'\)"):
         loaded.fit(X, y)
     np.testing.assert_array_equal(outputs(reloaded(model, tmp_path, cv=KFold(3)).fit(X, y), X), outputs(model, X))
+
+
+def test_a_file_and_a_graph_hold_no_rows_target_prediction_or_error(tmp_path):
+    X, y = table(300)
+    model = fm.TabularRegressor(effort="tiny", random_state=0).fit(X, y)
+    fm.save(model, tmp_path / "model")
+    own = np.concatenate([y, model.oof_prediction_, abs(model.oof_prediction_ - y)])
+    own = own[~np.isin(own, model._fitted.ensemble.bounds) | np.isin(own, y)]  # A prediction may be clipped to a bound.
+    for content in ((tmp_path / "model").read_bytes(), fm.to_onnx(model).SerializeToString()):
+        assert not any(value.tobytes() in content for value in own)
+    least, greatest = model._fitted.ensemble.bounds[:, 0]
+    assert y.min() < least < 0.99 * y.min() < 0 < 0.99 * y.max() < greatest < y.max()

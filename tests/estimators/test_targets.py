@@ -74,3 +74,26 @@ def test_too_many_classes_are_refused(monkeypatch):
     monkeypatch.setattr("fusedmlp._tabular.estimators.memory_limit", lambda: 10**5)
     with pytest.raises(ValueError, match=r"20 classes in 200 rows.*GiB"):
         fm.TabularClassifier().fit(X, np.arange(200) % 20)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    ["{:,.2f}".format, "${:,.2f}".format, "{:.2f} kg".format, lambda value: f"{value:.2f}".replace(".", ",")],
+    ids=["thousands", "currency", "unit", "decimal comma"],
+)
+def test_a_target_as_text_gives_the_same_model(spell):
+    y = (50_000 + 9_000 * X).round(2)
+    text = pd.DataFrame(y).map(spell)
+    plain, read = (fm.TabularRegressor(effort="tiny", random_state=0).fit(X, each) for each in (y, text))
+    np.testing.assert_array_equal(read.predict(X), plain.predict(X))
+    assert read.score(X, text) == plain.score(X, y)
+
+
+@pytest.mark.parametrize("argument", ["y", "sample_weight", "groups"])
+def test_an_index_in_another_order_is_named(argument):
+    frame = pd.DataFrame(X).sample(frac=1, random_state=0)
+    aligned = {"y": frame[0], "sample_weight": frame[1].abs(), "groups": frame[1].rank() // 10}
+    model = fm.TabularRegressor(effort="tiny").fit(frame, **aligned)
+    model.fit(frame, **aligned | {argument: aligned[argument].set_axis(range(1, 201))})
+    with pytest.warns(UserWarning, match=f"{argument} has the same index"):
+        model.fit(frame, **aligned | {argument: aligned[argument].sort_index()})

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,8 +18,10 @@ from fusedmlp._architecture import Array
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
 from fusedmlp._estimators.table import FLOAT64
+from fusedmlp._table import read_target
 
 _LABEL_REMEDY = "Drop the rows without a label, and use one kind of label."
+_DIGIT = re.compile(r"\d")
 _MANY_CLASSES = 30  # With fewer, nothing suggests that the labels are amounts.
 
 Family = Literal["MLP", "Tabular"]  # how the names begin of the estimators to which a message points
@@ -66,9 +69,15 @@ def check_index_order(name: str, X: Any, y: Any) -> None:
 
 
 def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any], family: Family = "MLP") -> Array:
-    """Check regression targets that must be finite in `dtype`."""
+    """Check regression targets that must be finite in `dtype`. Text is read as in a table's column."""
     array = as_column_or_matrix(name, y, rows)
-    if array.dtype.kind in "OU":  # Numbers kept as text are read, as they are in X.
+    if array.dtype.kind in "OUT" and any(isinstance(cell, str) and _DIGIT.search(cell) for cell in array.flat):
+        try:
+            columns = [read_target(name, column) for column in array.reshape(rows, -1).T]
+        except ArgumentError as error:
+            raise ArgumentError(f"{error} If {name} holds labels, use {family}Classifier.") from None
+        array = np.column_stack(columns).reshape(array.shape)
+    elif array.dtype == object:
         with contextlib.suppress(TypeError, ValueError):  # `numeric` says where.
             array = array.astype(FLOAT64)
     array = _arrays.numeric(name, array, f"Pass numbers, or use {family}Classifier for labels.")

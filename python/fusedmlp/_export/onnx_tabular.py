@@ -10,32 +10,62 @@ from fusedmlp._export.onnx_features import Rows, add_features
 from fusedmlp._export.onnx_graph import Graph, Term
 from fusedmlp._export.onnx_network import add_layers
 from fusedmlp._tabular import TabularClassifier, TabularRegressor
-from fusedmlp._tabular.ensemble import LEAST_PROBABILITY, Member
+from fusedmlp._tabular.ensemble import LEAST_PROBABILITY, LEAST_TRIMMED, Ensemble, Member
+from fusedmlp._tabular.known import PRIME, RESOLUTION, KnownEntities
 
 
 def add_model(graph: Graph, estimator: TabularClassifier | TabularRegressor) -> None:
     """Add the graph of `predict` and, for a classifier, of `predict_proba`."""
     check_is_fitted(estimator)
-    vectors, fault = add_columns(graph, estimator._fitted.schema)
-    rows, ensemble = add_features(graph, estimator._fitted.features, vectors), estimator._fitted.ensemble
-    terms = []
-    for stage in ensemble.stages:
-        for member in stage.members:
-            outputs = _outputs(graph, member, rows)
-            if ensemble.bounds is None:
-                outputs = _probabilities(outputs * stage.sharpness)
-            terms.append(outputs * (stage.share / len(stage.members)))
-    blend, fault = graph.apply("Sum", *terms), fault.apply("Reshape", [-1, 1])
+    fitted = estimator._fitted
+    vectors, fault = add_columns(graph, fitted.schema)
+    rows = add_features(graph, fitted.features, vectors)
+    outputs = {member: _outputs(graph, member, rows) for members in fitted.stages for member in members}
+    predictions = _predictions(graph, fitted.ensemble, outputs)
+    if fitted.memory:
+        is_known = _are_known(graph, fitted.memory.known, rows)
+        predictions = is_known.choose(_predictions(graph, fitted.memory.ensemble, outputs), predictions)
+    fault = fault.apply("Reshape", [-1, 1])
 
-    if ensemble.bounds is None:
+    if isinstance(estimator, TabularClassifier):
         count = len(estimator.classes_)
-        logits = blend.apply("Log") * ensemble.sharpness + ensemble.shifts
-        probabilities = _probabilities(logits.apply("Gather", np.arange(count), axis=1))  # One class trains as two.
+        probabilities = _probabilities(
+            predictions.apply("Gather", np.arange(count), axis=1)
+        )  # One class trains as two.
         add_label(graph, probabilities.name, estimator.classes_)
         graph.output("probabilities", (probabilities + fault).name, np.float64, count)
     else:
-        values, shape = blend.apply("Max", ensemble.bounds[0]).apply("Min", ensemble.bounds[1]), estimator._target_shape
-        graph.output("prediction", (values + fault).apply("Reshape", [-1, *shape]).name, np.float64, *shape)
+        shape = estimator._target_shape
+        graph.output("prediction", (predictions + fault).apply("Reshape", [-1, *shape]).name, np.float64, *shape)
+
+
+def _predictions(graph: Graph, ensemble: Ensemble, outputs: dict[Member, Term]) -> Term:
+    """Mirror `Ensemble.predict`, but for a classifier's last softmax."""
+    terms = []
+    for stage in ensemble.stages:
+        values = [outputs[member] for member in stage.members]
+        if ensemble.bounds is None:
+            values = [_probabilities(each * stage.sharpness) for each in values]
+        share = stage.share / (len(values) - 2 * ensemble.trims)
+        terms += [each * share for each in values]
+        if ensemble.trims:
+            terms += [graph.apply(extreme, *values) * -share for extreme in ("Min", "Max")]
+    blend = graph.apply("Sum", *terms)
+    if ensemble.bounds is not None:
+        return blend.apply("Max", ensemble.bounds[0]).apply("Min", ensemble.bounds[1])
+    if ensemble.trims:
+        blend = blend.apply("Max", LEAST_TRIMMED)
+    return blend.apply("Log") * ensemble.sharpness + ensemble.shifts
+
+
+def _are_known(graph: Graph, known: KnownEntities, rows: Rows) -> Term:
+    """Mirror `KnownEntities.contain`, as a column."""
+    matrix = graph.apply("Concat", *(part.cast(np.float32) for part in rows if part), axis=1)
+    steps = (matrix.apply("Gather", known.columns, axis=1) * np.float32(RESOLUTION)).apply("Round").cast(np.int64)
+    places = (
+        steps.apply("MatMul", known.multipliers).apply("Mod", np.int64(PRIME)).apply("Mod", np.int64(len(known.bits)))
+    )
+    return graph.apply("Gather", ~known.bits, places).cast(np.float64).apply("ReduceSum", [1]) < 1
 
 
 def _outputs(graph: Graph, member: Member, rows: Rows) -> Term:

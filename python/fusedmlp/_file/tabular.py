@@ -1,34 +1,41 @@
 """`TabularClassifier` and `TabularRegressor` in a file."""
 
+import copy
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fusedmlp import _tabular
-from fusedmlp._architecture import Architecture
+from fusedmlp._architecture import Architecture, Array
 from fusedmlp._encoder import Encoder
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._file import columns, estimator, network
 from fusedmlp._file.estimator import supply as supply
 from fusedmlp._file.fields import Fields
 from fusedmlp._tabular import TabularClassifier, TabularRegressor
-from fusedmlp._tabular.base import Fitted
 from fusedmlp._tabular.blending import COVERAGE_STEPS
-from fusedmlp._tabular.ensemble import Ensemble, Member, Stage
+from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Member, Members, Stage
 from fusedmlp._tabular.features import Features
+from fusedmlp._tabular.fitted import Fitted, Memory
+from fusedmlp._tabular.known import KnownEntities
+from fusedmlp._tabular.search import STOP_REASONS
 from fusedmlp._tabular.training import output_layer
 
-_REPORTED = ("n_features_in_", "feature_names_in_", "column_kinds_", "classes_", "oof_prediction_", "oof_score_")
-FITTED = (*_REPORTED, "_fitted", "_target_shape", "_half_widths")
+_REPORTED = ("oof_prediction_", "oof_score_", "related_rows_", "stop_reason_")
+FITTED = (*_REPORTED, "n_features_in_", "feature_names_in_", "column_kinds_", "classes_", "_fitted", "_target_shape")
 _GROUPS = ("scales", "wave_table", "level_table")  # the encoder's, in order
 _MOST_WIDTH = 1024  # of the waves and the embedding, which an empty tensor would not bound
 
 
 def describe(model: TabularClassifier | TabularRegressor) -> dict[str, Any]:
     """Return an estimator's fields."""
-    return estimator.describe(model, FITTED) | describe_state(model)
+    fields = estimator.describe(model, FITTED) | describe_state(model)
+    if "report" in fields:
+        fields["report"]["oof_prediction_"] = None  # A file holds no number that belongs to one row.
+    return fields
 
 
 def build(kind: str, fields: Fields) -> TabularClassifier | TabularRegressor:
@@ -42,18 +49,18 @@ def describe_state(model: TabularClassifier | TabularRegressor) -> dict[str, Any
     """Return the fields that come from fitting."""
     if not model.__sklearn_is_fitted__():
         return {"stages": None}
-    fitted, ensemble = model._fitted, model._fitted.ensemble
+    fitted = model._fitted
     if isinstance(model, TabularClassifier):
-        labels = estimator.describe_labels(Labels(model.classes_))
-        fields = {"labels": labels, "sharpness": ensemble.sharpness, "shifts": ensemble.shifts}
+        fields: dict[str, Any] = {"labels": estimator.describe_labels(Labels(model.classes_))}
     else:
-        is_vector = model._target_shape == ()
-        fields = {"is_vector": is_vector, "bounds": ensemble.bounds, "half_widths": model._half_widths}
+        fields = {"is_vector": model._target_shape == (), "bounds": fitted.ensemble.bounds}
+    stages = fitted.stages
     return fields | {
         **columns.describe(fitted.schema, fitted.features),
-        "stages": list(map(_describe_stage, ensemble.stages)),
-        # A user may have dropped these predictions, of which there is one for each training row.
-        "report": {"oof_score_": float(model.oof_score_), "oof_prediction_": vars(model).get("oof_prediction_")},
+        "stages": list(map(_describe_stage, stages)),
+        "blend": _describe_blend(fitted.ensemble, stages),
+        "memory": fitted.memory and _describe_memory(fitted.memory, stages),
+        "report": {name: vars(model).get(name) for name in _REPORTED} | {"oof_score_": float(model.oof_score_)},
     }
 
 
@@ -64,39 +71,85 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
     if isinstance(model, TabularClassifier):
         fields.child("labels").get("indicator_dtype", None)
         model.classes_ = estimator.build_labels(fields.child("labels")).classes
-        sharpness, bounds, targets = fields.number("sharpness", zero=False), None, 0
-        shifts = fields.array("shifts", np.float64, (model._outputs(),))
+        bounds, targets = None, 0
         shape: tuple[int, ...] = model.classes_.shape
     else:
         is_vector = fields.get("is_vector", bool)
         bounds = fields.array("bounds", np.float64, (2, 1 if is_vector else None))
-        sharpness, shifts, targets = 1.0, np.empty(0), bounds.shape[1]
+        targets = bounds.shape[1]
         shape = model._target_shape = () if is_vector else (targets,)
-        model._half_widths = fields.array("half_widths", np.float64, (COVERAGE_STEPS + 1, targets), finite=False)
 
     schema, features = columns.build(fields)
     outputs, output = output_layer(model._outputs(), targets)
-    stages = tuple(_build_stage(stage, features, outputs, output) for stage in fields.children("stages"))
-    if not math.isclose(sum(stage.share for stage in stages), 1):
-        raise ValueError("the stages' shares must sum to 1.")
-    model._adopt(Fitted(schema, features, Ensemble(stages, sharpness, shifts, bounds)))
+    stages = [_build_stage(stage, features, outputs, output) for stage in fields.children("stages")]
+    build_blend = partial(_build_blend, stages=stages, classes=model._outputs(), bounds=bounds)
+    memory = None
+    if part := fields.optional_child("memory"):
+        memory = Memory(_build_known(part, features), build_blend(part.child("blend"), trims=True))
+    model._adopt(Fitted(schema, features, build_blend(fields.child("blend"), trims=False), memory))
+
     report = fields.child("report")
     model.oof_score_ = report.get("oof_score_", float)
+    model.stop_reason_ = report.choice("stop_reason_", (*STOP_REASONS, None))
+    model.related_rows_ = copy.deepcopy(report.get("related_rows_", dict, None))
     if report.get("oof_prediction_") is not None:
         model.oof_prediction_ = report.array("oof_prediction_", np.float64, (None, *shape), finite=False)
 
 
-def _describe_stage(stage: Stage) -> dict[str, Any]:
-    architecture = stage.members[0].architecture
+def _describe_blend(ensemble: Ensemble, stages: list[Members]) -> dict[str, Any]:
+    terms = [
+        {"stage": stages.index(stage.members), "share": stage.share, "sharpness": stage.sharpness}
+        for stage in ensemble.stages
+    ]
+    if ensemble.bounds is None:
+        return {"terms": terms, "sharpness": ensemble.sharpness, "shifts": ensemble.shifts}
+    return {"terms": terms, "half_widths": ensemble.half_widths}
+
+
+def _build_blend(fields: Fields, stages: list[Members], classes: int, bounds: Array | None, trims: bool) -> Ensemble:
+    terms = tuple(
+        Stage(
+            stages[term.integer("stage", 0, len(stages) - 1)],
+            term.number("sharpness", zero=False),
+            term.number("share"),
+        )
+        for term in fields.children("terms")
+    )
+    if not math.isclose(sum(term.share for term in terms), 1):
+        raise ValueError(f"the shares in {fields.name('terms')} must sum to 1.")
+    if trims and any(len(term.members) < LEAST_TO_TRIM for term in terms):
+        raise ValueError(f"the stages in {fields.name('terms')} must have at least {LEAST_TO_TRIM} members.")
+    if bounds is None:
+        sharpness, shifts = fields.number("sharpness", zero=False), fields.array("shifts", np.float64, (classes,))
+        return Ensemble(terms, sharpness, shifts, None, None, trims)
+    half_widths = fields.array("half_widths", np.float64, (COVERAGE_STEPS + 1, bounds.shape[1]), finite=False)
+    return Ensemble(terms, 1.0, np.empty(0), bounds, half_widths, trims)
+
+
+def _describe_memory(memory: Memory, stages: list[Members]) -> dict[str, Any]:
+    known = memory.known
+    blend = _describe_blend(memory.ensemble, stages)
+    return {"columns": known.columns, "multipliers": known.multipliers, "bits": known.bits, "blend": blend}
+
+
+def _build_known(fields: Fields, features: Features) -> KnownEntities:
+    places = fields.array("columns", np.int64, (None,))
+    multipliers = fields.array("multipliers", np.int64, (len(places), None))
+    bits = fields.array("bits", np.bool_, (None,))
+    if not (multipliers.size and bits.size and places.min() >= 0 and places.max() < sum(features.widths)):
+        raise ValueError(f"{fields.name('columns')} must be columns of the features, with multipliers and bits.")
+    return KnownEntities(places, multipliers, bits)
+
+
+def _describe_stage(members: Members) -> dict[str, Any]:
+    architecture = members[0].architecture
     assert architecture.encoder
     return {
-        "share": stage.share,
-        "sharpness": stage.sharpness,
         "hidden": list(architecture.sizes[1:-1]),
         "activations": list(architecture.activations),
         "waves": architecture.encoder.waves,
         "embedding": architecture.encoder.embedding,
-        "members": list(map(_describe_member, stage.members)),
+        "members": list(map(_describe_member, members)),
     }
 
 
@@ -110,7 +163,7 @@ def _describe_member(member: Member) -> dict[str, Any]:
     }
 
 
-def _build_stage(fields: Fields, features: Features, outputs: int, output: str) -> Stage:
+def _build_stage(fields: Fields, features: Features, outputs: int, output: str) -> Members:
     plain, periodic, _ = features.widths
     waves, embedding = (fields.integer(name, 1, _MOST_WIDTH) for name in ("waves", "embedding"))
     encoder = Encoder(plain, periodic, waves, features.levels, embedding)
@@ -119,7 +172,7 @@ def _build_stage(fields: Fields, features: Features, outputs: int, output: str) 
     members = tuple(_build_member(each, replace(architecture, encoder=encoder)) for each in fields.children("members"))
     if not members:
         raise ValueError(f"{fields.name('members')} must not be empty.")
-    return Stage(members, fields.number("sharpness", zero=False), fields.number("share"))
+    return members
 
 
 def _build_member(fields: Fields, architecture: Architecture) -> Member:

@@ -2,8 +2,8 @@
 
 import copy
 import math
-import time
-from dataclasses import dataclass
+import numbers
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from fusedmlp import _checks, _devices
 from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._file import pickles
 from fusedmlp._fit_options import check_progress
 from fusedmlp._not_stored import require_stored
@@ -23,22 +24,18 @@ from fusedmlp._progress import Progress
 from fusedmlp._settings import thread_count
 from fusedmlp._table import ParsedTable, Schema, drop_identifiers
 from fusedmlp._tabular.efforts import EFFORTS
-from fusedmlp._tabular.ensemble import Ensemble
 from fusedmlp._tabular.features import Features
-from fusedmlp._tabular.folds import Fold, leave_rows_unused, make_folds
-from fusedmlp._tabular.search import Resources, Search
+from fusedmlp._tabular.fitted import Fitted, Memory
+from fusedmlp._tabular.folds import Fold, entity_folds, leave_rows_unused, make_folds
+from fusedmlp._tabular.known import KnownEntities
+from fusedmlp._tabular.related import RelatedRows, Report, find_related_rows
+from fusedmlp._tabular.search import Result, Search, StopReason
+from fusedmlp._tabular.stages import Resources
+from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples
+from fusedmlp._tabular.validation import Predictions
 
 Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array or a list of rows
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """The way from a table to predictions."""
-
-    schema: Schema
-    features: Features
-    ensemble: Ensemble
 
 
 class BaseTabular(BaseEstimator):
@@ -86,7 +83,8 @@ class BaseTabular(BaseEstimator):
         y : array-like of shape (n_samples,) or, for a regressor, (n_samples, n_outputs)
         sample_weight : array-like of shape (n_samples,), optional
         groups : array-like of shape (n_samples,), optional
-            Rows of one group stay in one fold. A splitter in `cv` is passed them.
+            Rows of one group stay in one fold. A splitter in `cv` is passed them. Without either, related rows are
+            looked for, and `related_rows_` says what was found.
         X_val, y_val, sample_weight_val : optional
             A validation set to use in place of folds. Every member then trains on all of X, and none on these.
 
@@ -109,44 +107,80 @@ class BaseTabular(BaseEstimator):
             raise ArgumentError("X_val takes the place of cv and groups. Pass either it or them.")
         seed = int(check_random_state(self.random_state).randint(2**31))
 
-        table = ParsedTable.read(X, self.categorical_features)
-        targets = self._learn_y(y, table.rows)
-        weights = _row_weights("sample_weight", sample_weight, table.rows)
+        limit = resources.time_limit
+        table = ParsedTable.read(X, self.categorical_features, limit.check)
+        targets, weights = self._learn_y(y, table.rows), _row_weights("sample_weight", sample_weight, table.rows)
+        for name, argument in (("y", y), ("sample_weight", sample_weight), ("groups", groups)):
+            check_index_order(name, X, argument)
         table = drop_identifiers(table, targets, weights)
-        schema = table.schema
-        features = Features.learn(schema.features, table.vectors, weights)
-        matrix, factors = features.matrix(table.vectors, table.rows), self._class_factors(targets, weights)
-        if factors is not None:
-            weights = _row_weights("sample_weight times class_weight", weights * factors[targets], table.rows)
-        rows, refit_rows = np.flatnonzero(weights), None
-        if X_val is None:
-            strata = targets if targets.ndim == 1 else np.zeros(len(targets), np.int8)
-            cv = effort.members if self.cv is None else self.cv
-            folds = make_folds(cv, X, np.asarray(y), strata, weights, groups, seed)
-            refit_rows = rows if leave_rows_unused(folds, weights) else None
-        else:
-            more = schema.read(X_val, "X_val", type(self).__name__)
-            more_targets = self._read_y("y_val", y_val, more.rows)
-            more_weights = _row_weights("sample_weight_val", sample_weight_val, more.rows)
-            if factors is not None:
-                more_weights = _row_weights("The weight of X_val", more_weights * factors[more_targets], more.rows)
-            folds = [Fold(rows, table.rows + np.flatnonzero(more_weights))]
-            matrix = np.concatenate([matrix, features.matrix(more, more.rows)])
-            targets, weights = np.concatenate([targets, more_targets]), np.concatenate([weights, more_weights])
+        cv = effort.members if self.cv is None else self.cv
+        related = RelatedRows(weights, None, None)
+        if X_val is None and groups is None and isinstance(cv, numbers.Number):
+            related = find_related_rows(table, targets, weights, resources.n_threads, limit.check)
+        entities = related.entities
+        features = Features.learn(table.schema.features, limit.watch(table.vectors), related.weights)
+        matrix = features.matrix(limit.watch(table.vectors), table.rows)
+        factors = self._class_factors(targets, related.weights)
+        weights = _times_class_weights("sample_weight", related.weights, factors, targets)
+        examples = Examples(features, matrix, targets, weights, self._outputs())
 
-        search = Search(Examples(features, matrix, targets, weights, self._outputs()), folds, effort, seed, resources)
-        self._adopt(Fitted(schema, features, search.run(refit_rows)))
-        predictions = np.full((len(targets), search.predictions.shape[1]), np.nan)
-        predictions[search.held_out] = search.predictions
-        self.oof_prediction_ = self._as_given(predictions[0 if X_val is None else table.rows :].copy())
-        self.oof_score_ = self._assess(search.predictions, targets[search.held_out], weights[search.held_out])
+        strata = targets if targets.ndim == 1 else np.zeros(len(targets), np.int8)
+        if X_val is not None:
+            examples = self._with_validation_set(examples, table.schema, factors, *validation)
+            folds = [Fold(np.flatnonzero(weights), table.rows + np.flatnonzero(examples.weights[table.rows :]))]
+        elif entities:
+            folds = entity_folds(cv, entities, strata, weights, seed)
+        else:
+            folds = make_folds(cv, X, np.asarray(y), strata, weights, groups, seed)
+        refit_rows = np.flatnonzero(weights) if leave_rows_unused(folds, weights) else None
+        known_share = float(entities.has_relative.mean()) if entities else 0.0
+        result = Search(examples, folds, effort, seed, resources, known_share).run(refit_rows)
+
+        memory = None
+        if entities and result.known:
+            in_key = np.array([feature.column in entities.key for feature in table.schema.features])
+            known = KnownEntities.learn(matrix, np.flatnonzero(in_key[list(features.owners)]), entities.examples)
+            memory = Memory(known, result.known[0])
+        self._adopt(Fitted(table.schema, features, result.new[0], memory))
+        self._report(result, examples, related.report, first_row=0 if X_val is None else table.rows)
+
+    def _with_validation_set(
+        self, examples: Examples, schema: Schema, factors: Array | None, X: Table, y: Any, sample_weight: Any
+    ) -> Examples:
+        check_index_order("y_val", X, y)
+        vectors = schema.read(X, "X_val", type(self).__name__)
+        targets = self._read_y("y_val", y, vectors.rows)
+        weights = _row_weights("sample_weight_val", sample_weight, vectors.rows)
+        weights = _times_class_weights("sample_weight_val", weights, factors, targets)
+        return replace(
+            examples,
+            matrix=np.concatenate([examples.matrix, examples.features.matrix(vectors, vectors.rows)]),
+            targets=np.concatenate([examples.targets, targets]),
+            weights=np.concatenate([examples.weights, weights]),
+        )
+
+    def _report(self, result: Result, examples: Examples, related_rows: Report | None, first_row: int) -> None:
+        """Set the attributes that say how the fit went."""
+
+        def score(held_out: Predictions) -> float:
+            return self._score(held_out.values, examples.targets[held_out.rows], examples.weights[held_out.rows])
+
+        held_out = result.new[1]
+        predictions = np.full((len(examples.targets) - first_row, held_out.values.shape[1]), np.nan)
+        predictions[held_out.rows - first_row] = held_out.values
+        self.oof_prediction_ = self._as_given(predictions)
+        self.oof_score_ = score(held_out)
+        self.stop_reason_: StopReason | None = result.stop_reason
+        self.related_rows_ = related_rows
+        if self.related_rows_ and result.known:
+            self.related_rows_["known_score"] = score(result.known[1])
 
     def _resources(self) -> Resources:
-        limit = math.inf if self.time_limit is None else _checks.number("time_limit", self.time_limit, zero=False)
-        deadline = time.monotonic() + limit
+        seconds = math.inf if self.time_limit is None else _checks.number("time_limit", self.time_limit, zero=False)
+        time_limit = TimeLimit(seconds)
         check_progress(self.progress)
         _devices.find_gpu(self.device)
-        return Resources(self.device, thread_count(self.n_threads), deadline, self.progress)
+        return Resources(self.device, thread_count(self.n_threads), time_limit, self.progress)
 
     def _adopt(self, fitted: Fitted) -> None:
         self._fitted, self.n_features_in_, self.column_kinds_ = fitted, fitted.schema.n_columns, fitted.schema.kinds
@@ -154,14 +188,16 @@ class BaseTabular(BaseEstimator):
         if fitted.schema.names is not None:
             self.feature_names_in_ = np.array(fitted.schema.names, object)
 
-    def _predict(self, X: Table) -> Array:
+    def _predict(self, X: Table) -> tuple[Array, Array]:
+        """Return the predictions, and whether each row was taken for one of a known entity."""
         check_is_fitted(self)
         fitted = self._fitted
         vectors = fitted.schema.read(X, reader=type(self).__name__)
         if vectors.rows == 0:
             raise ArgumentError("X has no rows to predict.")
         matrix = fitted.features.matrix(vectors, vectors.rows)
-        return self._as_given(fitted.ensemble.predict(matrix, self.device, thread_count(self.n_threads)))
+        predictions, is_known = fitted.predict(matrix, self.device, thread_count(self.n_threads))
+        return self._as_given(predictions), is_known
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -202,8 +238,8 @@ class BaseTabular(BaseEstimator):
         """Give the ensemble's predictions the shape that the user expects."""
         raise NotImplementedError
 
-    def _assess(self, predictions: Array, targets: Array, weights: Array) -> float:
-        """Learn what else there is from the held-out rows, and return their score."""
+    def _score(self, predictions: Array, targets: Array, weights: Array) -> float:
+        """Return the score of held-out predictions."""
         raise NotImplementedError
 
 
@@ -213,3 +249,9 @@ def _row_weights(name: str, value: Any, rows: int) -> Array:
         raise ArgumentError(f"{name} is zero for all rows. Give some row a weight.")
     # By a power of two, which keeps their sums from overflowing and rounds nothing.
     return np.ldexp(weights, -math.frexp(weights.max())[1])
+
+
+def _times_class_weights(name: str, weights: Array, factors: Array | None, targets: Array) -> Array:
+    if factors is None:
+        return weights
+    return _row_weights(f"{name} times class_weight", weights * factors[targets], len(weights))

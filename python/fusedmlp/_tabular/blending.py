@@ -6,9 +6,11 @@ import numpy as np
 from scipy import optimize
 
 from fusedmlp._architecture import Array
+from fusedmlp._table.rounding import roundest
 from fusedmlp._tabular.ensemble import probabilities
 
 COVERAGE_STEPS = 1000
+_ROUNDING = 1 / 128  # the most by which a stored number differs, relatively, from the one that it stands for
 # Where every held-out row is right, the likelihood alone would sharpen without end.
 _LEAST_SHARPNESS, _MOST_SHARPNESS = 0.02, 2.0
 _USUAL_SHIFT = 0.5  # the deviation of a prior, without which a class that a few rows lack would be ruled out
@@ -64,7 +66,8 @@ def fit_shares(errors: Sequence[Array]) -> tuple[Array, float]:
 def half_widths(errors: Array, weights: Array) -> Array:
     """Return each output's conformal quantile of the absolute errors, at every step of coverage from 0 to 1.
 
-    It is infinite where there are too few rows. A new row counts as one more, of a typical weight.
+    It is infinite where there are too few rows. A new row counts as one more, of a typical weight. A quantile is one
+    row's error, so it is rounded up.
     """
     weights = weights / weights.max()
     total = weights.sum() + (weights**2).sum() / weights.sum()
@@ -72,5 +75,15 @@ def half_widths(errors: Array, weights: Array) -> Array:
     columns = []
     for sizes in abs(errors).T:
         order = np.argsort(sizes)
-        columns.append(np.append(sizes[order], np.inf)[np.searchsorted(np.cumsum(weights[order]), wanted)])
+        places = np.searchsorted(np.cumsum(weights[order]), wanted)
+        quantiles = sizes[order[places.clip(max=len(order) - 1)]]
+        rounded = np.maximum.accumulate(roundest(quantiles, (1 + _ROUNDING) * quantiles))
+        columns.append(np.where(places < len(order), rounded, np.inf))
     return np.column_stack(columns)
+
+
+def target_bounds(targets: Array) -> Array:
+    """Return each output's least and greatest value, rounded inwards so that neither is one row's own number."""
+    least, greatest = targets.min(axis=0), targets.max(axis=0)
+    lower, upper = (_ROUNDING * np.minimum(abs(end), greatest / 2 - least / 2) for end in (least, greatest))
+    return np.array([roundest(least, least + lower), roundest(greatest - upper, greatest)])

@@ -14,6 +14,8 @@ from fusedmlp._errors import DivergenceError
 from fusedmlp._estimators.table import BLOCK_VALUES
 
 LEAST_PROBABILITY = 1e-300  # so that each has a logarithm
+LEAST_TRIMMED = 1e-9
+LEAST_TO_TRIM = 3  # members of a stage
 
 
 class Member:
@@ -39,11 +41,14 @@ class Member:
         return np.hstack([np.zeros_like(outputs), outputs]) if self.architecture.output == "sigmoid" else outputs
 
 
+Members = tuple[Member, ...]
+
+
 @dataclass(frozen=True)
 class Stage:
     """Members that were trained alike, one on each fold."""
 
-    members: tuple[Member, ...]
+    members: Members
     sharpness: float  # the factor on a classifier's logits
     share: float  # of the prediction
 
@@ -55,7 +60,10 @@ class Ensemble:
     stages: tuple[Stage, ...]
     sharpness: float  # the factor on the logarithms of a classifier's blended probabilities
     shifts: Array  # added to those, one for each class; empty for a regressor
-    bounds: Array | None  # a regressor's least and greatest training targets, to which it is clipped: (2, outputs)
+    bounds: Array | None  # the range of a regressor's training targets, to which it is clipped: (2, outputs)
+    half_widths: Array | None = None  # of a regressor's intervals, by coverage: (COVERAGE_STEPS + 1, outputs)
+    # Whether a stage's mean leaves out its highest and lowest output. One member has never met a known entity.
+    trims: bool = False
 
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
         """Return targets or probabilities, in float64."""
@@ -69,12 +77,19 @@ class Ensemble:
     def _blend(self, matrix: Array, device: str, n_threads: int | None) -> Array:
         total: Any = 0.0
         for stage in self.stages:
+            share = stage.share / (len(stage.members) - 2 * self.trims)
+            lowest, highest = np.array(np.inf), np.array(-np.inf)
             for member in stage.members:
                 outputs = member.outputs(member.copies.to_read(device), matrix, n_threads)
                 if self.bounds is None:
                     outputs = probabilities(stage.sharpness * outputs)
-                total = total + stage.share / len(stage.members) * outputs
-        blend: Array = total
+                total = total + share * outputs
+                if self.trims:
+                    lowest, highest = np.minimum(lowest, outputs), np.maximum(highest, outputs)
+            if self.trims:
+                total = total - share * lowest - share * highest
+        # The subtraction may round a small probability away.
+        blend: Array = np.maximum(total, LEAST_TRIMMED) if self.trims and self.bounds is None else total
         return blend
 
     def finish(self, blend: Array) -> Array:

@@ -24,7 +24,7 @@ from fusedmlp._estimators.targets import (
 from fusedmlp._machine import memory_limit
 from fusedmlp._progress import Progress
 from fusedmlp._tabular.base import BaseTabular, Table
-from fusedmlp._tabular.blending import COVERAGE_STEPS, half_widths
+from fusedmlp._tabular.blending import COVERAGE_STEPS
 
 _MOST_CLASSES = 10_000
 _BYTES_PER_PROBABILITY = 100  # At its peak, a fit holds about a dozen float64 arrays of rows by classes.
@@ -43,9 +43,10 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         Multiplies the rows' weights. The probabilities are then those of the reweighted data.
     cv : int, splitter or list of (training, held-out) indices, optional
         The folds, each of which trains a member. By default 5, 10 or 14, as `effort` rises.
-        Never more than there are rows or groups.
+        Never more than there are rows or groups. A splitter or a list turns off the search for related rows.
     time_limit : float, optional
-        Seconds after which no more training is done. A limit that binds makes the result depend on the machine.
+        Seconds for the whole fit. A limit that binds trains fewer members, and makes the result depend on the
+        machine. One in which nothing can be learnt is refused.
     random_state : int or RandomState, optional
         Fixes the folds, the starting weights, the shuffles and the dropout.
     n_threads : int, optional
@@ -64,7 +65,11 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         The weighted accuracy of `oof_prediction_`.
     oof_prediction_ : ndarray of shape (n_samples, n_classes)
         Each row's probabilities by the members that did not train on it, or NaN if there are none. After a fit with
-        `X_val`, they are for its rows.
+        `X_val`, they are for its rows. A model file leaves them out.
+    related_rows_ : dict or None
+        The rows that were found to describe one entity, if any. The folds then hold out whole entities.
+    stop_reason_ : {"converged", "effort", "time_limit"}
+        Whether longer training had stopped helping, still helped when `effort` ran out, or was cut by `time_limit`.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Only after a fit on named columns.
@@ -106,7 +111,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         -------
         ndarray of shape (n_samples,)
         """
-        likeliest = self._predict(X).argmax(axis=1)
+        likeliest = self._predict(X)[0].argmax(axis=1)
         labels: Array = self.classes_[likeliest]
         return labels
 
@@ -121,7 +126,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         -------
         ndarray of shape (n_samples, n_classes), in float64
         """
-        return self._predict(X)
+        return self._predict(X)[0]
 
     def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of the rows whose class is predicted right.
@@ -157,7 +162,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
     def _as_given(self, predictions: Array) -> Array:
         return predictions if len(self.classes_) > 1 else np.sign(predictions[:, :1])
 
-    def _assess(self, predictions: Array, targets: Array, weights: Array) -> float:
+    def _score(self, predictions: Array, targets: Array, weights: Array) -> float:
         return float(np.average(predictions.argmax(axis=1) == targets, weights=weights))
 
 
@@ -195,7 +200,9 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         The weighted R² of `oof_prediction_`.
     oof_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         Each row's prediction by the members that did not train on it, or NaN if there are none. After a fit with
-        `X_val`, they are for its rows.
+        `X_val`, they are for its rows. A model file leaves them out.
+    related_rows_, stop_reason_
+        As for `TabularClassifier`.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Only after a fit on named columns.
@@ -212,10 +219,12 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         -------
         ndarray of shape (n_samples,) or (n_samples, n_outputs), in float64
         """
-        return self._predict(X)
+        return self._predict(X)[0]
 
     def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[Array, Array]:
-        """Predict conformal intervals, of one width for each target, from the held-out errors.
+        """Predict conformal intervals from the held-out errors.
+
+        Each target has one width or, where rows share entities, one for new entities and one for known ones.
 
         Parameters
         ----------
@@ -228,11 +237,17 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         """
         coverage = _checks.number("coverage", coverage, zero=False, below=1)
-        predictions = self._predict(X)
-        widths = self._half_widths[math.ceil(round(coverage * COVERAGE_STEPS, 6))]
+        predictions, is_known = self._predict(X)
+        step = math.ceil(round(coverage * COVERAGE_STEPS, 6))
+        for_new, memory = self._fitted.ensemble.half_widths, self._fitted.memory
+        assert for_new is not None
+        widths = for_new[step]
         if not np.isfinite(widths).all():
-            most = (np.isfinite(self._half_widths).all(axis=1).sum() - 1) / COVERAGE_STEPS
+            most = (np.isfinite(for_new).all(axis=1).sum() - 1) / COVERAGE_STEPS
             _checks.refuse("coverage", coverage, f"at most {most:g}, which is all that the held-out rows can vouch for")
+        for_known = memory.ensemble.half_widths if memory else None
+        if for_known is not None and np.isfinite(for_known[step]).all():
+            widths = self._as_given(np.where(is_known[:, np.newaxis], for_known[step], widths))
         return predictions - widths, predictions + widths
 
     def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -269,8 +284,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
     def _as_given(self, predictions: Array) -> Array:
         return predictions.reshape(len(predictions), *self._target_shape)
 
-    def _assess(self, predictions: Array, targets: Array, weights: Array) -> float:
-        self._half_widths = half_widths(predictions - targets, weights)
+    def _score(self, predictions: Array, targets: Array, weights: Array) -> float:
         size = np.maximum(abs(targets).max(axis=0), abs(predictions).max(axis=0)).clip(np.finfo(float).tiny)
         return (
             float(r2_score(targets / size, predictions / size, sample_weight=weights)) if len(targets) > 1 else math.nan

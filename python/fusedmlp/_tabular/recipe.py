@@ -81,7 +81,7 @@ class Recipe:
         return Settings(
             architecture,
             Adam(rate, betas=(0.9, 0.95), weight_decay=_WEIGHT_DECAY),
-            batch_size=-(-rows // _batches(rows)),  # even, since a last batch of a few rows would be a wild step
+            batch_size=-(-rows // batches_in(rows)),  # even, since a last batch of a few rows would be a wild step
             shuffle=True,
             l2=0,
             dropout=self.dropout,
@@ -96,8 +96,9 @@ class Recipe:
 
 def epochs_for(steps: float, rows: int) -> int:
     """Return the epochs of a stage of about this many steps."""
-    return min(max(round(steps / min(_batches(rows), _STEPS_FOR_AN_EPOCH)), 1), _MOST_EPOCHS)
+    return min(max(round(steps / min(batches_in(rows), _STEPS_FOR_AN_EPOCH)), 1), _MOST_EPOCHS)
 
 
-def _batches(rows: int) -> int:
+def batches_in(rows: int) -> int:
+    """Return the steps of an epoch."""
     return -(-rows // BATCH_ROWS)

@@ -2,168 +2,184 @@
 
 A noisy table is best after a hundred steps, and a clean one is still improving after thousands. So stages are trained
 for longer and longer, until one adds little. None is wasted: the ensemble blends them all, by their held-out errors.
+
+Where rows share entities, long training also memorises those, which helps their other rows and harms new entities.
+The same stages are then judged both ways, and blended for each.
 """
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from fusedmlp._architecture import Array
-from fusedmlp._arrays import View
 from fusedmlp._history import History
-from fusedmlp._progress import Progress, ProgressBar
-from fusedmlp._tabular.blending import fit_calibration, fit_shares, fit_sharpness
+from fusedmlp._progress import ProgressBar
 from fusedmlp._tabular.efforts import Effort, Ladder, Rung
-from fusedmlp._tabular.ensemble import Ensemble, Member, Stage, probabilities
+from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Members
 from fusedmlp._tabular.folds import Fold
-from fusedmlp._tabular.recipe import Recipe, epochs_for
-from fusedmlp._tabular.training import Examples, Lesson, StageRun
+from fusedmlp._tabular.recipe import batches_in, epochs_for
+from fusedmlp._tabular.stages import Resources, StageTrainer
+from fusedmlp._tabular.training import Examples
+from fusedmlp._tabular.validation import Predictions, Validation
 
-_LEAST_STEPS = 300  # Some tables show nothing at first, so a shorter stage that fails ends nothing.
-_FAVOUR_FOR_LENGTH = 0.3
-_LEAST_SHARE = 0.02  # A stage with less is not worth its time at prediction.
-_TIME_MARGIN = 0.8  # of the time left, for a stage that is shortened to fit
+StopReason = Literal["converged", "effort", "time_limit"]
+STOP_REASONS: tuple[StopReason, ...] = ("converged", "effort", "time_limit")  # The last that applies counts.
+
+_LEAST_STEPS = 300  # Some tables show nothing at first, so the search never ends with a shorter stage.
+_LEAST_USEFUL_STEPS = 25
 _SEARCH_SHARE = 1 / 3  # of a time limit, where the stages must then be trained again on all the rows
+# Memory has little more to gain once the error on known entities is this share of that on new ones.
+_SOLVED_CLASSES, _SOLVED_NUMBERS = 0.1, 0.01
+# Known entities get a blend of their own if its error on them is less than these shares of the other blend's.
+_MEMORY_ERROR = 0.98  # on the same rows
+_KNOWN_ERROR = 0.8  # on new entities, so that the calibration and the intervals differ
 
 
 @dataclass(frozen=True)
-class Resources:
-    """Where a fit runs, until when, and whether it shows."""
+class Result:
+    """What a search found: ensembles, each with its held-out predictions."""
 
-    device: str
-    n_threads: int | None
-    deadline: float
-    progress: Progress
-
-
-@dataclass(frozen=True)
-class _Trial:
-    recipe: Recipe
-    steps: float
-    stage: Stage
-    predictions: Array  # for the held-out rows
+    new: tuple[Ensemble, Predictions]  # for any row
+    known: tuple[Ensemble, Predictions] | None  # for the rows of entities that training met, if that is better
+    stop_reason: StopReason
 
 
 class Search:
-    """One fit. After `run`, `predictions` holds the ensemble's for the rows `held_out`, by members that missed them."""
-
-    predictions: Array
+    """One fit. `known_share` is the share of new rows that are expected to be of known entities."""
 
     def __init__(
-        self, examples: Examples, folds: Sequence[Fold], effort: Effort, seed: int, resources: Resources
+        self,
+        examples: Examples,
+        folds: Sequence[Fold],
+        effort: Effort,
+        seed: int,
+        resources: Resources,
+        known_share: float,
     ) -> None:
-        self._examples, self._effort, self._resources = examples, effort, resources
-        repeats = max(round(effort.members / len(folds)), 1)
-        self._folds, self._lessons = (
-            list(folds) * repeats,
-            [Lesson(examples, fold.training) for fold in folds] * repeats,
-        )
-        self._seeds, self._trials, self._epochs_done = np.random.SeedSequence(seed), list[_Trial](), 0.0
-        self._times_held = np.bincount(np.concatenate([fold.held_out for fold in self._folds]))
-        self.held_out = np.flatnonzero(self._times_held)
-        self._targets, weights = examples.targets[self.held_out], examples.weights[self.held_out]
-        self._weights = weights / weights.sum()
+        self._examples = examples
+        self._effort = effort
+        self._resources = resources
+        self._known_share = known_share
+        self._folds = list(folds) * max(round(effort.members / len(folds)), 1)
+        self._trainer = StageTrainer(examples, seed, resources)
+        self._rungs: dict[Members, Rung] = {}  # of the stages so far, by their members
+        self._reasons: set[StopReason] = set()
 
-    def run(self, refit_rows: Array | None) -> Ensemble:
+    def run(self, refit_rows: Array | None) -> Result:
         """Search, blend and, if given rows, train the chosen stages again on those."""
-        deadline, now = self._resources.deadline, time.monotonic()
-        ladders = self._effort.ladders
-        most_epochs = sum(sum(self._epochs(rung.steps)) for ladder in ladders for rung in self._distinct(ladder))
-        with ProgressBar(
-            self._resources.progress, most_epochs * (1 + (refit_rows is not None)), History()
-        ) as self._bar:
+        resources, ladders = self._resources, self._effort.ladders
+        deadline = resources.time_limit.deadline
+        if deadline < math.inf:
+            if refit_rows is not None:
+                deadline -= (1 - _SEARCH_SHARE) * (deadline - time.monotonic())
+            self._fit_folds_to(deadline)
+        folds = self._folds
+        self._new = Validation(self._examples, [fold.held_out for fold in folds], resources.n_threads)
+        self._known = None
+        if len(folds) >= LEAST_TO_TRIM and len(folds[0].held_out_known):
+            self._known = Validation(self._examples, [fold.held_out_known for fold in folds], resources.n_threads)
+
+        most_epochs = sum(sum(_epochs(rung.steps, folds)) for each in ladders for rung in self._distinct(each))
+        with ProgressBar(resources.progress, most_epochs * (1 + (refit_rows is not None)), History()) as bar:
+            self._trainer.show = bar.show
             for ladder in ladders:
-                self._climb(ladder, deadline if refit_rows is None else now + _SEARCH_SHARE * (deadline - now))
-            shares = self._shares()
-            chosen = [(trial, float(share)) for trial, share in zip(self._trials, shares, strict=True) if share]
-            stages = tuple(replace(self._refit(trial, refit_rows), share=share) for trial, share in chosen)
-        blend: Array = np.sum([share * trial.predictions for trial, share in chosen], axis=0)
-        if self._examples.classes:
-            ensemble = Ensemble(stages, *fit_calibration(np.log(blend), self._targets, self._weights), None)
-        else:
-            rows = np.concatenate([fold.training for fold in self._folds]) if refit_rows is None else refit_rows
-            targets = self._examples.targets[rows]
-            ensemble = Ensemble(stages, 1.0, np.empty(0), np.array([targets.min(axis=0), targets.max(axis=0)]))
-        self.predictions = ensemble.finish(blend)
-        return ensemble
+                self._reasons.add(self._climb(ladder, deadline))
+            if not self._rungs:
+                resources.time_limit.refuse("not one network finished its training")
+            rows = np.concatenate([fold.training for fold in folds]) if refit_rows is None else refit_rows
+            ensemble, predictions = self._new.blend(rows)
+            if refit_rows is not None:
+                ensemble = self._refit(ensemble, refit_rows)
+        stop_reason = max(self._reasons, key=STOP_REASONS.index)
+        return Result((ensemble, predictions), self._blend_for_known(ensemble, rows), stop_reason)
 
-    def _epochs(self, steps: float) -> list[int]:
-        return [epochs_for(steps, lesson.problem.rows) for lesson in self._lessons]
+    def _fit_folds_to(self, deadline: float) -> None:
+        """Make sure that the first stage can finish, on a sample of the rows if even one epoch would not."""
+        recipe, steps = self._distinct(self._effort.ladders[0])[0]
+        fold, epochs = self._folds[0], _epochs(steps, self._folds)[0]
+        for _ in range(2):  # The first try also pays for whatever is loaded or compiled on first use.
+            self._trainer.measure(recipe, self._folds)
+            plan = self._trainer.plan(recipe, self._folds, epochs, deadline)
+            if plan.length == 1:
+                return
+        if plan.length * epochs * batches_in(len(fold.training)) < _LEAST_USEFUL_STEPS:
+            self._resources.time_limit.refuse(f"what is left of it allows fewer than {_LEAST_USEFUL_STEPS} steps")
+        if plan.length * epochs < 1:
+            self._folds = [fold.sample(plan.length * epochs) for fold in self._folds[: plan.members]]
+            self._reasons.add("time_limit")
 
-    def _distinct(self, ladder: Ladder) -> Iterator[Rung]:
-        """Yield the rungs, but for those that whole epochs make as long as the next."""
-        for this, following in zip(ladder, (*ladder[1:], None), strict=True):
-            if following is None or self._epochs(this.steps) != self._epochs(following.steps):
-                yield this
+    def _distinct(self, ladder: Ladder) -> list[Rung]:
+        """Return the rungs, but for those that whole epochs make as long as the next."""
+        epochs = [_epochs(rung.steps, self._folds) for rung in ladder]
+        return [rung for i, rung in enumerate(ladder) if epochs[i : i + 1] != epochs[i + 1 : i + 2]]
 
-    def _climb(self, ladder: Ladder, deadline: float) -> None:
+    def _climb(self, ladder: Ladder, deadline: float) -> StopReason:
         """Add longer and longer stages, while they help and there is time."""
-        errors, last_steps, pace = list[Array](), 0.0, 0.0  # The pace is in seconds for a step of one weight.
-        least = math.inf
-        for recipe, steps in self._distinct(ladder):
-            start, size = time.monotonic(), sum(map(math.prod, self._examples.architecture(recipe).shapes))
-            if pace:
-                steps = min(steps, _TIME_MARGIN * (deadline - start) / (pace * size))
-            if self._trials and (start >= deadline or steps < 1.5 * last_steps):
-                return
-            members, finished = self._train(self._lessons, recipe, self._epochs(steps), deadline)
-            if self._trials and not finished:
-                return
-            self._trials.append(self._judge(recipe, steps, members))
-            errors.append(self._errors(self._trials[-1]))
-            last_steps, pace = steps, (time.monotonic() - start) / (steps * size)
-            before, least = least, fit_shares(errors)[1]
-            if steps >= _LEAST_STEPS and least >= (1 - self._effort.least_gain) * before:
-                return
+        rungs, stages = self._distinct(ladder), slice(len(self._rungs), None)
+        last_epochs = 0
+        for rung in rungs:
+            epochs = _epochs(rung.steps, self._folds)
+            is_followed = rung.steps < _LEAST_STEPS and rung is not rungs[-1]
+            plan = self._trainer.plan(rung.recipe, self._folds, epochs[0], deadline, is_followed)
+            if plan.length < 1 and self._rungs and int(plan.length * epochs[0]) < max(1.5 * last_epochs, 1):
+                return "time_limit"
+            epochs = [max(int(plan.length * each), 1) for each in epochs]
+            members = self._trainer.train(rung.recipe, self._folds[: plan.members], epochs, deadline)
+            if not members:
+                return "time_limit"
+            if len(members) < len(self._folds) or plan.length < 1:
+                self._reasons.add("time_limit")
+            last_epochs = epochs[0]
+            self._rungs[members] = Rung(rung.recipe, plan.length * rung.steps)
+            for validation in filter(None, (self._new, self._known)):
+                validation.add(members, plan.length * rung.steps)
+            if rung.steps >= _LEAST_STEPS and not self._last_stage_helped(stages):
+                return "converged"
+        return "effort"
 
-    def _train(
-        self, lessons: list[Lesson], recipe: Recipe, epochs: list[int], deadline: float
-    ) -> tuple[tuple[Member, ...], bool]:
-        run, before = StageRun(self._examples, lessons, recipe, epochs, self._seeds.spawn(1)[0]), self._epochs_done
-        resources = self._resources
-        finished = run.run(resources.device, resources.n_threads, deadline, lambda done: self._bar.show(before + done))
-        self._epochs_done += sum(epochs)
-        return run.members, finished
+    def _last_stage_helped(self, stages: slice) -> bool:
+        kept = 1 - self._effort.least_gain
+        before, after = self._new.least_errors(stages)
+        if after < kept * before:
+            return True
+        if self._known is None:
+            return False
+        known_before, known_after = self._known.least_errors(stages)
+        if known_after < (_SOLVED_CLASSES if self._examples.classes else _SOLVED_NUMBERS) * after:
+            return False
+        share = self._known_share
+        return (1 - share) * after + share * known_after < kept * ((1 - share) * before + share * known_before)
 
-    def _judge(self, recipe: Recipe, steps: float, members: tuple[Member, ...]) -> _Trial:
-        examples, counts = self._examples, self._times_held[:, np.newaxis]
-        totals = np.zeros((len(counts), examples.classes or examples.targets.shape[1]))
-        for member, (_, rows) in zip(members, self._folds, strict=True):
-            if len(rows):
-                outputs = member.outputs(member.copies.home, View(examples.matrix, rows), self._resources.n_threads)
-                totals[rows] += outputs / counts[rows]
-        outputs = totals[self.held_out]
-        if not examples.classes:
-            return _Trial(recipe, steps, Stage(members, 1.0, 1.0), outputs)
-        sharpness = fit_sharpness(outputs, self._targets, self._weights)
-        return _Trial(recipe, steps, Stage(members, sharpness, 1.0), probabilities(sharpness * outputs))
+    def _blend_for_known(self, for_new: Ensemble, training_rows: Array) -> tuple[Ensemble, Predictions] | None:
+        if self._known is None or all(len(members) < LEAST_TO_TRIM for members in self._rungs):
+            return None
+        ensemble, predictions = self._known.blend(training_rows, LEAST_TO_TRIM)
+        error = self._known.error_of(ensemble)
+        if error < max(_MEMORY_ERROR * self._known.error_of(for_new), _KNOWN_ERROR * self._new.error_of(for_new)):
+            return replace(ensemble, trims=True), predictions
+        return None
 
-    def _errors(self, trial: _Trial) -> Array:
-        """Return what sums, when squared, to the Brier score or the mean squared error of standardised targets."""
-        if self._examples.classes:
-            errors = trial.predictions.copy()
-            errors[np.arange(len(errors)), self._targets] -= 1
-        else:
-            errors = (trial.predictions - self._targets) / np.max([each.scale for each in self._lessons], axis=0)
-        errors *= np.sqrt(self._weights)[:, np.newaxis]
-        return errors
+    def _refit(self, ensemble: Ensemble, rows: Array) -> Ensemble:
+        """Replace each stage's members, as far as time allows, with ones that are trained on these rows."""
+        folds = [Fold(rows, rows[:0], rows[:0])] * self._effort.members
+        rungs = [self._rungs[stage.members] for stage in ensemble.stages]
+        stages = list(ensemble.stages)
+        for i, (recipe, steps) in enumerate(rungs):
+            seconds = self._resources.time_limit.deadline - time.monotonic()
+            deadline = time.monotonic() + seconds * steps / sum(rung.steps for rung in rungs[i:])
+            epochs = _epochs(steps, folds)
+            plan = self._trainer.plan(recipe, folds, epochs[0], deadline)
+            epochs = [int(plan.length * each) for each in epochs]
+            members = self._trainer.train(recipe, folds[: plan.members], epochs, deadline) if epochs[0] else ()
+            if len(members) < len(folds) or plan.length < 1:
+                self._reasons.add("time_limit")
+            stages[i] = replace(stages[i], members=members or stages[i].members)
+        return replace(ensemble, stages=tuple(stages))
 
-    def _shares(self) -> Array:
-        shares = fit_shares([self._errors(trial) for trial in self._trials])[0]
-        # A held-out row is predicted by one member, and a new row by the mean of several. Longer training adds
-        # the kind of error that such a mean removes, so the held-out rows undervalue it.
-        shares *= np.array([trial.steps for trial in self._trials]) ** _FAVOUR_FOR_LENGTH
-        shares[shares < _LEAST_SHARE * shares.sum()] = 0
-        shares /= shares.sum()
-        return shares
 
-    def _refit(self, trial: _Trial, rows: Array | None) -> Stage:
-        if rows is None or time.monotonic() >= self._resources.deadline:
-            return trial.stage
-        lessons = [Lesson(self._examples, rows)] * self._effort.members
-        epochs = [epochs_for(trial.steps, lesson.problem.rows) for lesson in lessons]
-        members, finished = self._train(lessons, trial.recipe, epochs, self._resources.deadline)
-        return replace(trial.stage, members=members) if finished else trial.stage
+def _epochs(steps: float, folds: Sequence[Fold]) -> list[int]:
+    return [epochs_for(steps, len(fold.training)) for fold in folds]

@@ -60,14 +60,14 @@ class Lesson:
             self.offset, self.scale = np.zeros_like(self.biases), np.ones_like(self.biases)
             targets = targets.astype(np.float32)[:, np.newaxis] if classes == 2 else targets.astype(np.int32)
         else:
-            self.offset, self.scale = _mean_and_deviation(targets, weights)
+            self.offset, self.scale = mean_and_deviation(targets, weights)
             self.biases = np.zeros_like(self.offset)
             targets = ((targets - self.offset) / self.scale).astype(np.float32)
         loss, output = CrossEntropy() if classes else SquaredError(), output_layer(classes, 1)[1]
         self.problem = Problem(View(examples.matrix, rows), targets, loss, output, weights, mean_weight)
 
 
-def _mean_and_deviation(values: Array, weights: Array) -> tuple[Array, Array]:
+def mean_and_deviation(values: Array, weights: Array) -> tuple[Array, Array]:
     """Return each column's. A constant's deviation is given as its last digit, so that it can be divided by."""
     size = abs(values).max(axis=0)
     size[size == 0] = 1
@@ -76,12 +76,17 @@ def _mean_and_deviation(values: Array, weights: Array) -> tuple[Array, Array]:
     return mean * size, np.maximum(deviation, np.finfo(float).eps) * size
 
 
+def count_workers(device: str, n_threads: int | None, members: int) -> int:
+    """Return how many members train at once."""
+    return min(threads.choose(n_threads, 2**31), members) if device == "cpu" else 1
+
+
 class _StoppedError(Exception):
     """Ends a member's long epoch after Ctrl-C, or another member's error."""
 
 
 class StageRun:
-    """Trains a member on each lesson, for that lesson's number of epochs."""
+    """Trains a member on each lesson, for that lesson's number of epochs. A stage may take several runs."""
 
     def __init__(
         self,
@@ -94,26 +99,25 @@ class StageRun:
         self._lessons, self._recipe, self._epochs, self._stop = lessons, recipe, epochs, threading.Event()
         self._features, self._done = examples.features, [0.0] * len(lessons)
         architecture = examples.architecture(recipe)
+        first = seeds.n_children_spawned  # the number of the first member within its stage
         generators = [np.random.default_rng(seed) for seed in seeds.spawn(len(lessons))]
         self._keys = [int(generator.integers(2**63)) for generator in generators]
         self.members = tuple(
             Member(
                 architecture, recipe.initial_layers(architecture, each.biases, i, generator), each.offset, each.scale
             )
-            for i, (each, generator) in enumerate(zip(lessons, generators, strict=True))
+            for i, (each, generator) in enumerate(zip(lessons, generators, strict=True), first)
         )
 
     def run(self, device: str, n_threads: int | None, deadline: float, show: Callable[[float], None]) -> bool:
         """Train, telling `show` the epochs so far. Return whether every member finished in time."""
-        count, cores = len(self.members), threads.choose(n_threads, 2**31)
-        workers = min(cores, count) if device == "cpu" else 1
-        # Were the time too short for even one epoch each, the last members would otherwise get none of it.
-        seconds = (deadline - time.monotonic()) * workers / count
-        jobs = [self._train(i, device, cores // workers, deadline, seconds) for i in range(count)]
-        take_turns(jobs, workers, self._stop, lambda: show(sum(self._done)))
+        workers = count_workers(device, n_threads, len(self.members))
+        cores = threads.choose(n_threads, 2**31) // workers
+        jobs = [self._train(i, device, cores, deadline) for i in range(len(self.members))]
+        take_turns(jobs, workers, self._stop, lambda: show(sum(self._done)), device)
         return self._done == list(self._epochs)
 
-    def _train(self, i: int, device: str, cores: int, deadline: float, seconds: float) -> Iterator[None]:
+    def _train(self, i: int, device: str, cores: int, deadline: float) -> Iterator[None]:
         member, problem = self.members[i], self._lessons[i].problem
         n_threads = max(min(cores, min(problem.rows, BATCH_ROWS) // _ROWS_PER_THREAD), 1)
         settings = self._recipe.settings(member.architecture, self._features, problem.rows, self._epochs[i], n_threads)
@@ -126,13 +130,12 @@ class StageRun:
                 raise _StoppedError
 
         for epoch in range(self._epochs[i]):
-            start = time.monotonic()
-            loss, whole = runner.run(epoch, self._keys[i], min(deadline, start + seconds), report)
+            loss, whole = runner.run(epoch, self._keys[i], deadline, report)
             if not math.isfinite(loss):
                 raise DivergenceError.of(f"the loss became {loss}", "Check y and sample_weight for wild values.")
             if not whole:
                 return
-            self._done[i], seconds = epoch + 1, seconds - (time.monotonic() - start)
-            if seconds <= 0 or time.monotonic() >= deadline:
+            self._done[i] = epoch + 1
+            if time.monotonic() >= deadline:
                 return
             yield

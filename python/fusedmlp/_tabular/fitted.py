@@ -1,0 +1,47 @@
+"""All that a fitted tabular estimator needs to predict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusedmlp._architecture import Array
+from fusedmlp._table import Schema
+from fusedmlp._tabular.ensemble import Ensemble, Members
+from fusedmlp._tabular.features import Features
+from fusedmlp._tabular.known import KnownEntities
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The entities that training met, and the blend that predicts their rows best."""
+
+    known: KnownEntities
+    ensemble: Ensemble
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The way from a table to predictions."""
+
+    schema: Schema
+    features: Features
+    ensemble: Ensemble
+    memory: Memory | None
+
+    @property
+    def stages(self) -> list[Members]:
+        """The members of each stage that either blend uses."""
+        stages = self.ensemble.stages + (self.memory.ensemble.stages if self.memory else ())
+        return list(dict.fromkeys(stage.members for stage in stages))
+
+    def predict(self, matrix: Array, device: str, n_threads: int | None) -> tuple[Array, Array]:
+        """Return targets or probabilities, and whether each row is of a known entity."""
+        is_known = self.memory.known.contain(matrix) if self.memory else np.zeros(len(matrix), bool)
+        if self.memory is None or not is_known.any():
+            return self.ensemble.predict(matrix, device, n_threads), is_known
+        of_known = self.memory.ensemble.predict(matrix[is_known], device, n_threads)
+        predictions = np.empty((len(matrix), of_known.shape[1]))
+        predictions[is_known] = of_known
+        if not is_known.all():
+            predictions[~is_known] = self.ensemble.predict(matrix[~is_known], device, n_threads)
+        return predictions, is_known
