@@ -42,7 +42,7 @@ bench-tables: .venv/.built .venv/.group-bench
 	$(BIN)/python bench/report.py build/tables.json
 
 bench-tabular: .venv/.built .venv/.group-bench
-	$(BENCH) bench/test_tabular.py $(TABLES_OPTION) --benchmark-json=build/tabular.json
+	$(BENCH) bench/test_tabular.py $(TABLES_OPTION) $(if $(SPLIT),--split=$(SPLIT)) --benchmark-json=build/tabular.json
 	$(BIN)/python bench/report.py build/tabular.json
 
 # Prints the tables of the benchmarks that the pytest expression K selects, and leaves docs/ as it is.

@@ -1,5 +1,6 @@
 """Timing several calls in alternating rounds, since a shared machine's speed drifts by the second."""
 
+import os
 import random
 import time
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from worker import Worker
 _LEAST_ROUNDS = 3
 _FAR_BEHIND = 1.25  # times the best round of the fastest peer
 _LEAST_ROUND_SECONDS = 0.015
+# With too few cores, the libraries' spinning threads make each other many times slower.
+_SET_UP_AT_ONCE = max(len(os.sched_getaffinity(0)) // 2, 1)
 
 
 @dataclass(frozen=True)
@@ -83,19 +86,22 @@ class Arena:
         self._workers.pop(process).close()
 
     def _set_up(self, entries: dict[str, Entry]) -> dict[str, Timing | RuntimeError]:
-        """Let all the processes compile at once."""
+        """Let several processes compile at once, if there are the cores for it."""
         by_process: dict[str, dict[str, Any]] = {}
         for label, entry in entries.items():
             by_process.setdefault(entry.process, {})[label] = entry.path, entry.keywords
-        for process, own in by_process.items():
-            self.worker(process).send("set_up", own)
         outcomes: dict[str, Timing | RuntimeError] = {}
-        for process, own in by_process.items():
-            try:
-                outcomes |= {label: Timing(result) for label, result in self.worker(process).receive().items()}
-            except RuntimeError as error:
-                outcomes |= dict.fromkeys(own, error)
-                self._dismiss(process)
+        processes = list(by_process)
+        for first in range(0, len(processes), _SET_UP_AT_ONCE):
+            together = processes[first : first + _SET_UP_AT_ONCE]
+            for process in together:
+                self.worker(process).send("set_up", by_process[process])
+            for process in together:
+                try:
+                    outcomes |= {label: Timing(result) for label, result in self.worker(process).receive().items()}
+                except RuntimeError as error:
+                    outcomes |= dict.fromkeys(by_process[process], error)
+                    self._dismiss(process)
         return outcomes
 
     def close(self) -> None:

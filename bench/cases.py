@@ -85,7 +85,7 @@ def swept(network: str, batch: int) -> Case:
     return Case(SWEPT_ON_A_GPU[network], batch, max(min(most_steps, most_rows // batch), 2))
 
 
-TRAINING = [
+TYPICAL = [
     Case(IMAGE, 128, 117, 4, FASHION),
     Case(IMAGE, 32, 234, 8, FASHION),
     Case((784, 1024, 1024, 10), 256, 13, 18, FASHION),
@@ -95,6 +95,8 @@ TRAINING = [
     Case((54, 100, 7), 200, 400),
     Case((32, 64, 64, 2), 64, 600, 2),
     Case((4, 16, 2), 32, 1000),
+]
+AWKWARD = [
     # Odd widths.
     Case((784, 517, 301, 10), 100, 50, 12, FASHION),
     Case((211, 389, 277, 13), 200, 40, 8),
@@ -104,3 +106,4 @@ TRAINING = [
     Case((16, *[24] * 8, 3), 64, 300, 3),
     Case((54, 100, 7), 100_000),
 ]
+TRAINING = TYPICAL + AWKWARD

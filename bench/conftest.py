@@ -39,6 +39,12 @@ def pytest_addoption(parser):
     parser.addoption("--fashion", type=Path, default=DEBIAN_FASHION, help="the folder of Fashion-MNIST's four files")
     parser.addoption("--base", help="the Python of another build of fusedmlp, to compare with")
     parser.addoption("--tables", type=Path, help="a folder of tables: see tables.py")
+    parser.addoption("--split", choices=["four_fifths", "thirds"], default="four_fifths", help="for test_tabular.py")
+
+
+def pytest_configure(config):
+    # As an error, its warning that no benchmark has run would hide the failures that say why.
+    config.addinivalue_line("filterwarnings", "default::pytest_benchmark.logger.PytestBenchmarkWarning")
 
 
 def pytest_generate_tests(metafunc):

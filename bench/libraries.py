@@ -27,6 +27,7 @@ ON_GPU = {
     "PyTorch with graphs and TF32, GPU": ("pytorch", {"device": "cuda", "mode": "graph", "tf32": True}),
 }
 TRAINERS = [label for label in ON_CPU if label != "ONNX Runtime"]
+COMPILED = "PyTorch compiled"  # It takes seconds to compile each shape, so it runs only on the typical networks.
 
 
 def entry(label: str, function: str, case: Case) -> Entry:

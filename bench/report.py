@@ -185,6 +185,27 @@ def tabular(contests: Contests) -> Rows:
     yield "Geometric means, total time", duration(overall(peer)[-1]), *ours, ""
 
 
+def tabular_thirds(contests: Contests) -> Rows:
+    """Tabulate each fit's error and time, with each effort's error over CatBoost's."""
+
+    def spell(error_ratio: float) -> str:
+        return f"**{error_ratio:.3f}**" if round(error_ratio, 3) > 1 else f"{error_ratio:.3f}"
+
+    peer, *efforts = labels_of(contests)
+    headings = (text for effort in efforts for text in (f"`{effort}` error", "Ratio", "Time"))
+    yield "Table", f"{peer} error", "Time", *headings, "Data by"
+    ratios: dict[str, list[float]] = {effort: [] for effort in efforts}
+    for name, contest in contests.items():
+        errors = {label: float(f"{result.info['error']:.4g}") for label, result in contest.items()}
+        cells = [f"{errors[peer]:g}", time_of(contest, peer)]
+        for effort in efforts:
+            ratios[effort].append(errors[effort] / errors[peer])
+            cells += [f"{errors[effort]:g}", spell(ratios[effort][-1]), time_of(contest, effort)]
+        yield name, *cells, contest[peer].info["credit"]
+    means = (text for effort in efforts for text in ("", spell(statistics.geometric_mean(ratios[effort])), ""))
+    yield "Geometric mean", "", "", *means, ""
+
+
 # For each marker, the suite that it shows and the function that tabulates it.
 TABLES = {
     "training": ("training", training),
@@ -202,6 +223,7 @@ TABLES = {
     "findings": ("findings", findings),
     "tables": ("tables", tables),
     "tabular": ("tabular", tabular),
+    "tabular thirds": ("tabular thirds", tabular_thirds),
 }
 GPU_WORK = {
     "train": "A step of a settled epoch:",
@@ -234,7 +256,7 @@ def sections(run: Run) -> dict[str, str]:
     versions = ", ".join(f"{name} {version}" for name, version in run.machine["versions"].items())
     software = f"with Python {run.machine['python_version']}, {versions}"
     # These have commands of their own, so they may come from another machine than the rest of their page.
-    for name, peer in {"tables": "scikit-learn", "tabular": "catboost"}.items():
+    for name, peer in {"tables": "scikit-learn", "tabular": "catboost", "tabular thirds": "catboost"}.items():
         if name in parts:
             parts[name] += f"\n\nMeasured on {processor(run)}, with {peer} {run.machine['versions'][peer]}."
     if "threads" in parts:

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases import SWEPT, swept
-from libraries import ON_CPU, TRAINERS, assert_learnt, entry
+from libraries import COMPILED, ON_CPU, TRAINERS, assert_learnt, entry
 
 BATCHES = [1, 8, 64, 512, 4096]
-# Compiling PyTorch for each size would take longer than all the rest.
 LIBRARIES = {
-    work: [label for label in labels if label != "PyTorch compiled"]
+    work: [label for label in labels if label != COMPILED]
     for work, labels in {"train": TRAINERS, "predict": ON_CPU}.items()
 }
 

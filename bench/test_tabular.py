@@ -4,16 +4,15 @@ import math
 
 import pytest
 
-CONTENDERS = {"CatBoost": ("tabular.catboost", {})} | {
-    effort: ("tabular.ours", {"effort": effort}) for effort in ("fast", "default", "best")
-}
+# tables.py describes the splits and their metrics.
+SUITES = {"four_fifths": "tabular", "thirds": "tabular thirds"}
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("contender", ["CatBoost", "fast", "default", "best"])
 def test_tabular(arena, record, pytestconfig, table, contender):
-    path, options = CONTENDERS[contender]
-    seconds, errors = arena.worker(path).ask(
-        "call", path, {"folder": pytestconfig.getoption("tables"), "entry": table} | options
-    )
+    split = pytestconfig.getoption("split")
+    keywords = {"contender": contender, "folder": pytestconfig.getoption("tables"), "entry": table}
+    process = "CatBoost" if contender == "CatBoost" else "fusedmlp tabular"
+    seconds, errors = arena.worker(process).ask("call", f"tabular.{split}", keywords)
     assert all(map(math.isfinite, errors.values()))
-    record(table["name"], contender, [seconds], suite="tabular", credit=table["credit"], **errors)
+    record(table["name"], contender, [seconds], suite=SUITES[split], credit=table["credit"], **errors)

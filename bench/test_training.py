@@ -1,20 +1,26 @@
 """Training beside the peers: a step of each typical or awkward network, and the whole of one fit."""
 
 import pytest
-from cases import FASHION, FASHION_TEST, IMAGE, TRAINING, Case
-from libraries import ON_CPU, OURS, TRAINERS, assert_learnt, entry
+from cases import FASHION, FASHION_TEST, IMAGE, TRAINING, TYPICAL, Case
+from libraries import COMPILED, ON_CPU, OURS, TRAINERS, assert_learnt, entry
 
 FITTERS = [OURS, "JAX", "PyTorch", "scikit-learn"]
 EPOCHS = 10
 FIT_ROUNDS = 3
-FIT_SECONDS = 10  # after which a library has no further round
+FIT_SECONDS = 8  # after which a library has no further round
 
 
-@pytest.mark.parametrize("library", TRAINERS)
-@pytest.mark.parametrize("case", TRAINING, ids=lambda case: case.id)
+def trainers(case):
+    return [label for label in TRAINERS if label != COMPILED or case in TYPICAL]
+
+
+@pytest.mark.parametrize(
+    ("case", "library"),
+    [pytest.param(case, label, id=f"{case.id}-{label}") for case in TRAINING for label in trainers(case)],
+)
 def test_step(arena, contest, record, with_data, case, library):
-    case = with_data(case)
-    timing = contest(f"step {case.id}", library, {label: entry(label, "train", case) for label in TRAINERS}, 21, 3)
+    entries = {label: entry(label, "train", with_data(case)) for label in trainers(case)}
+    timing = contest(f"step {case.id}", library, entries, 21, 3)
     assert_learnt(timing, case)
     details = {"network": case.network, "batch": case.batch, "data": case.data_name}
     if library == OURS:
