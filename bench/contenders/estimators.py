@@ -1,6 +1,7 @@
 """The estimators of "fusedmlp" or "sklearn.neural_network", with the same settings and all their usual checks."""
 
 import importlib
+import io
 import itertools
 import warnings
 from collections.abc import Callable
@@ -26,9 +27,12 @@ def small_call(library: str, estimator: str, method: str) -> Callable[[], Any]:
 
 
 def frame_row(library: str, frames: str, columns: int) -> Callable[[], Any]:
-    """Predict the probabilities of one row of named float64 columns, in a frame of "pandas" or "polars"."""
+    """Predict the probabilities of one row of float64 columns, as "pandas" or "polars" reads it from a CSV file."""
     X = np.random.default_rng(0).normal(size=(200, columns))
-    frame = importlib.import_module(frames).DataFrame({f"column {i}": values for i, values in enumerate(X.T)})
+    file = io.StringIO()
+    np.savetxt(file, X, "%.6f", ",", header=",".join(f"column {i}" for i in range(columns)), comments="")
+    file.seek(0)
+    frame = importlib.import_module(frames).read_csv(file)
     model = importlib.import_module(library).MLPClassifier(max_iter=5, random_state=0).fit(frame, X[:, 0] > 0)
     row = frame.head(1)
     return lambda: model.predict_proba(row)

@@ -6,6 +6,7 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 import raw_tables
+from emulator import fake_cupy
 from fusedmlp._cuda.gpu import open_gpu
 from fusedmlp._tabular.efforts import EFFORTS
 from problems import KINDS, assert_near, assert_same_model, estimator, few_epochs, outputs, partial_fit, raw_problem
@@ -38,6 +39,13 @@ def test_both_devices_train_the_same_tabular_model(kind, cupy, monkeypatch):
     on_gpu, on_cpu = (raw_tables.fitted(kind, 60, device=device) for device in ("cuda", "cpu"))
     assert all(member.copies.home is not member.copies.cpu for member in raw_tables.members(on_gpu))
     np.testing.assert_allclose(raw_tables.outputs(on_gpu, X), raw_tables.outputs(on_cpu, X), atol=1e-3)
+
+
+def test_a_tabular_fit_works_on_the_callers_stream(machine, monkeypatch):
+    monkeypatch.setitem(EFFORTS, "tiny", raw_tables.tiny(1, members=1))
+    with fake_cupy.cuda.Stream() as stream:
+        raw_tables.fitted(fm.TabularRegressor, 30, device="cuda")
+    assert {event.stream for event in machine.events} == {stream}
 
 
 def test_the_work_is_done_on_the_gpu_even_after_a_renewal(machine):
@@ -96,6 +104,7 @@ def test_a_model_moves_between_devices_in_mid_training(cupy):
         assert_near(moving.set_params(device=device).predict_proba(X), staying.predict_proba(X), 1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:.* is on another scale")
 def test_far_rows_stay_finite(cupy):
     X, y = raw_problem("binary")
     assert np.isfinite(estimator("binary", device="cuda", max_iter=1).fit(X, y).predict_log_proba(X * 1e60)).all()
@@ -114,6 +123,7 @@ def test_what_a_gpu_cannot_take_is_refused_before_training(cupy):
     assert not hasattr(model, "coefs_")
 
 
+@pytest.mark.filterwarnings("ignore:.* is on another scale")
 def test_without_the_gpu_only_a_loaded_model_predicts_and_it_says_so_once(machine):
     X, y = raw_problem("multiclass")
     model = estimator("multiclass", device="cuda", warm_start=True).fit(X, y)

@@ -13,7 +13,7 @@ _WAKE_SECONDS = 0.1
 
 
 def take_turns(
-    jobs: Sequence[Iterator[None]], workers: int, stop: Event, meanwhile: Callable[[], None], device: str = "cpu"
+    jobs: Sequence[Iterator[None]], workers: int, stop: Event, meanwhile: Callable[[], None], device: str
 ) -> None:
     """Run every job to its end on this many threads, while this one calls `meanwhile` and hears Ctrl-C.
 
