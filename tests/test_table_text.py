@@ -142,7 +142,13 @@ def test_british_time_is_read_by_the_clock():
     assert read(["1970-01-01 12:00 GMT", "1970-01-02 12:00 BST"]).tolist() == [43_200, 129_600]
 
 
-def test_other_words_keep_a_date_from_matching_a_level():
+def test_labels_that_look_like_numbers_take_a_new_one():
+    assert_array_equal(read(["2WD", "4WD"] * 10, ["4wd", "AWD"]), [4, nan])
+    assert infer(["<5", ">5"] * 3).kinds == {"x": "category"}
+
+
+def test_other_words_make_a_date_a_label():
+    assert infer([f"{event} {day:%b %Y}" for event in ("Sale", "Fair") for day in DAYS] * 2).kinds == {"x": "category"}
     levels = ["5 May 2020 sale", "6 May 2020"] * 2
     assert read(levels, ["5 May 2020 fair", "2020-05-06"], forced=True).tolist() == [0, 3]
 

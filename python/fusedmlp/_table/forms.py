@@ -44,9 +44,12 @@ class Forms:
         # A bare number among amounts of money is in the same currency, and a bare 0 is the same in any unit.
         is_bare = np.array([layout.form == "#" for layout in self._layouts])[self.numerals.which]
         bare_differs = not units.is_money(unit) and self.numerals.values[is_bare, 0, 0].any()
-        common = sum(rows >= _COMMON for form, rows in self._forms.items() if form != "#" or bare_differs)
+        least = min(_COMMON, max(2, self._present / 10))
+        common = sum(rows >= least for form, rows in self._forms.items() if form != "#" or bare_differs)
         if forced or (common <= 1 and strays <= 0.2):
-            return Number(kind, self._notation, unit, lenient=forced or strays > 0)
+            # A few recurring values, such as 2WD and 4WD, may be labels, to which a new one must be no error.
+            may_be_labels = unit.isalpha() and np.count_nonzero(self._counts) <= min(10, self._present / _COMMON)
+            return Number(kind, self._notation, unit, lenient=bool(forced or strays > 0 or may_be_labels))
         return None
 
     def as_numbers_with_text(self) -> NumberWithText:

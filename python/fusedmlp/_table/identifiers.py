@@ -87,11 +87,12 @@ def _shows_a_trend(values: Vector, targets: Vector) -> bool:
 
     A record's number shows either nothing, or that the file was sorted by the target before it was numbered.
     """
-    order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+    order = np.argsort(values, kind="stable")
+    order = order[np.isfinite(values[order])]
     values, targets = values[order], targets[order]
     if len(values) < _FEWEST_ROWS:
         return False
-    if (np.diff(values) > 0).all() and values[-1] - values[0] < 10 * len(values) and _are_sorted(targets):
+    if (values[1:] > values[:-1]).all() and values[-1] < values[0] + 10 * len(values) and _are_sorted(targets):
         return False
     places, responses = np.searchsorted(values, values), _responses(targets)
     stretches = (places * count // len(places) for count in (3, 10, len(places) // 5))

@@ -12,7 +12,7 @@ from fusedmlp._table.cells import Cells, Vector
 from fusedmlp._table.forms import Forms
 from fusedmlp._table.numerals import Notation, Numerals
 from fusedmlp._table.quantities import Number, NumberWithText
-from fusedmlp._table.readings import plain_numbers
+from fusedmlp._table.readings import Readings, plain_numbers
 from fusedmlp._table.times import Datetime, Duration, unpacked
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
@@ -109,8 +109,20 @@ def _times(cells: Cells, kind: type[Datetime | Duration], forced: bool) -> Infer
     found, strays = readings.present().sum(), len(readings.strays)
     if not found or strays > most_strays or (not forced and found < 3 * strays):
         return None
+    if not forced and not _is_identifier(cells.counts()) and _differ_in_words(readings):
+        return None
     column = kind.learn(readings, lenient=forced or strays > 0)
     return Inferred(column, list(column.finish(readings)))
+
+
+def _differ_in_words(readings: Readings) -> bool:
+    """Tell labels with a date in them, as "Sale May 2020" and "Fair May 2020" are, from dates."""
+    if isinstance(readings.marks, str):
+        return False
+    present = readings.present()
+    moments = np.fmin(readings.first, readings.second)[present].tolist()
+    words = [mark if mark.islower() else "" for mark in readings.marks[present].tolist()]
+    return len(set(zip(moments, words, strict=True))) > 1.2 * len(set(moments))
 
 
 def _numbers_in_text(cells: Cells, forced: bool) -> Inferred | None:
