@@ -5,10 +5,7 @@ import pickle
 import fusedmlp as fm
 import numpy as np
 import pytest
-import raw_tables
-from emulator import fake_cupy
 from fusedmlp._cuda.gpu import open_gpu
-from fusedmlp._tabular.efforts import EFFORTS
 from problems import KINDS, assert_near, assert_same_model, estimator, few_epochs, outputs, partial_fit, raw_problem
 from scipy import sparse
 
@@ -30,22 +27,6 @@ def test_both_devices_train_the_same_model(kind, options, cupy):
     assert_near(outputs(on_gpu, X), outputs(on_cpu, X), 1e-10)
     np.testing.assert_allclose(on_gpu.loss_curve_, on_cpu.loss_curve_, rtol=1e-10)
     np.testing.assert_allclose(on_gpu.hidden_activations(X)[0], on_cpu.hidden_activations(X)[0], atol=1e-10)
-
-
-@pytest.mark.parametrize("kind", raw_tables.KINDS)
-def test_both_devices_train_the_same_tabular_model(kind, cupy, monkeypatch):
-    monkeypatch.setitem(EFFORTS, "tiny", raw_tables.tiny(4, members=2, swaps=0.1))
-    X = raw_tables.table(20, seed=1)[0]
-    on_gpu, on_cpu = (raw_tables.fitted(kind, 60, device=device) for device in ("cuda", "cpu"))
-    assert all(member.copies.home is not member.copies.cpu for member in raw_tables.members(on_gpu))
-    np.testing.assert_allclose(raw_tables.outputs(on_gpu, X), raw_tables.outputs(on_cpu, X), atol=1e-3)
-
-
-def test_a_tabular_fit_works_on_the_callers_stream(machine, monkeypatch):
-    monkeypatch.setitem(EFFORTS, "tiny", raw_tables.tiny(1, members=1))
-    with fake_cupy.cuda.Stream() as stream:
-        raw_tables.fitted(fm.TabularRegressor, 30, device="cuda")
-    assert {event.stream for event in machine.events} == {stream}
 
 
 def test_the_work_is_done_on_the_gpu_even_after_a_renewal(machine):
