@@ -164,14 +164,70 @@ def test_callbacks_see_each_pass_and_no_further_one_is_begun():
     assert (seen, source.passes) == ([(1, 1), (2, 2)], 2)
 
 
-@pytest.mark.parametrize("rate", [0.01, fm.schedules.Step(0.01, every=1)])
+def test_a_time_limit_is_not_spent_on_counting_rows():
+    refused(lively_trainer(), "half of time_limit. Pass n_rows", cut(X, Y), epochs=5, time_limit=1e-9)
+
+
+def test_pieces_that_are_told_the_length_of_an_epoch_train_as_chunks_do():
+    chunked, pieces = lively_trainer(), lively_trainer()
+    chunked.fit(cut(X, Y), epochs=4, n_rows=60)
+    for number, piece in enumerate(4 * cut(X, Y)):
+        pieces = pickle.loads(pickle.dumps(pieces))
+        pieces.partial_fit(*piece, n_rows=60)
+        assert pieces.epochs == number // 3 + 1
+    assert_same_bits(pieces.net, chunked.net)
+
+
+def test_a_piece_may_cross_epochs_and_any_other_call_begins_a_new_one():
+    seen = []
+    trainer = make_trainer(optimizer=fm.SGD(lambda epoch: seen.append(epoch) or 0.01))
+    for rows, n_rows in ((30, 40), (20, 40), (10, None), (10, 40), (30, 10)):
+        trainer.partial_fit(X[:rows], Y[:rows], n_rows=n_rows)
+    trainer.partial_fit(X[:10], Y[:10], n_rows=40)
+    trainer.fit(X[:10], Y[:10], epochs=1)
+    trainer.partial_fit(X[:10], Y[:10], n_rows=40)
+    assert seen == pytest.approx([0, 0.25, 0.5, 0.75, 1, 2, 3, 4, 5, 6, 7, 8, 9])
+    with pytest.raises(fm.ArgumentError, match="n_rows must be an integer"):
+        trainer.partial_fit(X, Y, n_rows=0)
+
+
+def falling_line(epoch):
+    return max(0.01 - epoch / 500, 0)
+
+
+@pytest.mark.parametrize("rate", [COSINE, falling_line])
+def test_a_call_past_the_end_of_its_schedule_is_refused(rate):
+    trainer = make_trainer(optimizer=fm.Adam(rate))
+    trainer.fit(X, Y, epochs=4)
+    trainer.fit(X, Y, epochs=3)  # which still learns in its first epoch
+    refused(trainer, "schedule has ended: it is 0 from epoch 7", X, Y, epochs=50)
+    refused(trainer, "schedule has ended", cut(X, Y), epochs=1)
+    with pytest.raises(fm.ArgumentError, match="unless you pass n_rows"):
+        trainer.partial_fit(X, Y)
+    assert trainer.epochs == 7
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda epoch: 0.01 * (epoch >= 2),
+        lambda epoch: epoch % 1 / 100,
+        fm.schedules.Cosine(0.01, epochs=1, final=0.001),
+    ],
+)
+def test_a_schedule_that_rises_later_or_ends_above_zero_carries_on(rate):
+    trainer = make_trainer(optimizer=fm.Adam(rate))
+    losses = [trainer.partial_fit(X, Y) for _ in range(5)]
+    assert losses[-1] < losses[-2]
+
+
 @pytest.mark.parametrize("rows", [20, 60])
-def test_time_that_is_already_up_allows_one_step_of_an_endless_source(rows, rate):
+def test_time_that_is_already_up_allows_one_step_of_an_endless_source(rows):
     def endless():
         while True:
             yield X[:rows], Y[:rows]
 
-    options = {"batch_size": 20, "shuffle": False, "optimizer": fm.Adam(rate)}
+    options = {"batch_size": 20, "shuffle": False}
     limited, one_step = (fm.Trainer(random_network([5, 2000, 3]), **options) for _ in range(2))
     history = limited.fit(endless, epochs=5, time_limit=1e-9)
     assert (history.stop_reason, limited.epochs) == ("time_limit", 1)

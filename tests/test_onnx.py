@@ -137,3 +137,11 @@ def test_without_the_package_the_error_names_the_extra(package):
         f"import sys; sys.modules['{package}'] = None; fm.to_{package}(fm.Network([2, 2]))", check=False
     )
     assert result.stderr.strip().endswith(f"pip install 'fusedmlp[{package}]'")
+
+
+def test_quantiles_are_sorted_as_predict_sorts_them():
+    X, y = raw_problem("regression")
+    model = estimator("regression", loss=fm.losses.Quantile([0.5, 0.9, 0.1])).fit(X, y)
+    assert_near(run(model, X)["prediction"], model.predict(X), 1e-5)
+    assert run(model, X[:0])["prediction"].shape == (0, 3)
+    assert np.isnan(run(model, X[:1] * np.nan)["prediction"]).all()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from fusedmlp import _machine
 from support import parameters, random_data, random_network, run_python
+from threadpoolctl import threadpool_limits
 
 linux = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="counts threads through /proc")
 
@@ -39,7 +40,11 @@ def test_an_explicit_count_is_used_exactly_and_threads_are_reused():
 @linux
 @pytest.mark.parametrize(
     ("code", "environment"),
-    [("", {"OMP_NUM_THREADS": "1"}), ("os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})", {})],
+    [
+        ("", {"OMP_NUM_THREADS": "1"}),
+        ("import threadpoolctl; threadpoolctl.threadpool_limits(1)", {}),
+        ("os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})", {}),
+    ],
 )
 def test_one_cpu_means_no_extra_thread(code, environment):
     assert printed(f"{code}\nfit(); print(len(threads() - before))", **environment) == ["0"]
@@ -231,6 +236,16 @@ def test_container_quotas(host, groups, files, expected):
 def test_omp_num_threads(host, monkeypatch, value, expected):
     monkeypatch.setenv("OMP_NUM_THREADS", value)
     assert _machine.allowed_threads() == expected
+
+
+@pytest.mark.parametrize("user_api", [None, "blas"])
+def test_threadpoolctl_limits_hold_within_their_block(host, monkeypatch, user_api):
+    with threadpool_limits(3, user_api):
+        with threadpool_limits(1, user_api):
+            assert _machine.allowed_threads() == 1
+        assert _machine.allowed_threads() == 3
+    monkeypatch.setattr(_machine, "affinity", lambda: set(range(100)))
+    assert _machine.allowed_threads() == 100
 
 
 def test_a_containers_memory_limit_stops_what_would_not_fit(host):

@@ -168,7 +168,7 @@ def test_ctrl_c_does_not_wait_for_a_stuck_read_but_the_next_fit_does(monkeypatch
                 events.append("stuck read ended")
                 yield CHUNKS[1]
 
-    def train(*arguments, original=_chunks.Chunks._train):
+    def train(*arguments, original=_chunks.Epochs.run):
         result = original(*arguments)
         trained.set()
         return result
@@ -179,7 +179,7 @@ def test_ctrl_c_does_not_wait_for_a_stuck_read_but_the_next_fit_does(monkeypatch
 
     trainer, expected, source = make_trainer(), make_trainer(), Source()
     expected.fit(CHUNKS[:1], epochs=1)
-    monkeypatch.setattr(_chunks.Chunks, "_train", train)
+    monkeypatch.setattr(_chunks.Epochs, "run", train)
     monkeypatch.setattr(Reader, "join", join)
     with pytest.raises(KeyboardInterrupt):
         trainer.fit(source.chunks, epochs=1)

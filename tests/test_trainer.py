@@ -3,11 +3,12 @@
 import copy
 import pickle
 import time
+from functools import partial
 
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp import _epochs
+from fusedmlp import _epochs, _trainer
 from fusedmlp._best_epoch import BestEpoch
 from support import assert_same_bits, parameters, random_data, random_network
 
@@ -129,6 +130,13 @@ def test_patience_restores_the_best_weights(epochs, patience, reason):
     assert history.best_epoch == np.argmin(history.validation_loss) < len(history.loss) - 1
     assert len(history.loss) == len(history.validation_loss) == min(epochs, history.best_epoch + 1 + patience)
     assert trainer.net.gradients(*NOISE).loss == history.validation_loss[history.best_epoch]
+
+
+def test_restore_best_needs_no_patience():
+    trainer = make_trainer(optimizer=fm.Adam(0.01))
+    history = trainer.fit(X, Y, epochs=40, validation=NOISE, restore_best=True)
+    assert (history.stop_reason, len(history.loss)) == ("epochs", 40)
+    assert trainer.net.gradients(*NOISE).loss == min(history.validation_loss) < history.validation_loss[-1]
 
 
 @pytest.mark.parametrize("options", [{}, {"patience": 100, "restore_best": False}])
@@ -262,6 +270,19 @@ def test_time_that_is_already_up_allows_exactly_one_step():
     assert_same_bits(limited.net, one_step.net)
 
 
+def test_time_limit_leaves_room_for_the_last_validation(monkeypatch):
+    now = [0.0]
+
+    def loss(raw, y):  # An epoch takes 1 second, and its validation 3.
+        now[0] += 1 if len(raw) == len(X) else 3
+        return np.zeros(len(raw)), 0 * raw
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(_trainer, "FitOptions", partial(_trainer.FitOptions, start=0.0))
+    history = make_trainer(loss=loss, batch_size=None).fit(X, Y, epochs=9, validation=NOISE, time_limit=9)
+    assert (history.stop_reason, history.seconds) == ("time_limit", [4, 8])
+
+
 def test_an_epoch_cut_short_is_not_the_best_on_its_few_rows():
     history = fm.History(loss=[2.0])
     best = BestEpoch(history, 0, None)
@@ -382,7 +403,7 @@ def test_dropout_needs_a_hidden_layer():
         {"epochs": 2.0},
         {"patience": 0},
         {"tol": -1},
-        {"restore_best": None},
+        {"restore_best": "yes"},
         {"time_limit": 0},
         {"validation": 0.1},
         {"callbacks": print},

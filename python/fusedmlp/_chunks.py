@@ -6,21 +6,18 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fusedmlp import _arrays, _checks, _devices
-from fusedmlp._architecture import Array
 from fusedmlp._arrays import Csr
-from fusedmlp._epochs import Epochs, _checked_rate
+from fusedmlp._epochs import Epochs, Span, piece_key
 from fusedmlp._errors import ArgumentError, UnusableResultError
-from fusedmlp._native.runtime import derive_key
 from fusedmlp._problem import Problem
 from fusedmlp._reader import END, Reader, Source
 from fusedmlp._settings import Settings
-from fusedmlp.schedules import Schedule
 
 if TYPE_CHECKING:
     from fusedmlp._trainer import Trainer
@@ -56,27 +53,39 @@ class Chunks:
         """Tell whether the current weights give the last chunk's first rows no finite loss."""
         return self._latest is not None and self._latest.overflows()
 
-    def run(self, epoch: int, key: int, deadline: float, report: Callable[[float], None]) -> tuple[float, bool]:
+    def run(
+        self, epoch: int, key: int, deadline: float, report: Callable[[float], None], span: Span
+    ) -> tuple[float, bool]:
         """Make one pass. Return the mean loss of the rows met, and whether those were all."""
         trainer, settings = self._trainer, self.settings
-        trainer._epochs = epoch  # It counts from its first chunk, so that a missing file costs a schedule nothing.
+        trainer._epochs = epoch  # An epoch counts only once a chunk has been read, so a missing file costs none.
         if self._expected_rows is None and callable(settings.optimizer.learning_rate):
             self._expected_rows = self._count_rows(deadline)
+        epoch_rows = self._expected_rows or math.inf
         rows, total_loss, total_weight = 0, 0.0, 0.0
+
+        def report_share(of_chunk: float) -> None:
+            report(min((rows + of_chunk * size) / epoch_rows, 1))
+
         with Reader(self._source) as reader:
             for chunk in self._problems(reader):
                 if rows and time.monotonic() >= deadline:
                     return total_loss / (total_weight or 1), False
-                span = _Span(epoch, rows, chunk.rows, self._expected_rows or math.inf)
-                trainer._epochs, weight = epoch + 1, chunk.rows * chunk.mean_weight
-                loss, whole = self._train(chunk, settings, span, key, deadline, report)
+                size, weight = chunk.rows, chunk.rows * chunk.mean_weight
+                trainer._epochs = epoch + 1
+                trainer._weight_seen = trainer._weight_seen_with(size, chunk.mean_weight)
+                chunk.mean_weight = trainer._weight_seen[1] or 1.0
+                self._latest = Epochs(trainer._learner, chunk, settings)
                 del chunk  # before the next copy is made
+                report_share(0.0)
+                part = Span(epoch + rows / epoch_rows, size / epoch_rows, epoch + 1, None if rows else span.call_end)
+                loss, whole = self._latest.run(epoch, piece_key(key, rows), deadline, report_share, part)
                 if not math.isfinite(loss):
                     return loss, False
                 if whole or not rows:  # A chunk that is cut short does not say how many rows it met.
                     # The running mean is multiplied out again, or its drift would pass for progress.
-                    total_loss += loss * span.rows * trainer._weight_seen[1]
-                    rows, total_weight = rows + span.rows, total_weight + weight
+                    total_loss += loss * size * trainer._weight_seen[1]
+                    rows, total_weight = rows + size, total_weight + weight
                 if not whole:
                     return total_loss / (total_weight or 1), False
         if total_weight == 0:
@@ -84,34 +93,18 @@ class Chunks:
         self._expected_rows = rows
         return total_loss / total_weight, True
 
-    def _train(
-        self,
-        chunk: Problem,
-        settings: Settings,
-        span: _Span,
-        key: int,
-        deadline: float,
-        report: Callable[[float], None],
-    ) -> tuple[float, bool]:
-        trainer = self._trainer
-        trainer._weight_seen = trainer._weight_seen_with(chunk.rows, chunk.mean_weight)
-        chunk.mean_weight = trainer._weight_seen[1] or 1.0
-        if callable(rate := settings.optimizer.learning_rate):
-            settings = replace(settings, optimizer=replace(settings.optimizer, learning_rate=_RateOver(span, rate)))
-        if span.first:  # The counters of the epochs' own keys go up from 0, so these go down.
-            key = derive_key(key, 2**64 - span.first)
-        self._latest = Epochs(trainer._learner, chunk, settings)
-        report(float(span.share_of_epoch(0.0)))
-        return self._latest.run(span.epoch, key, deadline, lambda done: report(float(span.share_of_epoch(done))))
-
     def _count_rows(self, deadline: float) -> int:
         rows = 0
+        halfway = (time.monotonic() + deadline) / 2  # After that, the time left could not even read them again.
         with Reader(self._source) as reader:
             for chunk in self._problems(reader):
                 rows += chunk.rows
                 del chunk
-                if time.monotonic() >= deadline:  # Then only a first step is left, whose place in the epoch is known.
-                    break
+                if time.monotonic() >= halfway:
+                    raise UnusableResultError(
+                        "A learning rate that changes needs the length of an epoch, and counting the source's rows "
+                        "has taken half of time_limit. Pass n_rows, or allow more time."
+                    )
         return rows
 
     def _problems(self, reader: Reader) -> Iterator[Problem]:
@@ -168,33 +161,3 @@ def _copied(chunk: Problem, trainer: Trainer) -> Problem:
             gpu.wait()  # The source may write on another stream.
     weights = None if chunk.sample_weight is None else chunk.sample_weight.copy()
     return replace(chunk, inputs=inputs, targets=chunk.targets.copy(), sample_weight=weights)
-
-
-@dataclass(frozen=True, slots=True)
-class _Span:
-    """The rows of an epoch that one chunk holds."""
-
-    epoch: int
-    first: int
-    rows: int
-    epoch_rows: float  # infinite while unknown
-
-    def share_of_epoch(self, share_of_chunk: Array | float) -> Array:
-        """Convert progress through the chunk. A pass that is longer than expected stays at the epoch's end."""
-        share: Array = np.minimum(self.first / self.epoch_rows + share_of_chunk * (self.rows / self.epoch_rows), 1)
-        return share
-
-
-@dataclass(frozen=True)
-class _RateOver(Schedule):
-    """A learning rate as `Epochs` should see it, since it takes one chunk for the whole epoch."""
-
-    span: _Span
-    rate: Callable[[float], float]
-
-    def rates(self, epochs: Array) -> Array:
-        """Return the rate at each of these fractions of the chunk."""
-        epochs = self.span.epoch + self.span.share_of_epoch(epochs - self.span.epoch)
-        if isinstance(self.rate, Schedule):
-            return self.rate.rates(epochs)
-        return np.array([_checked_rate(self.rate(when), when) for when in epochs.tolist()])

@@ -3,15 +3,15 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from fusedmlp import _arrays, _checks
 from fusedmlp._architecture import Array
 from fusedmlp._backend import Learner, Steps
-from fusedmlp._errors import checking_a_result
+from fusedmlp._errors import UnusableResultError, checking_a_result
 from fusedmlp._native.runtime import derive_key, shuffle
-from fusedmlp._optimizers import LearningRate
 from fusedmlp._problem import Problem
 from fusedmlp._settings import Settings
 from fusedmlp.losses import Loss
@@ -21,12 +21,34 @@ from fusedmlp.schedules import Schedule
 _STRETCH_STEPS = 4096
 _STRETCH_ROWS = 1 << 19
 _PROBE_ROWS = 128  # Wild weights show in these, and a large batch would add half a step to every call.
+_PROBE_RATES = 257  # at which a schedule that stands at 0 is read, before and during a call
 _SECONDS_PER_CALL = 0.1  # how often the progress bar gets a turn
 
 
 def epoch_keys(key: int, epoch: int) -> tuple[int, int]:
     """Return the keys of an epoch's shuffle and dropout."""
     return derive_key(key, 2 * epoch), derive_key(key, 2 * epoch + 1)
+
+
+def piece_key(key: int, first_row: int) -> int:
+    """Return the key for the piece of an epoch that begins at this row."""
+    # The counters of the epochs' own keys go up from 0, so these go down.
+    return derive_key(key, 2**64 - first_row) if first_row else key
+
+
+@dataclass(slots=True)
+class Span:
+    """Where a pass over some rows lies on a schedule, in fractional epochs."""
+
+    start: float
+    length: float = 1.0
+    limit: float = math.inf  # A pass over chunks that is longer than expected stays at its epoch's end.
+    call_end: float | None = None  # where the whole call would end, if this is its first pass
+
+    def at(self, shares: Array) -> Array:
+        """Return the epochs at which these shares of the rows are done."""
+        epochs = self.start + shares * self.length
+        return epochs if self.limit == math.inf else np.minimum(epochs, self.limit)
 
 
 class Epochs:
@@ -51,18 +73,30 @@ class Epochs:
         return self._loss_is_built_in and not math.isfinite(self._run.first_rows_loss(min(self._batch, _PROBE_ROWS)))
 
     def run(
-        self, epoch: int, key: int, deadline: float = math.inf, report: Callable[[float], None] | None = None
+        self,
+        epoch: int,
+        key: int,
+        deadline: float = math.inf,
+        report: Callable[[float], None] | None = None,
+        span: Span | None = None,
     ) -> tuple[float, bool]:
         """Run epoch number `epoch`, stopping at the deadline or at a loss that is not finite.
 
-        Return the mean loss of the rows met, and whether those were all. `report` hears what share is done.
+        Return the mean loss of the rows met, and whether those were all. `report` hears what share is done. `span`
+        is for rows that are not the whole epoch, or that begin a call.
         """
         shuffle_key, dropout_key = epoch_keys(key, epoch)
+        span, rate = span or Span(epoch), self.settings.optimizer.learning_rate
         step, loss, rates = 0, 0.0, np.empty(0)
         while step < self._steps:
             if len(rates) == 0:
                 end = min(step + self._stretch, self._steps)
-                rates = self._rates(self.settings.optimizer.learning_rate, epoch, step, end)
+                if callable(rate):
+                    rates = _rates(rate, span.at(np.arange(step, end) / self._steps))
+                    if step == 0 and rates[0] == 0 and span.call_end is not None:
+                        _require_rate_left(rate, span.start, span.call_end)
+                else:
+                    rates = _filled(end - step, rate)
                 if self._order is not None:
                     shuffle(self._order, step * self._batch, end * self._batch, shuffle_key)
             steps = Steps(step * self._batch, rates, self._l2(step, len(rates)), dropout_key)
@@ -82,15 +116,24 @@ class Epochs:
         l2[-1] = settings.l2 + settings.batch_l2 / min(self._batch, self._rows - (first + count - 1) * self._batch)
         return l2
 
-    def _rates(self, learning_rate: LearningRate, epoch: int, first: int, end: int) -> Array:
-        if not callable(learning_rate):
-            return _filled(end - first, learning_rate)
-        epochs = epoch + np.arange(first, end) / self._steps
-        if isinstance(learning_rate, Schedule):
-            rates = _arrays.cast(learning_rate.rates(epochs), epochs.dtype)
-            if rates.shape == epochs.shape and rates.min() >= 0 and rates.max() < math.inf:
-                return rates
-        return np.array([_checked_rate(learning_rate(when), when) for when in epochs.tolist()])
+
+def _rates(rate: Callable[[float], float], epochs: Array) -> Array:
+    if isinstance(rate, Schedule):
+        rates = _arrays.cast(rate.rates(epochs), epochs.dtype)
+        if rates.shape == epochs.shape and rates.min() >= 0 and rates.max() < math.inf:
+            return rates
+    return np.array([_checked_rate(rate(when), when) for when in epochs.tolist()])
+
+
+def _require_rate_left(rate: Callable[[float], float], start: float, end: float) -> None:
+    """Refuse a call throughout which a schedule that has fallen to 0 stays there. One that is yet to rise may."""
+    shares = np.arange(_PROBE_RATES) / _PROBE_RATES
+    if start > 0 and not _rates(rate, start + shares * (end - start)).any() and _rates(rate, shares * start).any():
+        raise UnusableResultError(
+            f"The learning rate's schedule has ended: it is 0 from epoch {start:g}, where this call begins, so nothing "
+            "would be learnt. A schedule counts the epochs of all of a trainer's calls, and each partial_fit is one "
+            "epoch unless you pass n_rows. Assign trainer.optimizer with a longer schedule, or make a new Trainer."
+        )
 
 
 def _filled(count: int, value: float) -> Array:

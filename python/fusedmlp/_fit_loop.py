@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fusedmlp._best_epoch import BestEpoch
 from fusedmlp._chunks import Chunks
 from fusedmlp._claims import exclusively
-from fusedmlp._epochs import Epochs
+from fusedmlp._epochs import Epochs, Span
 from fusedmlp._errors import DivergenceError
 from fusedmlp._fit_options import FitOptions, call_back
 from fusedmlp._history import History
@@ -39,8 +39,8 @@ class FitLoop:
         runner: Runner | None = None
         in_callback = False
         with exclusively(trainer._net), ProgressBar(options.progress, options.epochs, history) as bar:
-            before, keeps_best = trainer._begin(weight_seen), options.restore_best and options.patience
-            best = BestEpoch(history, options.tol, trainer._net._model if keeps_best else None)
+            before = trainer._begin(weight_seen)
+            best = BestEpoch(history, options.tol, trainer._net._model if options.restores_best else None)
             try:
                 while history.stop_reason is None:
                     if runner is None or runner.settings is not trainer._settings:
@@ -63,20 +63,25 @@ class FitLoop:
 
     def _run_epoch(self, runner: Runner, bar: ProgressBar) -> bool:
         """Add an epoch to the history, and return whether it met every row."""
-        trainer, history = self._trainer, self._history
+        trainer, history, options = self._trainer, self._history, self._options
+        epoch = trainer._epochs
         trainer._epochs += 1  # first, so that training after an interrupt does not repeat this shuffle
-        loss, whole = runner.run(trainer._epochs - 1, trainer._key, self._options.deadline, bar.show)
+        trainer._rows_into_epoch = 0
+        span = Span(epoch, call_end=None if history.loss else epoch + options.epochs)
+        loss, whole = runner.run(epoch, trainer._key, options.deadline, bar.show, span)
         trainer._net._copies.changed()  # for the callbacks, which may read it on another device
         history.loss.append(loss)
         if not math.isfinite(loss):
             raise diverged(f"the loss became {loss}", len(history.loss))
         if self._validation is not None:
+            start = time.monotonic()
             loss = trainer._net._model.mean_loss(self._validation, trainer.n_threads)
+            options.validation_seconds = time.monotonic() - start
             # Later on, an outlying row that overflows only makes its epoch a bad one. Now, nothing would be the best.
             if not math.isfinite(loss) and not history.validation_loss:
                 raise diverged(f"the validation loss became {loss} (does it have outlying rows?)", 1)
             history.validation_loss.append(loss if math.isfinite(loss) else math.inf)
-        history.seconds.append(time.monotonic() - self._options.start)
+        history.seconds.append(time.monotonic() - options.start)
         return whole
 
     def _conclude(self, runner: Runner, best: BestEpoch) -> None:

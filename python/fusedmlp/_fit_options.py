@@ -22,17 +22,19 @@ class FitOptions:
     epochs: int = 1
     patience: int | None = None
     tol: float = 0.0
-    restore_best: bool = False
+    restore_best: bool | None = None
     time_limit: float | None = None
     callbacks: Sequence[Callable[[Any, History], object]] = ()
     progress: Progress = False
     start: float = field(default_factory=time.monotonic)
+    validation_seconds: float = 0.0  # what the last epoch's validation took, and so the next will need
 
     def check(self) -> None:
         """Refuse what a user should not have passed."""
         _checks.integer("epochs", self.epochs)
         self.tol = _checks.number("tol", self.tol)
-        _checks.flag("restore_best", self.restore_best)
+        if self.restore_best is not None:
+            _checks.flag("restore_best", self.restore_best)
         if self.patience is not None:
             _checks.integer("patience", self.patience)
         if self.time_limit is not None:
@@ -43,9 +45,14 @@ class FitOptions:
             warnings.warn(f"tol={self.tol:g} has no effect without patience. Pass both to stop early.", stacklevel=3)
 
     @property
+    def restores_best(self) -> bool:
+        """Whether to end with the best epoch's weights."""
+        return self.patience is not None if self.restore_best is None else self.restore_best
+
+    @property
     def deadline(self) -> float:
-        """When time is up, on the monotonic clock."""
-        return self.start + float(self.time_limit or math.inf)
+        """When training must stop, on the monotonic clock."""
+        return self.start + float(self.time_limit or math.inf) - self.validation_seconds
 
     def stop_reason(self, history: History, epochs_without_gain: int, asked: bool, whole: bool) -> StopReason | None:
         """Say why to stop after an epoch, given whether a callback asked to and whether the epoch was whole."""

@@ -7,6 +7,11 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
+import threadpoolctl
+
+from fusedmlp._native import runtime
+from fusedmlp._version import __version__
+
 _ROOT = Path("/")
 SURELY_FITS = 1 << 26  # bytes
 
@@ -24,7 +29,34 @@ def affinity() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpoolctl.threadpool_limits` cap our threads, as it caps those of the BLAS whose work we do."""
+
+    user_api = "blas"
+    internal_api = "fusedmlp"
+    filename_prefixes = (Path(runtime.__file__).name.lower(),)
+    limit = sys.maxsize
+
+    def get_num_threads(self) -> int:
+        return allowed_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        # Leaving a `with` block sets the count from before it, which must not outlast a change of affinity.
+        _Controller.limit = num_threads if 0 < num_threads < _share_of_cores() else sys.maxsize
+
+    def get_version(self) -> str:
+        return __version__
+
+
+threadpoolctl.register(_Controller)
+
+
 def allowed_threads() -> int:
+    """Return the most threads that a call may choose to use."""
+    return min(_share_of_cores(), _Controller.limit)
+
+
+def _share_of_cores() -> int:
     """Return the least of the affinity mask, the container's quota, ``OMP_NUM_THREADS`` and a Dask task's share."""
     return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""), _dask_threads())
 

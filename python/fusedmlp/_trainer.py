@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fusedmlp import _checks, _devices
-from fusedmlp._backend import OptimizerState
+from fusedmlp._backend import Model, OptimizerState
 from fusedmlp._chunks import Chunks
 from fusedmlp._claims import exclusively, is_being_trained
-from fusedmlp._epochs import Epochs
+from fusedmlp._epochs import Epochs, Span, piece_key
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError
 from fusedmlp._fit_loop import FitLoop, diverged, require_sound_weights
 from fusedmlp._fit_options import FitOptions
@@ -94,6 +94,7 @@ class Trainer:
         "_learner_model",
         "_loss",
         "_net",
+        "_rows_into_epoch",
         "_seed",
         "_settings",
         "_weight_seen",
@@ -135,9 +136,10 @@ class Trainer:
         self._key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
         self._device = self._checked_device(device)
         # The state waits on the CPU until there is a step to take, so that a trainer loads without its GPU.
-        self._learner_model = net._copies.cpu
+        self._learner_model: Model = net._copies.cpu
         self._learner = self._learner_model.learner()
         self._epochs = 0
+        self._rows_into_epoch = 0  # of the latest, if `partial_fit` has left it unfinished
         self._weight_seen = (0, 0.0)  # the rows so far and their mean weight
 
     @property
@@ -174,7 +176,7 @@ class Trainer:
 
     @property
     def epochs(self) -> int:
-        """The epochs run over all calls. One that was cut short counts."""
+        """The epochs run over all calls. One that was cut short, or is unfinished, counts."""
         return self._epochs
 
     def fit(
@@ -188,7 +190,7 @@ class Trainer:
         validation: tuple[MatrixLike, ArrayLike] | tuple[MatrixLike, ArrayLike, ArrayLike] | None = None,
         patience: int | None = None,
         tol: float = 0.0,
-        restore_best: bool = True,
+        restore_best: bool | None = None,
         time_limit: float | None = None,
         callbacks: Sequence[Callback] = (),
         progress: Progress = "auto",
@@ -217,10 +219,11 @@ class Trainer:
             the validation loss if there is one, else the training loss.
         tol : float, default 0.0
             See `patience`.
-        restore_best : bool, default True
-            With `patience`, end with the weights of the best epoch, whatever the reason for stopping.
+        restore_best : bool, optional
+            End with the weights of the best epoch, whatever the reason for stopping. By default, that happens
+            if `patience` is given.
         time_limit : float, optional
-            Stop between two steps, once this many seconds have passed.
+            Stop between two steps, in time to have finished after this many seconds.
         callbacks : sequence of callable, default ()
             Each is called as ``callback(trainer, history)`` after every epoch, and may return True to stop.
         progress : bool or "auto", default "auto"
@@ -236,6 +239,8 @@ class Trainer:
         DivergenceError
             If the loss or the weights stop being finite, or a first fit under `patience` only gets worse.
             The whole call is undone.
+        ArgumentError
+            If the learning rate's schedule has already fallen to 0, and would stay there throughout.
         """
         options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
         options.check()
@@ -252,26 +257,30 @@ class Trainer:
         held_out = None if validation is None else self._validation_problem(validation)
         return self._fit(data, held_out, options, weight_seen)
 
-    def partial_fit(self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None, n_rows: int | None = None
+    ) -> float:
         """Train for one pass over the next piece of a data set.
 
-        This is one epoch of `fit`, except that the weights are divided by the mean of all the rows so far,
-        so that they count even in pieces of one row.
+        The weights are divided by the mean of all the rows so far, so that they count even in pieces of one row.
 
         Parameters
         ----------
         X, y, sample_weight
             As for `fit`.
+        n_rows : int, optional
+            The rows that make an epoch of the learning rate's schedule. By default, each piece is a whole epoch.
 
         Returns
         -------
         float
             The mean loss of these rows.
         """
+        n_rows = None if n_rows is None else _checks.integer("n_rows", n_rows)
         piece = self._problem(X, y, sample_weight, weightless_allowed=True)
         rows, mean = self._weight_seen_with(piece.rows, piece.mean_weight)
         piece.mean_weight = mean or 1.0
-        return self._fit_piece(piece, (rows, mean))
+        return self._fit_piece(piece, (rows, mean), n_rows)
 
     def _weight_seen_with(self, more_rows: int, their_mean: float) -> tuple[int, float]:
         rows, mean = self._weight_seen
@@ -296,14 +305,23 @@ class Trainer:
     ) -> History:
         return FitLoop(self, data, validation, options).run(weight_seen)
 
-    def _fit_piece(self, problem: Problem, weight_seen: tuple[int, float]) -> float:
-        """Run one epoch with nothing to watch or report, which on a few rows would take longer than the step."""
+    def _fit_piece(self, problem: Problem, weight_seen: tuple[int, float], n_rows: int | None = None) -> float:
+        """Run one pass with nothing to watch or report, which on a few rows would take longer than the step."""
         with exclusively(self._net):
+            first_row = self._rows_into_epoch if n_rows and self._rows_into_epoch < n_rows else 0
+            epoch, end_row, epoch_rows = (
+                self._epochs - (first_row > 0),
+                first_row + problem.rows,
+                n_rows or problem.rows,
+            )
+            span = Span(
+                epoch + first_row / epoch_rows, problem.rows / epoch_rows, call_end=epoch + end_row / epoch_rows
+            )
             before = self._begin(weight_seen)
             try:
                 runner = Epochs(self._learner, problem, self._settings)
-                self._epochs += 1
-                loss, _ = runner.run(self._epochs - 1, self._key)
+                self._epochs, self._rows_into_epoch = epoch - (-end_row // epoch_rows), end_row % epoch_rows
+                loss, _ = runner.run(epoch, piece_key(self._key, first_row), span=span)
                 if not math.isfinite(loss):
                     raise diverged(f"the loss became {loss}", 1)
                 require_sound_weights(self, runner, 1)
@@ -319,16 +337,18 @@ class Trainer:
             learner = model.learner()
             learner.set_state(self._learner.get_state())
             self._learner, self._learner_model = learner, model
-        before = self._learner.checkpoint(), self._settings, self._epochs, self._weight_seen
+        before = self._learner.checkpoint(), self._settings, self._epochs, self._rows_into_epoch, self._weight_seen
         self._weight_seen = weight_seen
         return before
 
     def _recover(self, error: BaseException | None, before: tuple[Any, ...]) -> None:
         """Undo a call that we failed. Ctrl-C and other people's errors keep the training, if it is sound."""
-        checkpoint, settings, epochs, weight_seen = before
+        checkpoint, settings, epochs, rows_into_epoch, weight_seen = before
         is_ours = isinstance(error, DivergenceError | UnusableResultError)
-        if is_ours or self._epochs == epochs or not self._learner.is_finite():
-            self._settings, self._epochs, self._weight_seen = settings, epochs, weight_seen
+        has_begun = (self._epochs, self._rows_into_epoch) != (epochs, rows_into_epoch)
+        if is_ours or not has_begun or not self._learner.is_finite():
+            self._settings, self._weight_seen = settings, weight_seen
+            self._epochs, self._rows_into_epoch = epochs, rows_into_epoch
             self._learner.restore(checkpoint)
 
     def _arguments(self) -> dict[str, Any]:
@@ -355,13 +375,16 @@ class TrainerProgress:
 
     seed: int
     epochs: int
+    rows_into_epoch: int
     weight_seen: tuple[int, float]  # the rows so far and their mean weight
     optimizer: OptimizerState
 
 
 def progress_of(trainer: Trainer) -> TrainerProgress:
     """Return a copy of a trainer's progress."""
-    return TrainerProgress(trainer.seed, trainer.epochs, trainer._weight_seen, trainer._learner.get_state())
+    return TrainerProgress(
+        trainer.seed, trainer.epochs, trainer._rows_into_epoch, trainer._weight_seen, trainer._learner.get_state()
+    )
 
 
 def resume(
@@ -374,5 +397,6 @@ def resume(
     trainer._device = device
     trainer._learner.set_state(progress.optimizer)
     trainer._epochs = progress.epochs
+    trainer._rows_into_epoch = progress.rows_into_epoch
     trainer._weight_seen = progress.weight_seen
     return trainer

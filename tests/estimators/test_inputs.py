@@ -163,6 +163,7 @@ def test_one_class(options):
 
 
 @pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.filterwarnings("ignore:.* is on another scale")
 @pytest.mark.parametrize("distance", [1, 1e6, 1e100])
 def test_probabilities_near_and_far(kind, distance):
     X, y = problem(kind)

@@ -290,6 +290,16 @@ def test_robust_losses_ignore_outliers(loss, outlier):
     assert estimator("regression", loss=loss, learning_rate_init=0.01, max_iter=100).fit(X, spoilt).score(X, y) > 0.98
 
 
+def test_quantiles_of_one_target_never_cross_and_keep_their_columns():
+    X, y = problem("regression")
+    model = estimator("regression", loss=fm.losses.Quantile([0.5, 0.9, 0.1])).fit(X, y)
+    unsorted = by_hand(model, X)
+    assert (unsorted[:, 0] > unsorted[:, 1]).any()
+    for each in (model, copy.deepcopy(model)):
+        assert_near(each.predict(X)[:, [2, 0, 1]], np.sort(unsorted), 1e-5)
+    assert_near(model.fit(*problem("multioutput")).predict(X), by_hand(model, X), 1e-5)  # one for each target
+
+
 def test_quantiles_and_their_early_stopping():
     generator = np.random.default_rng(0)
     X = generator.uniform(30, 200, (6000, 1))

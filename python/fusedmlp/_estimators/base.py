@@ -15,10 +15,12 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from fusedmlp._architecture import Architecture, Array
 from fusedmlp._devices import to_host
 from fusedmlp._estimators.config import PARAMETERS, Config
+from fusedmlp._estimators.drift import FEWEST_ROWS, warn_of_other_scales
 from fusedmlp._estimators.scaled_network import like
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.table import FLOAT64, read_table
+from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.training import Call
 from fusedmlp._file import pickles
 from fusedmlp._network import MatrixLike, Network, _checked_layers, _read_only
@@ -103,7 +105,8 @@ class BaseMLP(BaseEstimator):
     def to_network(self) -> Network:
         """Return a float64 copy of the model that takes unscaled X and predicts in y's own units.
 
-        A classifier's gives probabilities: for two classes, that of the second alone.
+        A classifier's gives probabilities: for two classes, that of the second alone. Several quantiles are
+        the outputs as they are, which `predict` would sort.
 
         Returns
         -------
@@ -194,10 +197,15 @@ class BaseMLP(BaseEstimator):
             ) from None
 
     def _map_raw_outputs(self, X: MatrixLike, finish: Callable[[Array], Array]) -> Array:
-        model = self._fitted().model
-        return model.map_raw_outputs(read_table(self, "X", X), finish, (self.device, thread_count(self.n_threads)))
+        state, table = self._fitted(), read_table(self, "X", X)
+        result = state.model.map_raw_outputs(table, finish, (self.device, thread_count(self.n_threads)))
+        if table.shape[0] >= FEWEST_ROWS:
+            warn_of_other_scales(table, state.inputs.survey)
+        return result
 
-    def _on_host(self, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    def _for_scoring(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+        check_index_order("y", X, y)
+        check_index_order("sample_weight", X, sample_weight)
         return to_host("y", y, self.device), to_host("sample_weight", sample_weight, self.device)
 
     def _has_partial_fit(self) -> bool:
@@ -210,7 +218,7 @@ class BaseMLP(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self.device == "cpu"
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.scaling import Scaling
-from fusedmlp._estimators.targets import Labels, distinct_labels, read_labels
+from fusedmlp._estimators.targets import Labels, accuracy, distinct_labels, read_labels
 from fusedmlp._estimators.training import Call
 from fusedmlp._history import History
 from fusedmlp._network import MatrixLike
@@ -263,7 +263,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         float
         """
-        return float(super().score(X, *self._on_host(y, sample_weight)))
+        y, sample_weight = self._for_scoring(X, y, sample_weight)
+        return accuracy(y, self.predict(X), sample_weight)
 
     def _predicted(self, raw: Array) -> Array:
         return self._labels.decode(self._labels.choose(raw))
@@ -337,11 +338,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return y.astype(np.int32) if y.ndim == 1 else y, config.loss, 1.0
 
     def _default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
-        def accuracy(raw: Array) -> float:
+        def score(raw: Array) -> float:
             right = self._labels.choose(raw) == y
             return float(np.average(right if y.ndim == 1 else right.all(axis=1), weights=problem.sample_weight))
 
-        return accuracy
+        return score
 
     def _as_given(self, y: Array) -> Array:
         return self._labels.decode(y)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from fusedmlp import _arrays, _checks, losses
@@ -37,7 +37,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     loss : str or Loss, default "squared_error"
         "squared_error", "poisson", "absolute_error", "huber" or "quantile", or an object with settings:
         ``fusedmlp.losses.Huber(delta)``, in y's units, or ``fusedmlp.losses.Quantile(quantile)``. With several
-        quantiles and one target, `predict` gives a column for each.
+        quantiles and one target, `predict` gives a column for each, and they never cross.
     hidden_layer_sizes, activation, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, max_iter
         As for `MLPClassifier`.
     shuffle, random_state, tol, verbose, warm_start, momentum, nesterovs_momentum, early_stopping
@@ -161,11 +161,13 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         float
             1 at best, and 0 for the best constant.
         """
-        y, sample_weight = self._on_host(y, sample_weight)
+        y, sample_weight = self._for_scoring(X, y, sample_weight)
+        predicted = self.predict(X)
+        y = read_numbers("y", y, len(predicted), FLOAT64)
         quantiles = self.loss.quantile if isinstance(self.loss, losses.Quantile) else None
         if not isinstance(quantiles, tuple) or len(quantiles) == 1 or np.size(y) != np.shape(y)[0]:
-            return float(super().score(X, y, sample_weight))
-        pairs = zip(self.predict(X).T, quantiles, strict=True)
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        pairs = zip(predicted.T, quantiles, strict=True)
         return float(np.mean([d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs]))
 
     @property
@@ -186,6 +188,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
                 raise ArgumentError("The predictions for this X overflow: it lies far outside the training data.")
         else:
             predicted = raw * scaling.scale + scaling.offset
+        if (ranks := self._state.quantile_ranks) is not None:  # Sorting can only lower the pinball loss.
+            predicted = np.sort(predicted, axis=1)[:, ranks]
         return self._as_given(predicted)
 
     def _checked_loss(self) -> Loss:

@@ -54,6 +54,7 @@ class State:
     checksums: tuple[int, int] | None = None  # of the last call's rows and of its targets, if that was a `fit`
     origin: Literal["stream", "fit", "user"] = "stream"  # of the weights: "user" beats "fit", which beats "stream"
     best: BestSoFar | None = None
+    quantile_ranks: Array | None = None  # for several quantiles of one target, each output's place among them
 
     @classmethod
     def start(cls, net: Network, config: Config, random_state: object, random: Any, scales_targets: bool) -> Self:

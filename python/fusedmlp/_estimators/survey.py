@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fusedmlp._architecture import Array
-from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table
+from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table, as_floats
 from fusedmlp._native import runtime
 
 PIVOT, REACH, FACTOR, FIRST, SECOND, MOVING, OUTLYING, STREAK = range(8)
@@ -88,17 +88,18 @@ class Survey:
 
     def update_reach(self, columns: Statistics) -> None:
         """Judge later rows by all those so far."""
-        self.sums[REACH] = np.maximum(self._longest_steps(columns), _LEAST_REACH)
-
-    def _longest_steps(self, columns: Statistics) -> Array:
-        return np.where(columns.share * self.rows < _FEW_ROWS, np.inf, _FAR * columns.step)
+        self.sums[REACH] = np.maximum(_FAR * _known_steps(columns), _LEAST_REACH)
 
     @cached_property
     def bounds(self) -> Array:
         """A row for each column: its pivot, and the least size and the longest step of a value on its scale."""
-        pivot, longest = self.sums[PIVOT], self._longest_steps(self.statistics())
+        pivot, longest = self.sums[PIVOT], _FAR / 2 * _known_steps(self.statistics())
         least = np.maximum(abs(pivot), 1 / self.sums[FACTOR]) / _FAR
         return np.column_stack([pivot, np.where(longest < np.inf, least, 0), longest])
+
+
+def _known_steps(columns: Statistics) -> Array:
+    return np.where(columns.share * columns.rows < _FEW_ROWS, np.inf, columns.step)
 
 
 def _added(sums: Array, table: Table, weights: Array | None) -> Array:
@@ -110,7 +111,7 @@ def _added(sums: Array, table: Table, weights: Array | None) -> Array:
             by_entry = np.repeat(np.ones(block.shape[0]) if own is None else own, np.diff(block.indptr))
             runtime.add_entries(sums, np.asarray(block.indices, np.int32), np.asarray(block.data, FLOAT64), by_entry)
         else:
-            runtime.add_rows(sums, np.require(block, "f" if block.dtype == "f" else "d", ["C", "A"]), own)
+            runtime.add_rows(sums, np.ascontiguousarray(as_floats(block)), own)
     return sums
 
 

@@ -1,5 +1,6 @@
 """An estimator's X, checked by scikit-learn's conventions and read without needless copies."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -13,7 +14,7 @@ from sklearn.utils.validation import validate_data
 from fusedmlp import _arrays, _devices
 from fusedmlp._architecture import Array
 from fusedmlp._cpu.model import is_surely_finite
-from fusedmlp._errors import ArgumentError
+from fusedmlp._errors import ArgumentError, warn_caller
 
 BLOCK_VALUES = 1 << 20  # converted or predicted at a time, so that temporaries do not grow with the rows
 
@@ -28,9 +29,14 @@ class Table:
     name: str
     shape: tuple[int, int]
     matrix: Any  # an array or a checked CSR matrix; None for a large frame, which is converted a block at a time
-    frame: Any = None  # Narwhals' view of X, if that is a data frame
+    native: Any = None  # X, if that is a data frame
     is_sparse: bool = False
     on_gpu: Any = None  # in place of `matrix`, a CuPy array
+
+    @property
+    def frame(self) -> Any:
+        """Narwhals' view of X, if that is a data frame."""
+        return None if self.native is None else narwhals.from_native(self.native, eager_only=True)
 
     def blocks(self, rows: int | None = None) -> Iterator[tuple[int, Any]]:
         """Yield each block of this many rows with its first row's index. By default a whole matrix is one block.
@@ -43,12 +49,13 @@ class Table:
         elif rows is None or rows >= total:
             yield 0, self.matrix
             return
+        frame = self.frame
         for first in range(0, total, rows):
             span = slice(first, first + rows)
             if self.on_gpu is not None:
                 yield first, self.on_gpu[span].get()
             elif self.matrix is None:
-                yield first, _numbers(self.name, self.frame[span].to_native(), self.frame)
+                yield first, _numbers(self.name, frame[span].to_native(), frame)
             else:
                 yield first, self.matrix[span]
 
@@ -64,9 +71,9 @@ class Table:
             unscaled = np.zeros(self.shape[1]), np.ones(self.shape[1])
             dtype = np.result_type(self.on_gpu.dtype, np.float32)
             return self.on_gpu if rows is None else _devices.read_view(self.on_gpu, rows, *unscaled, dtype)
-        if self.frame is None:
+        if self.native is None:
             return self.matrix if rows is None else self.matrix[rows]
-        return (self.frame if rows is None else self.frame[rows]).to_native()
+        return self.native if rows is None else self.frame[rows].to_native()
 
     def require_finite(self, dtype: np.dtype[Any], n_threads: int | None) -> None:
         """Raise for the first value that is NaN or infinite, or would be in `dtype`."""
@@ -87,12 +94,30 @@ class Table:
                 )
 
 
+def as_floats(matrix: Array) -> Array:
+    """Return a dense matrix as float32 or float64, in the machine's own byte order and alignment."""
+    return matrix if matrix.dtype in (FLOAT64, np.float32) and matrix.flags.aligned else matrix.astype(FLOAT64)
+
+
 def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Table:
     """Check X's form. Record its columns on the estimator if `reset`, and else compare them with the record."""
+    # The early returns find all that scikit-learn would, whose checks cost many times the prediction of a row.
+    fitted_names = None if reset else vars(estimator).get("feature_names_in_")
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and X.itemsize <= 8:
         table = Table(name, X.shape, X)
-        # This is all that scikit-learn would find, at many times the cost of predicting a row.
-        if not reset and X.shape[1] == estimator.n_features_in_ and "feature_names_in_" not in vars(estimator):
+        if not reset and X.shape[1] == estimator.n_features_in_:
+            if fitted_names is not None:  # It starts as scikit-learn's does, for the sake of people's filters.
+                warn_caller(
+                    f"{name} does not have valid feature names, but {type(estimator).__name__} was fitted with "
+                    "feature names. Its columns are taken in the order of feature_names_in_."
+                )
+            return table
+    elif (plain := _plain_frame(X)) is not None:
+        matrix, headings = plain
+        table = Table(name, matrix.shape, matrix, X)
+        if not reset and headings == (
+            list(range(estimator.n_features_in_)) if fitted_names is None else fitted_names.tolist()
+        ):
             return table
     elif narwhals.dependencies.is_into_dataframe(X):
         table = _read_frame(name, X)
@@ -105,7 +130,7 @@ def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Tab
 
     if name != "X" and table.shape[1] != estimator.n_features_in_:
         raise ArgumentError(f"{name} must have X's {estimator.n_features_in_} columns, but has {table.shape[1]}.")
-    names = [] if table.frame is None or narwhals.dependencies.is_pandas_dataframe(X) else table.frame.columns
+    names = [] if table.native is None or narwhals.dependencies.is_pandas_dataframe(X) else table.frame.columns
     # Older versions of scikit-learn miss the names of other frames than pandas', and would take any order.
     if names and not reset and hasattr(estimator, "feature_names_in_"):
         _require_same_names(name, names, estimator.feature_names_in_.tolist())
@@ -114,6 +139,33 @@ def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Tab
     if names and reset:
         estimator.feature_names_in_ = np.array(names, object)
     return table
+
+
+def _plain_frame(X: Any) -> tuple[Array, list[Any]] | None:
+    """Return the values and headings of a pandas or Polars frame of numbers that is small enough to convert whole."""
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    is_pandas = pandas is not None and isinstance(X, pandas.DataFrame)
+    if not (is_pandas or (polars is not None and isinstance(X, polars.DataFrame))):
+        return None
+    rows, columns = X.shape
+    if not 0 < rows * columns <= BLOCK_VALUES:
+        return None
+    if is_pandas:
+        dtypes = set(X.dtypes.tolist())
+        if any(dtype.kind not in "biuf" or dtype.name.startswith("Sparse") for dtype in dtypes):
+            return None
+        values = X.iloc[0] if rows == 1 and len(dtypes) > 1 else X  # which gathers mixed columns faster
+        options = {} if all(isinstance(dtype, np.dtype) for dtype in dtypes) else {"na_value": np.nan}
+        matrix = values.to_numpy(np.float32 if dtypes == {np.dtype(np.float32)} else FLOAT64, **options)
+        return matrix.reshape(rows, columns), X.columns.tolist()
+    if rows == 1:  # Listing the types of many columns takes longer than reading their values.
+        try:
+            return np.fromiter(X.row(0), FLOAT64, columns)[np.newaxis], X.columns
+        except (TypeError, ValueError):
+            return None
+    if not all(dtype.is_integer() or dtype.is_float() for dtype in set(X.dtypes)):
+        return None
+    return X.to_numpy(), X.columns
 
 
 def _require_same_names(name: str, given: list[str], fitted: list[str]) -> None:
@@ -133,7 +185,7 @@ def _whole(name: str, X: Any, frame: Any = None) -> Table:
         csr = _arrays.as_csr(name, matrix, _float_type(matrix))
         starts = csr.starts.astype(np.int32) if csr.starts[-1] < 2**31 else csr.starts  # or SciPy widens the indices
         matrix = type(matrix)((csr.values, csr.indices[: len(csr.values)], starts), shape=csr.shape)
-    return Table(name, matrix.shape, matrix, frame, is_sparse)
+    return Table(name, matrix.shape, matrix, None if frame is None else X, is_sparse)
 
 
 def _float_type(matrix: Any) -> np.dtype[Any]:
@@ -150,7 +202,7 @@ def _read_frame(name: str, X: Any) -> Table:
         # Two conversions share memory only if neither is a copy.
         head, again = (_numbers(name, frame[:2].to_native(), frame) for _ in range(2))
         if not _arrays.is_sparse(head) and not np.may_share_memory(head, again):
-            return Table(name, frame.shape, None, frame)
+            return Table(name, frame.shape, None, X)
     return _whole(name, X, frame)
 
 

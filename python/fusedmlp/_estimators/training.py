@@ -18,9 +18,11 @@ from fusedmlp._estimators.lbfgs import train_by_lbfgs
 from fusedmlp._estimators.monitor import Monitor, Score
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.table import FLOAT64, Table, read_table
+from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._fit_options import FitOptions, check_progress
 from fusedmlp._history import History
 from fusedmlp._problem import Problem, sample_weights
+from fusedmlp.losses import Loss, Quantile
 
 if TYPE_CHECKING:
     from fusedmlp._estimators.base import BaseMLP
@@ -155,6 +157,8 @@ class Call:
         self, suffix: str, X: Any, y: Any, weights: Any, config: Config, fresh: bool, classes: Any = None
     ) -> Rows:
         estimator = self._estimator
+        check_index_order("y" + suffix, X, y)
+        check_index_order("sample_weight" + suffix, X, weights)
         table = read_table(estimator, "X" + suffix, X, reset=fresh)
         rows, limit = table.shape[0], FLOAT64 if config.standardize else config.dtype
         table.require_finite(limit, config.n_threads)
@@ -199,6 +203,7 @@ class Call:
             estimator._adopt(State.draw(architecture, config, estimator.random_state, estimator._SCALES_TARGETS))
         else:
             estimator._state = estimator._state.resumed(config, output, estimator.random_state, self._is_piece)
+        estimator._state.quantile_ranks = _quantile_ranks(config.loss, rows.y)
         if estimator._state.trainer.device != config.device:
             estimator._state.trainer.device = config.device
         return estimator._state
@@ -248,6 +253,13 @@ class Call:
             return float(scorer(estimator, X, y))
 
         return users_score
+
+
+def _quantile_ranks(loss: Loss, y: Array) -> Array | None:
+    """Return each quantile's place in rising order, if they are all of one target, which `y` then repeats."""
+    if not isinstance(loss, Quantile) or np.size(loss.quantile) == 1 or y.strides[1] != 0:
+        return None
+    return np.argsort(np.argsort(loss.quantile))
 
 
 def _mean_weight(rows: Rows, label: str | None) -> float:

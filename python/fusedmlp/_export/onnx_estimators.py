@@ -26,13 +26,16 @@ def add_model(graph: Graph, estimator: BaseMLP) -> None:
     if isinstance(estimator, MLPClassifier):
         add_classes(graph, raw, estimator._labels)
     else:
-        add_numbers(graph, function(graph, net.output, raw, np.float64), model.targets)
+        add_numbers(graph, function(graph, net.output, raw, np.float64), model.targets, estimator._state.quantile_ranks)
 
 
-def add_numbers(graph: Graph, standardised: str, targets: Scaling) -> None:
+def add_numbers(graph: Graph, standardised: str, targets: Scaling, quantile_ranks: Array | None = None) -> None:
     """Add a regressor's output, in y's own units."""
     values = graph.node("Mul", standardised, graph.constant(targets.scale))
     values = graph.node("Add", values, graph.constant(targets.offset))
+    if quantile_ranks is not None:
+        rising = graph.node("TopK", values, graph.constant([len(quantile_ranks)], np.int64), results=2, largest=0)
+        values = graph.node("Gather", rising, graph.constant(quantile_ranks), axis=1)
     if len(targets.scale) == 1:
         graph.output("prediction", graph.node("Squeeze", values, graph.constant([1], np.int64)), np.float64)
     else:

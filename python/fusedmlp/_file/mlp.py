@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fusedmlp import _checks, _estimators
+from fusedmlp._architecture import Array
 from fusedmlp._estimators import MLPClassifier
 from fusedmlp._estimators.base import BaseMLP
 from fusedmlp._estimators.holdout import Holdout
@@ -59,6 +60,7 @@ def describe_state(model: BaseMLP) -> dict[str, Any]:
         "target_scaling": scaling.describe(state.targets),
         "labels": estimator.describe_labels(model._labels) if isinstance(model, MLPClassifier) else None,
         "assigned_layers": assigned and network.describe_layers(assigned),
+        "quantile_ranks": state.quantile_ranks,
         "report": _describe_report(model),
         "progress": trainer.describe_progress(state.trainer),
         "training": _describe_training(state, model.random_state),
@@ -163,7 +165,17 @@ def _build_state(fields: Fields, net: Network, random_state: object) -> State:
         None if checksums is None else (checksums.integer("rows"), checksums.integer("targets")),
         training.choice("shaped_by", ("stream", "fit", "user")),
         _build_best(training.optional_child("best_epoch"), net),
+        _build_quantile_ranks(fields, net.sizes[-1]),
     )
+
+
+def _build_quantile_ranks(fields: Fields, outputs: int) -> Array | None:
+    if fields.get("quantile_ranks") is None:
+        return None
+    ranks = fields.array("quantile_ranks", np.int64, (outputs,))
+    if sorted(ranks) != list(range(outputs)):
+        raise ValueError(f"{fields.name('quantile_ranks')} must hold each number from 0 to {outputs - 1}.")
+    return ranks
 
 
 def _build_split(fields: Fields) -> Holdout:

@@ -80,6 +80,7 @@ def describe_progress(trainer: Trainer) -> dict[str, Any]:
     return {
         "seed": progress.seed,
         "epochs": progress.epochs,
+        "rows_into_epoch": progress.rows_into_epoch,
         "rows_seen": int(rows),
         "mean_sample_weight": float(mean_weight),
         "memory": memory,
@@ -94,6 +95,9 @@ def build_progress(fields: Fields, net: Network) -> TrainerProgress:
     moments = [network.build_layers(fields, name, net._architecture, net.dtype) for name in _MOMENTS[memory]]
     beta_sums = fields.array("beta_sums", np.float64, shape) if memory == "adam" else np.zeros(shape)
     weight_seen = fields.integer("rows_seen"), fields.number("mean_sample_weight")
+    epochs, rows_into_epoch = fields.integer("epochs"), fields.integer("rows_into_epoch")
+    if rows_into_epoch and not epochs:
+        raise ValueError(f"{fields.name('rows_into_epoch')} must be 0 before the first epoch.")
     return TrainerProgress(
-        fields.seed("seed"), fields.integer("epochs"), weight_seen, OptimizerState(moments, beta_sums)
+        fields.seed("seed"), epochs, rows_into_epoch, weight_seen, OptimizerState(moments, beta_sums)
     )

@@ -7,15 +7,19 @@ from fusedmlp._file.upgrade import Tree
 
 def trainer_from_version_1(tree: Tree) -> Tree:
     """Upgrade a trainer. In a pickle, ``network`` is a `Network` that has been upgraded already."""
+    tree["progress"]["rows_into_epoch"] = 0
     return tree
 
 
 def from_version_1(tree: Tree) -> Tree:
     """Upgrade an MLP estimator. Before a fit, ``network`` is None and the fields that follow it are absent."""
+    if tree["network"] is None:
+        return tree
     for name in ("feature_scaling", "target_scaling"):
-        if tree.get(name) is not None:
+        if tree[name] is not None:
             tree[name] = _scaling_from_version_1(tree[name])
-    return tree
+    tree["quantile_ranks"] = None  # Its predictions stay as they were until it trains again.
+    return trainer_from_version_1(tree)
 
 
 def _scaling_from_version_1(old: Tree) -> Tree:
