@@ -127,8 +127,9 @@ def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss:
     if not isinstance(loss, Loss):
         return y.reshape((rows, 1) if outputs == 1 else rows) if one_column else y
     if classifies and one_column and outputs > 1:
-        expected = f"a class index from 0 to {outputs - 1}"
-        require(name, y, lambda y: _is_index(y, outputs), expected, _LABEL_REMEDY)
+        # Read as unsigned, a negative index is a huge one, so that one pass clears the usual labels.
+        if y.dtype != np.int64 or y.view(np.uint64).max() >= outputs:
+            require(name, y, lambda y: _is_index(y, outputs), f"a class index from 0 to {outputs - 1}", _LABEL_REMEDY)
         return y.reshape(rows).astype(np.int32)  # a copy, so that the indices stay as they were checked
     if isinstance(loss, losses.Quantile) and one_column and _checks.is_sequence(loss.quantile):
         return np.broadcast_to(y.reshape(rows, 1), (rows, outputs))

@@ -26,7 +26,7 @@ def choose(columns: Statistics, *, is_target: bool, is_stream: bool, rounding: f
         scale[components] = _component_scales(spread[components])
 
     # A stream may be sorted, so that its rows so far are narrower than the rest, and off their centre.
-    size = np.hypot(centre, spread)
+    size = np.hypot(centre, columns.deviation)
     if is_stream and (size.max() < 30 if components.any() else size.max() < 5 and (is_target or np.median(size) < 2)):
         tiny = (scale < 0.02) & (is_target or ~columns.drifts & (columns.rows >= _ROWS_TO_SHOW_A_DRIFT))
         return np.where(tiny, centre, 0), np.where(tiny, scale, 1)

@@ -1,5 +1,6 @@
 """The classifier."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -221,9 +222,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples,) or (n_samples, n_labels)
             Labels of the kind that y had.
         """
-        predicted = self._map_raw_outputs(X, self._predicted)
-        kind = self._labels.indicator_format
-        return predicted if kind is None else getattr(sparse, kind)(predicted)
+        return self._as_predicted(self._map_raw_outputs(X, self._choose))
 
     def predict_proba(self, X: MatrixLike) -> Array:
         """Predict the probability of each class, or of each label.
@@ -264,10 +263,22 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         float
         """
         y, sample_weight = self._for_scoring(X, y, sample_weight)
-        return accuracy(y, self.predict(X), sample_weight)
+        chosen, labels = self._map_raw_outputs(X, self._choose), self._labels
+        if sample_weight is None and not labels.is_multilabel and getattr(y, "shape", None) == chosen.shape:
+            # scikit-learn's checks of known labels would take longer than predicting them.
+            given = np.asarray(y)
+            if given.dtype.kind in "biu" and labels.classes.dtype.kind in "biu":
+                return float(np.mean(labels.decode(chosen) == given))
+            with contextlib.suppress(ArgumentError):
+                return float(np.mean(labels.encode("y", given) == chosen))
+        return accuracy(y, self._as_predicted(chosen), sample_weight)
 
-    def _predicted(self, raw: Array) -> Array:
-        return self._labels.decode(self._labels.choose(raw))
+    def _choose(self, raw: Array) -> Array:
+        return self._labels.choose(raw)
+
+    def _as_predicted(self, chosen: Array) -> Any:
+        predicted, kind = self._labels.decode(chosen), self._labels.indicator_format
+        return predicted if kind is None else getattr(sparse, kind)(predicted)
 
     def _probabilities(self, raw: Array) -> Array:
         if len(self._labels.classes) == 1:

@@ -65,7 +65,9 @@ class Scaling:
             own = table.matrix.view()  # A GPU then shares its upload with no other call, which may find other values.
             return [self.view(own, rows) for rows in subsets]
         copy = np.empty(table.shape, dtype)
-        for first, block in table.blocks(max(BLOCK_VALUES // 8 // table.shape[1], 64)):
+        for first, block in table.blocks(
+            None if table.matrix is None else max(BLOCK_VALUES // 8 // table.shape[1], 64)
+        ):
             copy[first : first + len(block)] = self.view(block).read(0, len(block), dtype)
         return [View(copy, rows) for rows in subsets]
 

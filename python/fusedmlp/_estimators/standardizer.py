@@ -43,7 +43,7 @@ class Standardizer:
         """Take in more rows. The scaling stays the same object unless a column's is far off, or the model is young."""
         if (old := self.survey) is None:
             return self
-        rounding = 5e-7 if getattr(table.matrix, "dtype", None) == np.float32 else 1e-12
+        dtype = getattr(table.matrix, "dtype", None)
         trim = 0.5 if loss_is_robust else 0 if self.every_column else 0.05
         centres = self.centres and not table.is_sparse
         first_rows = None
@@ -53,7 +53,7 @@ class Standardizer:
             rows = np.arange(table.shape[0])
             stack = np.column_stack([table.take(rows), np.ones(len(rows)) if weights is None else weights])
             stack = stack if self.first_rows is None else np.vstack([self.first_rows, stack])
-            table, weights = Table(table.name, stack[:, :-1].shape, stack[:, :-1]), stack[:, -1]
+            table, weights = Table(table.name, stack[:, :-1].shape, stack[:, :-1]), stack[:, -1].copy()
             first_rows = stack if len(stack) < _FIRST_ROWS else None
         survey, shifted = old.extended(table, weights, centres, trim)
         new = Standardizer(self.scaling, survey, self.every_column, self.is_target, centres, first_rows)
@@ -65,6 +65,7 @@ class Standardizer:
                 if self.every_column:
                     chosen = columns.centre, np.where(columns.varies, columns.deviation, 1)
                 else:
+                    rounding = 5e-7 if dtype == np.float32 else 1e-12
                     chosen = choose(columns, is_target=self.is_target, is_stream=is_stream, rounding=rounding)
                 if not (usable := np.isfinite(columns.deviation + columns.mean + 1 / chosen[1])).all():
                     column = np.argmin(usable)

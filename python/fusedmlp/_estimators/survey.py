@@ -12,7 +12,7 @@ from fusedmlp._native import runtime
 
 PIVOT, REACH, FACTOR, FIRST, SECOND, MOVING, OUTLYING, STREAK = range(8)
 
-_SAMPLE_ROWS = 256  # from which pivots and reaches are chosen
+_SAMPLE_ROWS = 256  # from which pivots and reaches are chosen; down to a quarter where sorting many columns would show
 _FEW_ROWS = 10  # A column that leaves its pivot in fewer has not shown its scale.
 # In the column's own units. A nearer value does no harm as it is, but would if it were left out and then magnified.
 _LEAST_REACH = 10.0
@@ -104,9 +104,14 @@ def _known_steps(columns: Statistics) -> Array:
 
 def _added(sums: Array, table: Table, weights: Array | None) -> Array:
     """Return a copy of the sums with these rows added."""
-    sums, row_values = sums.copy(), table.matrix.nnz // table.shape[0] + 1 if table.is_sparse else table.shape[1]
-    for first, block in table.blocks(BLOCK_VALUES // 8 // row_values + 1):
-        own = None if weights is None else np.ascontiguousarray(weights[first : first + block.shape[0]])
+    sums = sums.copy()
+    if isinstance(table.matrix, np.ndarray) and table.matrix.size <= BLOCK_VALUES // 8:  # as in most of a stream
+        runtime.add_rows(sums, np.ascontiguousarray(as_floats(table.matrix)), weights)
+        return sums
+    row_values = table.matrix.nnz // table.shape[0] + 1 if table.is_sparse else table.shape[1]
+    block_values = BLOCK_VALUES if table.matrix is None else BLOCK_VALUES // 8  # Each block of a frame has a set cost.
+    for first, block in table.blocks(block_values // row_values + 1):
+        own = None if weights is None else weights[first : first + block.shape[0]]
         if table.is_sparse:
             by_entry = np.repeat(np.ones(block.shape[0]) if own is None else own, np.diff(block.indptr))
             runtime.add_entries(sums, np.asarray(block.indices, np.int32), np.asarray(block.data, FLOAT64), by_entry)
@@ -119,8 +124,9 @@ def _sample(table: Table, weights: Array | None) -> Array:
     """Return a dense or sparse matrix of rows from all over the table."""
     counted = None if weights is None else np.flatnonzero(weights)
     total = table.shape[0] if counted is None else len(counted)
-    rows = np.arange(min(total, _SAMPLE_ROWS))
-    if total > _SAMPLE_ROWS:
+    size = _SAMPLE_ROWS if table.is_sparse else _SAMPLE_ROWS // min(table.shape[1] // 256 + 1, 4)
+    rows = np.arange(min(total, size))
+    if total > size:
         rows = np.unique((rows * _GOLDEN_RATIO % 1 * total).astype(np.int64))
     sample: Array = table.take(rows if counted is None else counted[rows])
     return sample
@@ -132,6 +138,9 @@ def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivots: bool, 
     if is_sparse := not isinstance(sample, np.ndarray):
         sample = sample.tocsc()
         columns = columns[np.diff(sample.indptr)[columns] >= _FEW_ROWS // 2]  # Most of a vocabulary is rarer.
+        peaks = abs(sample).max(axis=0).toarray().ravel()[columns]
+        sums[REACH, columns] = np.maximum(_FAR / 2 * peaks, _LEAST_REACH) if trim else np.inf
+        columns = columns[peaks > _LEAST_REACH]  # The others have no outlier here, and need no sorting.
     rows = sample.shape[0]
     for part in np.array_split(columns, len(columns) * rows * 16 // BLOCK_VALUES + 1):
         values = np.array((sample[:, part].toarray() if is_sparse else sample[:, part]).T, FLOAT64, order="C")

@@ -1,6 +1,7 @@
 """An estimator's X, checked by scikit-learn's conventions and read without needless copies."""
 
-import sys
+import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -11,7 +12,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from fusedmlp import _arrays, _devices
+from fusedmlp import _arrays, _devices, _frames
 from fusedmlp._architecture import Array
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
@@ -19,6 +20,7 @@ from fusedmlp._errors import ArgumentError, warn_caller
 BLOCK_VALUES = 1 << 20  # converted or predicted at a time, so that temporaries do not grow with the rows
 
 FLOAT64 = np.dtype(np.float64)
+_FLOATS = (FLOAT64, np.dtype(np.float32))
 _REMEDY = "Encode text and dates as numbers first, for example in a ColumnTransformer."
 
 
@@ -96,44 +98,36 @@ class Table:
 
 def as_floats(matrix: Array) -> Array:
     """Return a dense matrix as float32 or float64, in the machine's own byte order and alignment."""
-    return matrix if matrix.dtype in (FLOAT64, np.float32) and matrix.flags.aligned else matrix.astype(FLOAT64)
+    return matrix if matrix.dtype in _FLOATS and matrix.flags.aligned else matrix.astype(FLOAT64)
 
 
 def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Table:
     """Check X's form. Record its columns on the estimator if `reset`, and else compare them with the record."""
+    table, fitted_names = _read(name, X, estimator.device), vars(estimator).get("feature_names_in_")
     # The early returns find all that scikit-learn would, whose checks cost many times the prediction of a row.
-    fitted_names = None if reset else vars(estimator).get("feature_names_in_")
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and X.itemsize <= 8:
-        table = Table(name, X.shape, X)
-        if not reset and X.shape[1] == estimator.n_features_in_:
-            if fitted_names is not None:  # It starts as scikit-learn's does, for the sake of people's filters.
-                warn_caller(
-                    f"{name} does not have valid feature names, but {type(estimator).__name__} was fitted with "
-                    "feature names. Its columns are taken in the order of feature_names_in_."
-                )
+    if table.native is None and reset:
+        estimator.n_features_in_ = table.shape[1]
+        vars(estimator).pop("feature_names_in_", None)
+        return table
+    if table.native is None and table.shape[1] == estimator.n_features_in_:
+        if fitted_names is not None:  # It starts as scikit-learn's does, for the sake of people's filters.
+            warn_caller(
+                f"{name} does not have valid feature names, but {type(estimator).__name__} was fitted with "
+                "feature names. Its columns are taken in the order of feature_names_in_."
+            )
+        return table
+    library = _frames.library_of(X)
+    if library and not reset:
+        expected = list(range(estimator.n_features_in_)) if fitted_names is None else fitted_names.tolist()
+        if (X.columns.tolist() if library == "pandas" else X.columns) == expected:
             return table
-    elif (plain := _plain_frame(X)) is not None:
-        matrix, headings = plain
-        table = Table(name, matrix.shape, matrix, X)
-        if not reset and headings == (
-            list(range(estimator.n_features_in_)) if fitted_names is None else fitted_names.tolist()
-        ):
-            return table
-    elif narwhals.dependencies.is_into_dataframe(X):
-        table = _read_frame(name, X)
-    elif _arrays.gpu_holding(X) is None:
-        table = _whole(name, X)
-    else:
-        matrix = _devices.numeric(name, X, estimator.device)
-        _arrays.require_shape(name, matrix, max((1, *matrix.shape[-1:])))
-        table = Table(name, matrix.shape, None, on_gpu=matrix)
 
     if name != "X" and table.shape[1] != estimator.n_features_in_:
         raise ArgumentError(f"{name} must have X's {estimator.n_features_in_} columns, but has {table.shape[1]}.")
-    names = [] if table.native is None or narwhals.dependencies.is_pandas_dataframe(X) else table.frame.columns
+    names = [] if table.native is None or library == "pandas" else table.frame.columns
     # Older versions of scikit-learn miss the names of other frames than pandas', and would take any order.
-    if names and not reset and hasattr(estimator, "feature_names_in_"):
-        _require_same_names(name, names, estimator.feature_names_in_.tolist())
+    if names and not reset and fitted_names is not None:
+        _require_same_names(name, names, fitted_names.tolist())
         return table
     validate_data(estimator, table.as_given(None), reset=reset, skip_check_array=True)
     if names and reset:
@@ -141,31 +135,21 @@ def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Tab
     return table
 
 
-def _plain_frame(X: Any) -> tuple[Array, list[Any]] | None:
-    """Return the values and headings of a pandas or Polars frame of numbers that is small enough to convert whole."""
-    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
-    is_pandas = pandas is not None and isinstance(X, pandas.DataFrame)
-    if not (is_pandas or (polars is not None and isinstance(X, polars.DataFrame))):
-        return None
-    rows, columns = X.shape
-    if not 0 < rows * columns <= BLOCK_VALUES:
-        return None
-    if is_pandas:
-        dtypes = set(X.dtypes.tolist())
-        if any(dtype.kind not in "biuf" or dtype.name.startswith("Sparse") for dtype in dtypes):
-            return None
-        values = X.iloc[0] if rows == 1 and len(dtypes) > 1 else X  # which gathers mixed columns faster
-        options = {} if all(isinstance(dtype, np.dtype) for dtype in dtypes) else {"na_value": np.nan}
-        matrix = values.to_numpy(np.float32 if dtypes == {np.dtype(np.float32)} else FLOAT64, **options)
-        return matrix.reshape(rows, columns), X.columns.tolist()
-    if rows == 1:  # Listing the types of many columns takes longer than reading their values.
-        try:
-            return np.fromiter(X.row(0), FLOAT64, columns)[np.newaxis], X.columns
-        except (TypeError, ValueError):
-            return None
-    if not all(dtype.is_integer() or dtype.is_float() for dtype in set(X.dtypes)):
-        return None
-    return X.to_numpy(), X.columns
+def _read(name: str, X: Any, device: str) -> Table:
+    if type(X) is not np.ndarray and isinstance(X, list | tuple):
+        with contextlib.suppress(TypeError, ValueError):  # `_numbers` says what is wrong.
+            X = np.asarray(X)
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and X.itemsize <= 8:
+        return Table(name, X.shape, X)
+    if _arrays.is_sparse(X):
+        return _whole(name, X)
+    if _frames.library_of(X) or narwhals.dependencies.is_into_dataframe(X):
+        return _read_frame(name, X)
+    if _arrays.gpu_holding(X) is None:
+        return _whole(name, X)
+    matrix = _devices.numeric(name, X, device)
+    _arrays.require_shape(name, matrix, max((1, *matrix.shape[-1:])))
+    return Table(name, matrix.shape, None, on_gpu=matrix)
 
 
 def _require_same_names(name: str, given: list[str], fitted: list[str]) -> None:
@@ -178,13 +162,14 @@ def _require_same_names(name: str, given: list[str], fitted: list[str]) -> None:
 
 
 def _whole(name: str, X: Any, frame: Any = None) -> Table:
-    if _arrays.is_sparse(X) and X.format == "csr":
-        _arrays.as_csr(name, X, _float_type(X))  # before anything follows its indices
-    matrix = _numbers(name, X, frame)
+    # Nothing may follow a CSR matrix's indices before `as_csr` has checked them.
+    is_csr = _arrays.is_sparse(X) and X.format == "csr" and X.ndim == 2 and 0 not in X.shape
+    matrix = X if is_csr else _numbers(name, X, frame)
     if is_sparse := _arrays.is_sparse(matrix):
         csr = _arrays.as_csr(name, matrix, _float_type(matrix))
-        starts = csr.starts.astype(np.int32) if csr.starts[-1] < 2**31 else csr.starts  # or SciPy widens the indices
-        matrix = type(matrix)((csr.values, csr.indices[: len(csr.values)], starts), shape=csr.shape)
+        if not (matrix.has_canonical_format and matrix.dtype == csr.values.dtype and len(matrix.data) == matrix.nnz):
+            starts = csr.starts.astype(np.int32) if csr.starts[-1] < 2**31 else csr.starts  # or SciPy widens indices
+            matrix = type(matrix)((csr.values, csr.indices[: len(csr.values)], starts), shape=csr.shape)
     return Table(name, matrix.shape, matrix, None if frame is None else X, is_sparse)
 
 
@@ -193,15 +178,22 @@ def _float_type(matrix: Any) -> np.dtype[Any]:
 
 
 def _read_frame(name: str, X: Any) -> Table:
+    if (
+        _frames.library_of(X)
+        and 0 < math.prod(X.shape) <= BLOCK_VALUES
+        and (matrix := _frames.numbers_in(X)) is not None
+    ):
+        return Table(name, matrix.shape, matrix, X)
     frame = narwhals.from_native(X, eager_only=True)
-    for heading, dtype in frame.schema.items():
+    head = frame[:2].to_native()
+    for heading, dtype in frame.schema.items() if _frames.numbers_in(head) is None else ():
         # Left to NumPy, a missing date would become the smallest integer.
         if dtype.is_temporal() or (dtype in (narwhals.Categorical, narwhals.Enum) and _holds_dates(frame[:1], heading)):
             raise ArgumentError(f"Column {heading!r} of {name} must hold numbers, but holds dates or times. {_REMEDY}")
-    if frame.shape[0] * frame.shape[1] > BLOCK_VALUES:
+    if math.prod(frame.shape) > BLOCK_VALUES:
         # Two conversions share memory only if neither is a copy.
-        head, again = (_numbers(name, frame[:2].to_native(), frame) for _ in range(2))
-        if not _arrays.is_sparse(head) and not np.may_share_memory(head, again):
+        once, again = (_numbers(name, head, frame) for _ in range(2))
+        if not _arrays.is_sparse(once) and not np.may_share_memory(once, again):
             return Table(name, frame.shape, None, X)
     return _whole(name, X, frame)
 
@@ -212,6 +204,8 @@ def _holds_dates(frame: Any, heading: str) -> bool:
 
 def _numbers(name: str, X: Any, frame: Any) -> Any:
     """Return a dense or CSR matrix with at least one row and one column. X is `frame`, if any, or part of it."""
+    if (matrix := _frames.numbers_in(X)) is not None and matrix.size:
+        return matrix
     dtype: Any = [np.float64, np.float32]
     try:
         X = np.asarray(X) if isinstance(X, list | tuple) else X

@@ -157,9 +157,10 @@ class Call:
         self, suffix: str, X: Any, y: Any, weights: Any, config: Config, fresh: bool, classes: Any = None
     ) -> Rows:
         estimator = self._estimator
-        check_index_order("y" + suffix, X, y)
-        check_index_order("sample_weight" + suffix, X, weights)
         table = read_table(estimator, "X" + suffix, X, reset=fresh)
+        if table.native is not None:
+            check_index_order("y" + suffix, X, y)
+            check_index_order("sample_weight" + suffix, X, weights)
         rows, limit = table.shape[0], FLOAT64 if config.standardize else config.dtype
         table.require_finite(limit, config.n_threads)
         if config.device != "cpu":
