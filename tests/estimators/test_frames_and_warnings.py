@@ -73,6 +73,13 @@ def test_ordinary_batches_get_no_warning(load):
             assert len(model.predict(table[rows])) == 20
 
 
+def test_faint_pixels_and_the_few_values_beside_a_sentinel_get_no_warning():
+    generator = np.random.default_rng(0)
+    days = np.where(np.arange(300) % 10 == 0, generator.integers(30, size=300), 999)
+    model = estimator("regression").fit(np.column_stack([generator.integers(256, size=300), days]), Y)
+    assert len(model.predict(np.column_stack([generator.integers(4, size=50), generator.integers(30, size=50)]))) == 50
+
+
 def test_a_bare_array_and_an_index_in_another_order_are_named():
     model, y = estimator("regression").fit(FRAME, Y), pd.Series(Y)
     (message,) = warnings_of(model.score, X, Y)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fusedmlp._architecture import Array
 from fusedmlp._errors import warn_caller
 from fusedmlp._estimators.survey import Survey
 from fusedmlp._estimators.table import Table, as_floats
@@ -9,6 +10,7 @@ from fusedmlp._native.runtime import find_off_scale
 
 FEWEST_ROWS = 20  # A smaller batch can be odd by chance, and is not judged.
 _SAMPLE_ROWS = 64
+_FEW_VALUES = 10
 _MOST_NAMED = 5
 
 
@@ -18,16 +20,20 @@ def warn_of_other_scales(table: Table, survey: Survey | None) -> None:
         return
     every = table.shape[0] // _SAMPLE_ROWS | 1
     rows = table.take(np.arange(0, table.shape[0], every)) if table.matrix is None else table.matrix[::every]
-    names = []
-    for column in find_off_scale(rows := as_floats(rows), survey.bounds):
-        steps, (pivot, _, longest) = np.diff(rows[:, column]), survey.bounds[column]
-        # One end of a sorted table is ordinary, and so is a value that is held fixed, unless it is far off.
-        if steps.min() < 0 < steps.max() or (not steps.any() and abs(rows[0, column] - pivot) > longest):
-            names.append(repr(column if table.frame is None else table.frame.columns[column]))
+    rows = as_floats(rows)
+    found = [i for i in find_off_scale(rows, survey.bounds) if _is_strange(rows[:, i], *survey.bounds[i, ::2])]
+    names = [repr(i if table.frame is None else table.frame.columns[i]) for i in found[:_MOST_NAMED]]
     if names:
-        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-        subject = f"Column {names[0]}" if len(names) == 1 else f"Each of the columns {', '.join(names[:_MOST_NAMED])}"
+        more = f" and {len(found) - len(names)} more" * (len(found) > len(names))
+        subject = f"Column {names[0]}" if len(names) == 1 else f"Each of the columns {', '.join(names)}"
         warn_caller(
             f"{subject}{more} of {table.name} is on another scale than in training, so the predictions may be poor. "
             "Check its units, and that it was prepared in the same way."
         )
+
+
+def _is_strange(values: Array, pivot: float, longest_step: float) -> bool:
+    """Excuse one end of a sorted table, and a few small values such as faint pixels or one that is held fixed."""
+    if (values[1:] >= values[:-1]).all() != (values[1:] <= values[:-1]).all():
+        return False
+    return len(np.unique(values)) >= _FEW_VALUES or bool((abs(values - pivot) > longest_step).any())

@@ -93,9 +93,12 @@ class Survey:
     @cached_property
     def bounds(self) -> Array:
         """A row for each column: its pivot, and the least size and the longest step of a value on its scale."""
-        pivot, longest = self.sums[PIVOT], _FAR / 2 * _known_steps(self.statistics())
-        least = np.maximum(abs(pivot), 1 / self.sums[FACTOR]) / _FAR
-        return np.column_stack([pivot, np.where(longest < np.inf, least, 0), longest])
+        pivot, columns = self.sums[PIVOT], self.statistics()
+        longest = _FAR / 2 * _known_steps(columns)
+        # Where most rows hold one value, such as 0 or a sentinel, the others may well be faint in a whole batch.
+        has_size = (longest < np.inf) & (columns.share > 0.5)
+        least = np.where(has_size, np.maximum(abs(pivot), 1 / self.sums[FACTOR]) / _FAR, 0)
+        return np.column_stack([pivot, least, longest])
 
 
 def _known_steps(columns: Statistics) -> Array:
