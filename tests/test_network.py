@@ -160,3 +160,15 @@ def test_a_network_too_large_for_memory(sizes):
 def test_bad_parameters(weights, biases, message):
     with pytest.raises(fm.ArgumentError, match=message):
         fm.Network.from_weights(weights, biases)
+
+
+@pytest.mark.parametrize("name", ["weights", "biases"])
+def test_assigning_arrays_of_the_networks_own_type_is_all_or_nothing(name):
+    net, source = fm.Network([9, 70, 3], seed=0), fm.Network([9, 70, 3], seed=1)
+    before, arrays = getattr(net, name), [array + 1 for array in getattr(source, name)]
+    for bad in (np.full_like(arrays[1], np.inf), np.full_like(arrays[1], np.nan), arrays[1][:-1]):
+        with pytest.raises(fm.ArgumentError, match=rf"{name}\[1\]"):
+            setattr(net, name, [arrays[0], bad])
+        np.testing.assert_equal(getattr(net, name), before)
+    setattr(net, name, arrays)
+    np.testing.assert_equal(list(getattr(net, name)), arrays)

@@ -112,7 +112,7 @@ class Copies:
 
     def __init__(self, architecture: Architecture) -> None:
         self._architecture, self._copying = architecture, threading.Lock()
-        self.cpu: Model = CpuModel(architecture)  # current or not
+        self.cpu = CpuModel(architecture)  # current or not
         self._models: dict[str, Model] = {"cpu": self.cpu}  # A learner is tied to its model, so each one is kept.
         self.home: Model = self.cpu
         self._home_name = "cpu"

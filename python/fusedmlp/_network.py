@@ -154,20 +154,34 @@ class Network:
     @property
     def weights(self) -> tuple[Array, ...]:
         """A read-only copy of each layer's weights, of shape (fan_in, fan_out). Assign to replace them."""
-        return tuple(_read_only(weights) for weights, _ in self._model.get_layers())
+        return self._read(of_biases=False)
 
     @weights.setter
     def weights(self, weights: Sequence[ArrayLike]) -> None:
-        self._set_layers(_checked_layers(self._architecture, weights, self.biases))
+        self._write(weights, of_biases=False)
 
     @property
     def biases(self) -> tuple[Array, ...]:
         """A read-only copy of each layer's biases, of shape (fan_out,). Assign to replace them."""
-        return tuple(_read_only(biases) for _, biases in self._model.get_layers())
+        return self._read(of_biases=True)
 
     @biases.setter
     def biases(self, biases: Sequence[ArrayLike]) -> None:
-        self._set_layers(_checked_layers(self._architecture, self.weights, biases))
+        self._write(biases, of_biases=True)
+
+    def _read(self, of_biases: bool) -> tuple[Array, ...]:
+        copies = self._copies
+        if copies.home is copies.cpu:
+            return copies.cpu.read(of_biases)
+        return tuple(_read_only(layer[of_biases]) for layer in copies.home.get_layers())
+
+    def _write(self, arrays: Sequence[ArrayLike], of_biases: bool) -> None:
+        copies = self._copies
+        if copies.home is copies.cpu and copies.cpu.write(of_biases, arrays):  # A target network does this every step.
+            copies.changed()
+        else:
+            weights, biases = (self.weights, arrays) if of_biases else (arrays, self.biases)
+            self._set_layers(_checked_layers(self._architecture, weights, biases))
 
     def predict(self, X: MatrixLike, *, raw: bool = False, n_threads: int | None = None, device: str = "cpu") -> Array:
         """Compute the output layer's values.

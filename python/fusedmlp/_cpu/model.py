@@ -86,6 +86,14 @@ class CpuModel:
     def set_layer(self, index: int, weights: Array, biases: Array) -> None:
         self.pack(self.parameters, index, weights, biases)
 
+    def read(self, of_biases: bool) -> tuple[Array, ...]:
+        """Return read-only copies of every layer's weights, or of its biases."""
+        return self.layout.read(self.parameters, of_biases)
+
+    def write(self, of_biases: bool, arrays: object) -> bool:
+        """Copy in every layer's weights or biases if they are valid as they stand, and return whether they were."""
+        return self.layout.write(self.parameters, of_biases, arrays)
+
     def checkpoint(self) -> Array:
         return self.parameters.copy()
 
