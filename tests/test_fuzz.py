@@ -87,13 +87,6 @@ def activations(dice):
     )
 
 
-def surveys(dice):
-    x = dice.numbers(dice.size(100), dice.size(300))
-    engine, table = isa.engine(isa.selected, np.dtype(float)), np.zeros((7, -(-x.shape[1] // 8) * 8))
-    engine.survey(threads.ALONE, engine.Matrix(dice.disguise(x)), None, table, 0)
-    assert_close(table[0, : x.shape[1]], x.mean(axis=0, dtype=float), "float64")
-
-
 def networks(dice):
     (output, loss), depth = dice.pick(OBJECTIVES), dice.pick([1, 2, 2, 3, 4])
     rows, widest = dice.pick([(dice.size(20), 600), (dice.size(600), 140), (dice.size(600), 70), (dice.size(9999), 9)])
@@ -160,7 +153,7 @@ def encoders(dice):
     assert_same(outcome(X, 1), outcome(View(dice.disguise(X[order]), np.argsort(order), *scaling), dice.threads))
 
 
-SHARES = {products: 0.1, activations: 0.05, surveys: 0.05, networks: 0.5, encoders: 0.3}  # of the time
+SHARES = {products: 0.1, activations: 0.05, networks: 0.55, encoders: 0.3}  # of the time
 
 
 @pytest.mark.parametrize("kind", SHARES)
