@@ -20,7 +20,8 @@ _LEAST_PART_ROWS = 32  # with fewer, storing and adding the parts' gradients sho
 _MOST_PARTS = 32
 _MOST_RUNNING_TERMS = 64  # parts that may be added up in the network's own float type
 _LEAST_SPLIT_WEIGHTS = 16_384  # for each thread, to pay for two more loops a step
-_AMPLE_PART_ROWS = 64  # with fewer, only the first cut is worth its price
+_UNITS_PER_ROW = 8  # of the first layer, for prediction to share it out by units
+_AMPLE_PART_ROWS = 64  # Below this many rows a part, use at most two parts.
 # What other work costs, in multiply-adds: updating a weight, and a row's gathering and scoring in each of three passes.
 _UPDATE_WORK, _ROW_WORK = 16, 500
 _READING_ROWS = 5  # A pass takes about this many rows longer, since the first must wait for every weight.
@@ -64,8 +65,10 @@ class Planner:
         count = threads.choose(n_threads, (rows + _READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
         if rows <= _MOST_PART_ROWS and rows <= self._dense_chunk and not isinstance(inputs, Csr):
             if (rows, count) not in self._short_plans:
-                plan = Plan(count, rows, rows, first_layer_by_units=self._splits_by_units(rows, count))
-                self._short_plans[rows, count] = plan
+                # Every core can keep its own copy of weights that do not change, so only the fewest rows gain by units.
+                few = rows * _UNITS_PER_ROW <= self._first_width * (count - 1)
+                by_units = few and self._splits_by_units(rows, count)
+                self._short_plans[rows, count] = Plan(count, rows, rows, first_layer_by_units=by_units)
             return self._short_plans[rows, count]
         chunk = self._chunk(inputs, rows)
         if chunk >= _MOST_PART_ROWS:  # Then there is room for each thread to have that many slots.

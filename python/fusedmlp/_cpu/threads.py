@@ -8,7 +8,7 @@ from fusedmlp._native.runtime import MAX_THREADS, Pool
 # Multiply-adds that make a thread worth its while. Training keeps its threads spinning from step to step;
 # a single call may have to wake them.
 WORK_PER_THREAD_IN_A_STEP = 300_000
-WORK_PER_THREAD_IN_A_CALL = 700_000
+WORK_PER_THREAD_IN_A_CALL = 1_100_000
 
 _ALONE = Pool()  # with one thread a pool has no state, so every caller can share this
 ALONE = _ALONE.team
