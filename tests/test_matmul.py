@@ -15,6 +15,10 @@ def check_product(m, k, n, dtype, **options):
     product = fm.kernels.matmul(a.astype(dtype), b.astype(dtype), **options)
     assert product.dtype == dtype
     np.testing.assert_array_equal(product, a.astype(float) @ b)
+    if options.get("device", "cpu") == "cpu":  # There an operand that lies by columns is read as it is.
+        for left, right in ["CF", "FC"]:
+            turned = fm.kernels.matmul(a.astype(dtype, order=left), b.astype(dtype, order=right), **options)
+            np.testing.assert_array_equal(turned, product)
     if options.get("device", "cpu") == "cpu" and m * k * n:  # There a layer reaches the tiles by another way.
         layer = fm.Network.from_weights([b], [np.arange(n)], output="identity", dtype=dtype)
         np.testing.assert_array_equal(layer.predict(a.astype(dtype), **options), product + np.arange(n))
@@ -38,7 +42,7 @@ def test_rows_around_a_task_and_a_chunk(m, n_threads, dtype):
     check_product(m, 7, 9, dtype, n_threads=n_threads)
 
 
-@pytest.mark.parametrize("n", [255, 256, 257, 512, 530])
+@pytest.mark.parametrize("n", [255, 256, 257, 512, 530, 1025])
 @pytest.mark.parametrize(("m", "k"), [(1, 300), (2, 300), (49, 256), (110, 512), (600, 3)])
 @pytest.mark.parametrize("n_threads", [1, 3])
 @pytest.mark.usefixtures("build")
@@ -53,6 +57,15 @@ def test_rounding_error_is_a_few_ulp_of_the_terms(dtype, device):
     exact = a.astype(np.longdouble) @ b.astype(np.longdouble)
     error = abs(fm.kernels.matmul(a.astype(dtype), b.astype(dtype), device=device) - exact) / exact
     assert error.max() < 4 * np.finfo(dtype).eps
+
+
+@pytest.mark.usefixtures("build")
+def test_a_row_has_the_same_bits_alone_as_among_many(dtype):
+    generator = np.random.default_rng(0)
+    a, b = generator.random((9, 603), dtype), generator.random((603, 259), dtype)
+    for rows, n_threads in [(1, 1), (3, 1), (2, 4)]:
+        alone = fm.kernels.matmul(a[:rows], b, n_threads=n_threads)
+        np.testing.assert_array_equal(alone, fm.kernels.matmul(a, b)[:rows])
 
 
 def test_any_strides_and_types(device):
@@ -92,6 +105,8 @@ def at_the_edge_of_memory(values):
 def test_nothing_is_read_past_the_end_of_an_array(dtype, device):
     a, b, y = (at_the_edge_of_memory(np.ones(shape, dtype)) for shape in [(7, 5), (5, 3), (7, 3)])
     assert (fm.kernels.matmul(a, b, device=device) == 5).all()
+    assert (fm.kernels.matmul(b.T, a.T, device=device) == 5).all()
+    assert (fm.kernels.matmul(b[:, :1].T, at_the_edge_of_memory(np.ones((5, 19), dtype)), device=device) == 5).all()
     assert (fm.kernels.relu(a, device=device) == 1).all()
     assert fm.kernels.softmax(a, device=device) == pytest.approx(0.2)
     net = fm.Network.from_weights([b], [b[-1]], output="identity", dtype=dtype)

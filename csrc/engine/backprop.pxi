@@ -88,7 +88,6 @@ cdef inline Product through_weights(const Job* job, int layer, Slots slots, cons
 
 
 cdef inline Product new_product(Slots slots) noexcept nogil:
-    cdef Product product
-    memset(&product, 0, sizeof(Product))
+    cdef Product product = NO_PRODUCT
     product.scratch, product.upcoming = slots.scratch, slots.upcoming
     return product

@@ -61,7 +61,7 @@ cdef class Forward:
         if team_in(team).size > self.threads:
             raise ValueError("the team is larger than the workspace")
         self.allocate()
-        return enter(team, True)
+        return enter(team)
 
     def predict(self, team, results):
         """Fill `results`, an array for each of the last layers. Return whether inputs and outputs were finite."""

@@ -5,7 +5,7 @@ cdef double SIGNAL_SECONDS = 0.04  # between looks for Ctrl-C, which may have to
 
 cdef struct Caller:
     Team* team
-    uint64_t own_mode, engine_mode
+    uint64_t own_mode
     double work, next_signal_check
     bint worth_timing  # whether enough has been done since the training loop last looked at the clock
 
@@ -14,16 +14,15 @@ cdef Team* team_in(capsule) except NULL:
     return <Team*>PyCapsule_GetPointer(capsule, "fusedmlp.Team")
 
 
-cdef Caller enter(team, bint flush_subnormals) except *:
+cdef Caller enter(team) except *:
     """Begin a call. Every path out of it must pass through `leave`."""
     cdef Caller caller
     caller.team = team_in(team)
     caller.own_mode = get_float_mode()
     # The moments of a dead unit decay into subnormal numbers and stay there, where arithmetic is very slow.
-    caller.engine_mode = FLUSHING_FLOAT_MODE if flush_subnormals else caller.own_mode
+    set_float_mode(FLUSHING_FLOAT_MODE)
     caller.work, caller.worth_timing = 0, False
     caller.next_signal_check = monotonic_seconds() + SIGNAL_SECONDS
-    set_float_mode(caller.engine_mode)
     return caller
 
 
@@ -35,7 +34,7 @@ cdef inline void run(Caller* caller, Task task, void* context, Py_ssize_t count)
     caller.team.run(caller.team, task, context, count)
 
 
-cdef int keep_in_touch(Caller* caller, double work) except -1 nogil:
+cdef int check_signals(Caller* caller, double work) except -1 nogil:
     """Before `work` more multiply-adds: now and then, let signal handlers run."""
     caller.work += work
     if caller.work < CLOCK_WORK:
@@ -45,7 +44,7 @@ cdef int keep_in_touch(Caller* caller, double work) except -1 nogil:
         leave(caller)
         with gil:
             PyErr_CheckSignals()
-        set_float_mode(caller.engine_mode)
+        set_float_mode(FLUSHING_FLOAT_MODE)
         caller.next_signal_check = monotonic_seconds() + SIGNAL_SECONDS
     return 0
 
@@ -54,6 +53,6 @@ cdef int call_back(Caller* caller, void* callback, Py_ssize_t first, Py_ssize_t 
     leave(caller)
     with gil:
         (<object>callback)(first, count)
-    set_float_mode(caller.engine_mode)
+    set_float_mode(FLUSHING_FLOAT_MODE)
     caller.worth_timing = True
     return 0

@@ -1,7 +1,7 @@
 # Passes over a flat array: the activations on their own, and the search for NaN.
 
 cdef enum:
-    ELEMENTS_PER_TASK = 16384
+    ELEMENTS_PER_TASK = 8192
 
 cdef struct Mapping:
     Activation kind
@@ -36,37 +36,66 @@ def is_within(team, values, real limit):
 
 
 cdef void mapping_task(void* context, Py_ssize_t index, int _thread) noexcept nogil:
-    cdef Mapping mapping = (<Mapping*>context)[0]
-    cdef Py_ssize_t at, end = min(mapping.count, (index + 1) * ELEMENTS_PER_TASK), whole = end - end % LANES
-    cdef real tail[LANES]
-    for at from index * ELEMENTS_PER_TASK <= at < whole by LANES:
-        vstore(mapping.target + at, mapped(&mapping, vload(mapping.source + at)))
-    if whole < end:  # through a copy, so as not to touch memory past either array
-        vstore(tail, vset(0))
-        memcpy(tail, mapping.source + whole, (end - whole) * sizeof(real))
-        vstore(tail, mapped(&mapping, vload(tail)))
-        memcpy(mapping.target + whole, tail, (end - whole) * sizeof(real))
+    cdef const Mapping* mapping = <Mapping*>context
+    cdef Py_ssize_t first = index * ELEMENTS_PER_TASK, count = min(<Py_ssize_t>ELEMENTS_PER_TASK, mapping.count - first)
+    cdef real padded[LANES]
+    cdef real result[LANES]
+    if count >= LANES:
+        map_values(mapping.kind, mapping.derivative, mapping.source + first, mapping.target + first, count)
+    else:  # through a copy, so as not to touch memory past either array
+        vstore(padded, vset(0))
+        memcpy(padded, mapping.source + first, count * sizeof(real))
+        map_values(mapping.kind, mapping.derivative, padded, result, LANES)
+        memcpy(mapping.target + first, result, count * sizeof(real))
 
 
-cdef inline vec mapped(const Mapping* mapping, vec z) noexcept nogil:
+cdef void map_values(Activation kind, bint derivative, const real* source, real* target,
+                     Py_ssize_t count) noexcept nogil:
+    """The common activations have loops of their own, with no branch and with their constants in registers."""
+    if derivative:
+        map_vectors(kind, True, source, target, count)
+    elif kind == IDENTITY:
+        map_vectors(IDENTITY, False, source, target, count)
+    elif kind == RELU:
+        map_vectors(RELU, False, source, target, count)
+    elif kind == LEAKY_RELU:
+        map_vectors(LEAKY_RELU, False, source, target, count)
+    elif kind == SIGMOID:
+        map_vectors(SIGMOID, False, source, target, count)
+    elif kind == GELU:
+        map_vectors(GELU, False, source, target, count)
+    elif kind == SILU:
+        map_vectors(SILU, False, source, target, count)
+    else:
+        map_vectors(kind, False, source, target, count)
+
+
+cdef inline void map_vectors(Activation kind, bint derivative, const real* source, real* target,
+                             Py_ssize_t count) noexcept nogil:
+    """The first and last vectors overlap their neighbours, so that no other store crosses a cache line."""
+    cdef Py_ssize_t at, aligned = -<uintptr_t>target // sizeof(real) % LANES
+    vstore(target, mapped(kind, derivative, vload(source)))
+    for at from aligned <= at < count - LANES by LANES:
+        vstore(target + at, mapped(kind, derivative, vload(source + at)))
+    vstore(target + count - LANES, mapped(kind, derivative, vload(source + count - LANES)))
+
+
+cdef inline vec mapped(Activation kind, bint derivative, vec z) noexcept nogil:
     cdef vec slope
-    if not mapping.derivative:
-        return activate(mapping.kind, z, &slope)
-    activate(mapping.kind, z, &slope)
-    return vwhere(visnan(z), z, slope)
+    cdef vec value = activate(kind, z, &slope)
+    return vwhere(visnan(z), z, slope) if derivative else value
 
 
 def apply_activation(team, name, source, target, bint derivative):
-    """Set `target` to the activation of `source`, or to its derivative. Both are flat and contiguous."""
+    """Set `target` to the activation of `source`, or to its derivative. Both are C-ordered, and do not overlap."""
     cdef Memory memory = Memory()
-    cdef Py_ssize_t count = len(source)
+    cdef Py_ssize_t count = source.size
     cdef Mapping mapping = Mapping(
         ACTIVATIONS[name], memory.reals(source, count), memory.writable_reals(target, count), count, derivative
     )
-    cdef Caller caller = enter(team, False)
+    cdef Team* threads = team_in(team)
     with nogil:
-        run(&caller, mapping_task, &mapping, divide_up(count, ELEMENTS_PER_TASK))
-    leave(&caller)
+        threads.run(threads, mapping_task, &mapping, divide_up(count, ELEMENTS_PER_TASK))
 
 
 def apply_softmax(source, target):

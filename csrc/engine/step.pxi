@@ -87,4 +87,4 @@ cdef int begin_chunk(Job* job, Caller* caller, Py_ssize_t position,
     else:  # Rows do not affect one another, so this split may follow the thread count.
         job.row_tasks = min(round_up(divide_up(job.rows, TASK_ROWS), caller.team.size), divide_up(job.rows, TILE_ROWS))
     # Nothing is updated before a batch's last chunk, so an interrupt here leaves a whole model.
-    return keep_in_touch(caller, job.rows * <double>job.layers[job.depth - 1].biases)
+    return check_signals(caller, job.rows * <double>job.vector_size)

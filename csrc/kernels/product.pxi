@@ -42,6 +42,7 @@ cdef struct Product:
     real* scratch
     PrefetchQueue* upcoming  # or NULL
 
+cdef Product NO_PRODUCT  # Copying these zeros is quicker than the string instruction that memset becomes.
 cdef real NO_BIAS[STRIPE]
 
 
@@ -50,7 +51,7 @@ cdef inline bint is_gradient(const Product* p) noexcept nogil:
 
 
 cdef inline Py_ssize_t depth_block(Py_ssize_t depth) noexcept nogil:
-    # A segment is a whole number of panels in every build, so a transposed block starts on one and all builds sum alike.
+    # A segment is whole panels in every build, so a transposed block starts on one and all builds sum alike.
     return even_block(depth, DEPTH_BLOCK, SEGMENT)
 
 

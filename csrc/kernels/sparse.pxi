@@ -155,6 +155,7 @@ cdef inline Patch segment_of_b(const Product* p, Py_ssize_t k, Py_ssize_t depth,
                                Py_ssize_t vectors) noexcept nogil:
     cdef real* packed = (<SparseScratch*>p.scratch).packed
     cdef Layout layout = in_panels(SEGMENT, vectors * LANES)
+    cdef const real* row
     cdef Py_ssize_t i, j
     if p.b_transposed:
         for j from 0 <= j < vectors * LANES by PANEL:
@@ -162,9 +163,10 @@ cdef inline Patch segment_of_b(const Product* p, Py_ssize_t k, Py_ssize_t depth,
     elif is_gradient(p):  # In a wide layer each row lies in a page of its own, and the TLB holds too few.
         layout.stride = STRIPE
         for i in range(depth):
+            row = p.b + (k + i) * p.b_layout.stride + column
             for j in range(STRIPE_VECTORS):
                 if j < vectors:
-                    vstore(packed + i * STRIPE + j * LANES, vload(p.b + offset_of(&p.b_layout, k + i, column) + j * LANES))
+                    vstore(packed + i * STRIPE + j * LANES, vload(row + j * LANES))
     else:
         return patch_of(p.b, &p.b_layout, k, column, vectors)
     return patch_of(packed, &layout, 0, 0, vectors)

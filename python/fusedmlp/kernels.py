@@ -7,7 +7,7 @@ read in place and the result is a CuPy array.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,7 +20,10 @@ from fusedmlp._settings import thread_count
 __all__ = ["exp", "gelu", "identity", "leaky_relu", "matmul", "relu", "sigmoid", "silu", "softmax", "step", "tanh"]
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_ELEMENT_WORK = 16  # an activation costs about as much as this many multiply-adds
+# What an element costs, in multiply-adds: where an activation only moves memory, and where it takes an exponential.
+_COPYING_WORK, _EXPONENTIAL_WORK = 5, 40
+_PACKING_ROWS = 5  # Reading the right operand costs as much as this many more rows of the left.
+_WORK_PER_THREAD = 450_000  # These calls make no plan or workspace, so a thread pays sooner than in a prediction.
 
 
 def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None, device: str = "cpu") -> NDArray[Any]:
@@ -52,7 +55,7 @@ def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None, device: 
         return kernels.matmul(gpu, left, right, dtype)
     if left.size == 0 or right.size == 0:
         return np.zeros((len(left), right.shape[1]), dtype)
-    return _multiply(_arrays.cast(left, dtype), _arrays.cast(right, dtype), n_threads)
+    return _multiply(_contiguous(left, dtype), _contiguous(right, dtype), n_threads)
 
 
 def _are_ready(a: Any, b: Any) -> bool:
@@ -63,20 +66,34 @@ def _are_ready(a: Any, b: Any) -> bool:
         and a.dtype is b.dtype in _FLOATS
         and a.shape[1] == len(b)
         and a.size * b.size
-        and a.flags.carray
-        and b.flags.carray
+        and _is_contiguous(a)
+        and _is_contiguous(b)
     )
+
+
+def _is_contiguous(array: NDArray[Any]) -> bool:
+    flags = array.flags
+    return flags.forc and flags.aligned
+
+
+def _contiguous(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Cast a matrix, and keep it by columns if it lies that way."""
+    return _arrays.cast(array.T, dtype).T if array.flags.f_contiguous else _arrays.cast(array, dtype)
 
 
 def _multiply(a: NDArray[Any], b: NDArray[Any], n_threads: int | None) -> NDArray[Any]:
     result = np.empty((len(a), b.shape[1]), a.dtype)
-    multiply = isa.engine(isa.selected, a.dtype).multiply_matrices
-    if (count := threads.choose(n_threads, result.size * len(b) / threads.WORK_PER_THREAD_IN_A_CALL)) == 1:
-        multiply(threads.ALONE, a, b, result)
+    work = (len(a) + _PACKING_ROWS) * b.size
+    _run(isa.engine(isa.selected, a.dtype).multiply_matrices, n_threads, work, a, b, result)
+    return result
+
+
+def _run(kernel: Callable[..., None], n_threads: int | None, work: float, *arguments: Any) -> None:
+    if (count := threads.choose(n_threads, work / _WORK_PER_THREAD)) == 1:
+        kernel(threads.ALONE, *arguments)
     else:
         with threads.Team(count) as team:
-            multiply(team, a, b, result)
-    return result
+            kernel(team, *arguments)
 
 
 def softmax(x: ArrayLike, *, device: str = "cpu") -> NDArray[Any]:
@@ -93,6 +110,8 @@ def softmax(x: ArrayLike, *, device: str = "cpu") -> NDArray[Any]:
     ndarray
         Shaped like `x`.
     """
+    if device == "cpu" and _is_ready(x):
+        return _softmax(x)
     gpu, array = _devices.find_gpu(device), _devices.numeric("x", x, device)
     if array.ndim == 0:
         _checks.refuse("x", x, "an array with at least one dimension")
@@ -100,33 +119,42 @@ def softmax(x: ArrayLike, *, device: str = "cpu") -> NDArray[Any]:
         from fusedmlp._cuda import kernels
 
         return kernels.softmax(gpu, array)
-    source = _floats(array)
+    return _softmax(_floats(array))
+
+
+def _softmax(source: NDArray[Any]) -> NDArray[Any]:
     result = np.empty_like(source)
     if source.size:
         isa.engine(isa.selected, source.dtype).apply_softmax(source.reshape(-1, source.shape[-1]), result)
     return result
 
 
+def _is_ready(x: object) -> TypeGuard[NDArray[Any]]:
+    """Tell an array that needs no converting. The full checks take longer than the activation of a small batch."""
+    return type(x) is np.ndarray and x.ndim > 0 and x.dtype in _FLOATS and x.flags.carray
+
+
 def _floats(array: NDArray[Any]) -> NDArray[Any]:
     return _arrays.cast(array, np.result_type(array.dtype, np.float32))
 
 
-def _elementwise(name: str, formula: str) -> Callable[..., NDArray[Any]]:
+def _elementwise(name: str, formula: str, element_work: int) -> Callable[..., NDArray[Any]]:
     def function(
         x: ArrayLike, *, derivative: bool = False, n_threads: int | None = None, device: str = "cpu"
     ) -> NDArray[Any]:
+        if type(derivative) is bool and n_threads is None and device == "cpu" and _is_ready(x):
+            return on_the_cpu(x, derivative, None)
         gpu, array = _devices.find_gpu(device), _devices.numeric("x", x, device)
         derivative, n_threads = _checks.flag("derivative", derivative), thread_count(n_threads)
         if gpu is not None:
             from fusedmlp._cuda import kernels
 
             return kernels.activation(gpu, name, array, derivative)
-        source = _floats(array)
-        result = np.empty_like(source)
-        count = threads.choose(n_threads, source.size * _ELEMENT_WORK / threads.WORK_PER_THREAD_IN_A_CALL)
-        engine = isa.engine(isa.selected, source.dtype)
-        with threads.Team(count) as team:
-            engine.apply_activation(team, name, source.reshape(-1), result, derivative)
+        return on_the_cpu(_floats(array), derivative, n_threads)
+
+    def on_the_cpu(x: NDArray[Any], derivative: bool, n_threads: int | None) -> NDArray[Any]:
+        result, apply = np.empty(x.shape, x.dtype), isa.engine(isa.selected, x.dtype).apply_activation
+        _run(apply, n_threads, x.size * element_work, name, x, result, derivative)
         return result
 
     function.__name__ = function.__qualname__ = name
@@ -150,12 +178,12 @@ def _elementwise(name: str, formula: str) -> Callable[..., NDArray[Any]]:
     return function
 
 
-identity = _elementwise("identity", "``x``")
-sigmoid = _elementwise("sigmoid", "``1 / (1 + exp(-x))``")
-tanh = _elementwise("tanh", "the hyperbolic tangent")
-relu = _elementwise("relu", "``max(x, 0)``")
-leaky_relu = _elementwise("leaky_relu", "``max(x, 0.01 * x)``")
-gelu = _elementwise("gelu", "``x`` times the normal distribution function of ``x``")
-silu = _elementwise("silu", "``x * sigmoid(x)``")
-exp = _elementwise("exp", "the exponential")
-step = _elementwise("step", "1 above 0 and otherwise 0")
+identity = _elementwise("identity", "``x``", _COPYING_WORK)
+sigmoid = _elementwise("sigmoid", "``1 / (1 + exp(-x))``", _EXPONENTIAL_WORK)
+tanh = _elementwise("tanh", "the hyperbolic tangent", _EXPONENTIAL_WORK)
+relu = _elementwise("relu", "``max(x, 0)``", _COPYING_WORK)
+leaky_relu = _elementwise("leaky_relu", "``max(x, 0.01 * x)``", _COPYING_WORK)
+gelu = _elementwise("gelu", "``x`` times the normal distribution function of ``x``", _EXPONENTIAL_WORK)
+silu = _elementwise("silu", "``x * sigmoid(x)``", _EXPONENTIAL_WORK)
+exp = _elementwise("exp", "the exponential", _EXPONENTIAL_WORK)
+step = _elementwise("step", "1 above 0 and otherwise 0", _COPYING_WORK)
