@@ -14,7 +14,7 @@ import reference
 import scipy.sparse
 from fusedmlp._architecture import Architecture
 from fusedmlp._arrays import View
-from fusedmlp._cpu import isa, threads
+from fusedmlp._cpu import isa
 from fusedmlp._cpu.model import CpuModel
 from fusedmlp._encoder import Encoder
 from fusedmlp._epochs import Epochs
