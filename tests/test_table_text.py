@@ -44,6 +44,9 @@ def test_one_unit_leaves_the_number_as_it_is_written(form):
     [
         (["950", "1.5k", "2M", "3 bn"], [950, 1500, 2e6, 3e9]),
         (["€0", "€1.5m", "€2m"], [0, 1.5e6, 2e6]),
+        (["$1.5K", "$20K"], [1500, 20_000]),
+        (["Rs 45 Lakh", "Rs 1.5 Cr"], [45e5, 1.5e7]),
+        (["$5.50 CR", "$7 CR"], [5.5, 7]),
         (["999 views", "1.5K views"], [999, 1500]),
         (["5 m", "7", "2 m"], [5, 7, 2]),
         (["2h 50m", "19h", "5m", "1 day 2 hrs"], [10_200, 68_400, 300, 93_600]),
@@ -190,6 +193,7 @@ def test_a_target_that_is_no_amount_is_refused(values):
 def test_a_target_may_have_gaps_or_a_type():
     assert_array_equal(read_target("y", [None, "n/a"]), [nan, nan])
     assert_array_equal(read_target("y", np.array([1, 2])), [1, 2])
+    assert_array_equal(read_target("y", ["1 day", "3 days"]), [1, 3])
     assert_array_equal(read_target("y", pd.Series(pd.to_timedelta([1, None], "h"))), [3600, nan])
 
 

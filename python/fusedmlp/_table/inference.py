@@ -17,7 +17,7 @@ from fusedmlp._table.times import Datetime, Duration, unpacked
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
 _MANY_LEVELS = 20
-_SAMPLE = 100
+_SAMPLE = 100  # values
 _FIRST_PACKED, _LAST_PACKED = 1900_01_01, 2099_12_31
 _DIGIT = re.compile(r"\d")
 

@@ -130,9 +130,10 @@ class Numerals:
         words = {word for word, _ in endings}
         if any(_unit_after(rest)[0] in words - {""} for _, rest in endings):  # "999 views" beside "1.2K views"
             words.add("")
-        # Beside bare numbers alone, a small m is metres or minutes, unless they are money.
-        is_amount = any("M" in "".join(texts) or units.is_money_or_percent(texts[0]) for texts in self.texts[1:])
-        return "" if words == {"", "m"} and not is_amount else units.find_scale(words)
+        of_money = any(units.is_money(units.unit_in(texts[0])) for texts in self.texts if len(texts) > 1)
+        # Beside bare numbers alone, a small m is metres or minutes.
+        is_unit = words == {"", "m"} and not of_money and not any("M" in "".join(texts) for texts in self.texts)
+        return "" if is_unit else units.find_scale(words, of_money)
 
     def _decimal(self) -> str:
         point, comma = ~np.isnan(self.values[..., 0]), ~np.isnan(self.values[..., 1])

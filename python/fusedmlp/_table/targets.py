@@ -10,7 +10,7 @@ from fusedmlp._table.frames import open_column
 from fusedmlp._table.inference import quantity
 from fusedmlp._table.numerals import Numerals
 from fusedmlp._table.quantities import Number
-from fusedmlp._table.times import Duration
+from fusedmlp._table.times import DAY, Duration
 
 
 def read_target(name: str, values: Any) -> Vector:
@@ -28,7 +28,8 @@ def read_target(name: str, values: Any) -> Vector:
     if found is None and not Numerals.of(cells.distinct()).which.any():
         return cells.spread(np.full(len(cells.values), np.nan), np.nan)
     column = found.column if found and isinstance(found.column, Number | Duration) else Number()
-    if found is None or column is not found.column or np.isnan(found.vectors[0]).any():
-        # A feature can do without a stray value, but a target cannot: reading it strictly names the value.
-        return next(replace(column, lenient=False).read(cells))
-    return found.vectors[0]
+    # A feature can do without a stray value, but a target cannot, and reading it strictly names the value.
+    (vector,) = replace(column, lenient=False).read(cells)
+    # "3 days" is a number with its unit, as "3 kg" is.
+    has_no_clock = cells.values.dtype == object and not any(":" in str(value) for value in cells.values)
+    return vector / DAY if isinstance(column, Duration) and has_no_clock else vector

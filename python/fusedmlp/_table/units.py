@@ -17,8 +17,8 @@ def _prefixed(base: str, prefixes: dict[str, float]) -> dict[str, float]:
 _DAYS: dict[str, float] = {"d day": 1, "w wk week": 7}
 # Each unit, in lower case and in the singular, with its size. Model files hold the keys.
 SCALES = {
-    "count": _sizes({"": 1, "k thousand": 1e3, "m mn mio million": 1e6, "b bn billion": 1e9})
-    | _sizes({"lac lakh": 1e5, "cr crore": 1e7}),
+    "count": _sizes({"": 1, "k thousand": 1e3, "m mn mio million": 1e6, "b bn billion": 1e9}),
+    "lakhs": _sizes({"": 1, "k thousand": 1e3, "lac lakh": 1e5, "cr crore": 1e7}),
     "seconds": _sizes({"s sec second": 1, "ms": 1e-3, "m min minute": 60, "h hr hour": 3600})
     | {name: 86_400 * days for name, days in _sizes(_DAYS).items()},
     "days": _sizes({**_DAYS, "m mo month": 365.25 / 12, "y yr year": 365.25}),
@@ -30,13 +30,18 @@ _NO_UNIT = str.maketrans("", "", "#<>≤≥=~≈+*.,-()[]:/ ")
 _SHORT_CURRENCIES = ("kr", "rs", "zł", "kč")
 
 
-def find_scale(words: set[str]) -> str:
+def find_scale(words: set[str], of_money: bool) -> str:
     """Return the key of the scale on which these words have the most different sizes, if they have two."""
+    if words & {"lac", "lakh"}:  # Without these, CR is a credit.
+        return "lakhs"
+    # After money, K and M are always thousands and millions, even if training has only one of them, or neither.
+    if of_money:
+        return "count"
 
     def sizes(scale: str) -> int:
         return len({size for word, size in SCALES[scale].items() if word in words})
 
-    best = max(SCALES, key=sizes)
+    best = max((scale for scale in SCALES if scale != "lakhs"), key=sizes)
     return best if sizes(best) > 1 else ""
 
 
