@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import test_encoder
 from fusedmlp import _devices
-from fusedmlp._arrays import View
 from fusedmlp._cuda import source
+from fusedmlp._utils.arrays import View
 from support import assert_all_close, assert_close, parameters, random_data, random_network
 
 

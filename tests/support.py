@@ -7,7 +7,7 @@ import textwrap
 
 import fusedmlp as fm
 import numpy as np
-from fusedmlp._architecture import ACTIVATIONS
+from fusedmlp._architecture.architecture import ACTIVATIONS
 
 HIDDEN = list(ACTIVATIONS)
 # Every output with every loss that may follow it.

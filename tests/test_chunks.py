@@ -8,7 +8,7 @@ import fusedmlp as fm
 import numpy as np
 import pandas as pd
 import pytest
-from fusedmlp import _progress
+from fusedmlp._training import progress
 from scipy import sparse
 from support import assert_all_close, assert_same_bits, random_data, random_network
 
@@ -238,7 +238,7 @@ def test_time_that_is_already_up_allows_one_step_of_an_endless_source(rows):
 @pytest.mark.parametrize(("n_rows", "first_epoch"), [(None, set()), (60, {"0.2", "0.7"})])
 def test_the_bar_moves_within_an_epoch_once_its_length_is_known(n_rows, first_epoch, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream := io.StringIO())
-    monkeypatch.setattr(_progress, "_REFRESH", 0)
+    monkeypatch.setattr(progress, "_REFRESH", 0)
     make_trainer().fit(cut(X, Y), epochs=2, n_rows=n_rows, progress=True)
     shown = {frame.split("epoch ")[1].split("/")[0] for frame in stream.getvalue().split("\r") if "epoch" in frame}
     assert shown == {"0.0", "1.0", "1.2", "1.7", "2.0"} | first_epoch
@@ -328,6 +328,6 @@ def test_a_gpu_trains_as_the_cpu_does(cupy, on_gpu):
 
 def test_a_gpu_lets_go_of_each_chunk(machine, monkeypatch):
     used = []
-    monkeypatch.setattr(_progress.ProgressBar, "show", lambda *_: used.append(machine.used_bytes))
+    monkeypatch.setattr(progress.ProgressBar, "show", lambda *_: used.append(machine.used_bytes))
     make_trainer(device="cuda", batch_size=None).fit([(X, Y)] * 6, epochs=2)
     assert min(used) == max(used) > X.nbytes

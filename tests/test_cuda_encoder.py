@@ -4,11 +4,11 @@ import gpus
 import numpy as np
 import pytest
 import reference
-from fusedmlp import _epochs
+from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._backend.problem import make_problem
 from fusedmlp._cuda import feed, plan
 from fusedmlp._cuda.gpu import Gpu
-from fusedmlp._encoder import Encoder
-from fusedmlp._problem import make_problem
+from fusedmlp._training import epochs
 from support import assert_close
 from test_encoder import ENCODERS, LOSS, case, flat, train
 
@@ -60,7 +60,7 @@ def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
 
 
 def test_a_step_is_five_launches_of_a_graph(machine, monkeypatch):
-    monkeypatch.setattr(_epochs, "_SECONDS_PER_CALL", 1000)
+    monkeypatch.setattr(epochs, "_SECONDS_PER_CALL", 1000)
     architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 24, "cuda")
     train(architecture, model, X, y)
     assert [event.detail for event in machine.events if event.kind == "graph"] == [3 * 5 + 1]

@@ -3,10 +3,10 @@
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp._arrays import View
+from fusedmlp._backend.problem import make_problem
 from fusedmlp._cuda import feed
 from fusedmlp._cuda.model import CudaModel
-from fusedmlp._problem import make_problem
+from fusedmlp._utils.arrays import View
 from support import assert_close
 from test_encoder import ENCODERS, LOSS, case, flat, train
 

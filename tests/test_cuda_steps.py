@@ -8,15 +8,15 @@ import gpus
 import numpy as np
 import pytest
 from emulator import fake_cupy
-from fusedmlp import _epochs
-from fusedmlp._architecture import Architecture
-from fusedmlp._arrays import View
-from fusedmlp._backend import Steps
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.protocols import Steps
 from fusedmlp._cuda import feed, plan, workspace
 from fusedmlp._cuda.gpu import Gpu, open_gpu
 from fusedmlp._cuda.launches import Launches
-from fusedmlp._fit_options import FitOptions
 from fusedmlp._optimizers import ScikitLearnAdam
+from fusedmlp._training import epochs as _epochs
+from fusedmlp._training.fit_options import FitOptions
+from fusedmlp._utils.arrays import View
 from support import assert_close, assert_same_bits, parameters, random_data, random_network
 from test_backprop import check_against_reference
 from test_steps import OPTIMIZERS, check_run

@@ -12,8 +12,8 @@ import joblib
 import numpy as np
 import pytest
 from dask.distributed import Client, LocalCluster
-from fusedmlp import _machine
 from fusedmlp._cpu import threads
+from fusedmlp._utils import machine
 from sklearn.ensemble import BaggingClassifier
 from sklearn.model_selection import GridSearchCV
 
@@ -39,8 +39,8 @@ def cluster(**options):
 def watch_threads(patch=setattr):
     """Pretend to have many cores, and keep the size of every team that is lent."""
     sizes, original = [], threads.Team.__init__
-    patch(_machine, "affinity", lambda: set(range(CORES)))
-    patch(_machine, "cpu_quota", lambda: CORES)
+    patch(machine, "affinity", lambda: set(range(CORES)))
+    patch(machine, "cpu_quota", lambda: CORES)
     patch(threads.Team, "__init__", lambda team, size: sizes.append(size) or original(team, size))
     return sizes
 

@@ -4,13 +4,13 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 import reference
-from fusedmlp._architecture import Architecture
-from fusedmlp._arrays import View
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._backend.problem import make_problem
+from fusedmlp._backend.settings import Factors, Settings, Swaps
 from fusedmlp._devices import Copies
-from fusedmlp._encoder import Encoder
-from fusedmlp._epochs import Epochs
-from fusedmlp._problem import make_problem
-from fusedmlp._settings import Factors, Settings, Swaps
+from fusedmlp._training.epochs import Epochs
+from fusedmlp._utils.arrays import View
 from support import assert_close
 
 # Each kind alone, and stretches of columns that start and end on and off every build's vectors and panels.

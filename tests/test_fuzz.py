@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse
-from fusedmlp._architecture import Architecture
-from fusedmlp._arrays import View
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._backend.problem import make_problem
+from fusedmlp._backend.settings import Factors, Settings
 from fusedmlp._cpu import isa
 from fusedmlp._cpu.model import CpuModel
-from fusedmlp._encoder import Encoder
-from fusedmlp._epochs import Epochs
-from fusedmlp._problem import make_problem
-from fusedmlp._settings import Factors, Settings
+from fusedmlp._training.epochs import Epochs
+from fusedmlp._utils.arrays import View
 from support import EDGE_WIDTHS, HIDDEN, OBJECTIVES, assert_close, parameters, random_data, random_network
 
 LEAST_CASES = 10

@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from fusedmlp._architecture import OUTPUTS
+from fusedmlp._architecture.architecture import OUTPUTS
 from labels import LABELS
 from problems import KINDS, assert_near, estimator, few_epochs, outputs, problem, raw_problem
 from scipy import sparse

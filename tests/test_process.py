@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp import _machine
+from fusedmlp._utils import machine
 from support import parameters, random_data, random_network, run_python
 from threadpoolctl import threadpool_limits
 
@@ -51,7 +51,7 @@ def test_one_cpu_means_no_extra_thread(code, environment):
 
 
 @linux
-@pytest.mark.skipif(min(len(_machine.affinity()), _machine.cpu_quota()) < 2, reason="needs two CPUs")
+@pytest.mark.skipif(min(len(machine.affinity()), machine.cpu_quota()) < 2, reason="needs two CPUs")
 def test_only_work_that_is_worth_it_gets_threads():
     code = "fm.Trainer(fm.Network([4, 16, 2]), batch_size=32).fit(X[:, :4], y, epochs=2); print(threads() == before)"
     assert printed(code + "\nfit(); print(threads() == before)") == ["True", "False"]
@@ -207,10 +207,10 @@ def host(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
 
-    monkeypatch.setattr(_machine, "_ROOT", tmp_path)
-    monkeypatch.setattr(_machine, "affinity", lambda: set(range(64)))
-    monkeypatch.setattr(_machine, "cpu_quota", _machine.cpu_quota.__wrapped__)
-    monkeypatch.setattr(_machine, "memory_limit", _machine.memory_limit.__wrapped__)
+    monkeypatch.setattr(machine, "_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "affinity", lambda: set(range(64)))
+    monkeypatch.setattr(machine, "cpu_quota", machine.cpu_quota.__wrapped__)
+    monkeypatch.setattr(machine, "memory_limit", machine.memory_limit.__wrapped__)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     return set_up
 
@@ -229,23 +229,23 @@ def host(tmp_path, monkeypatch):
 )
 def test_container_quotas(host, groups, files, expected):
     host({"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()})
-    assert _machine.allowed_threads() == expected
+    assert machine.allowed_threads() == expected
 
 
 @pytest.mark.parametrize(("value", "expected"), [("3", 3), (" 4,2", 4), ("100", 64), ("", 64), ("0", 64), ("all", 64)])
 def test_omp_num_threads(host, monkeypatch, value, expected):
     monkeypatch.setenv("OMP_NUM_THREADS", value)
-    assert _machine.allowed_threads() == expected
+    assert machine.allowed_threads() == expected
 
 
 @pytest.mark.parametrize("user_api", [None, "blas"])
 def test_threadpoolctl_limits_hold_within_their_block(host, monkeypatch, user_api):
     with threadpool_limits(3, user_api):
         with threadpool_limits(1, user_api):
-            assert _machine.allowed_threads() == 1
-        assert _machine.allowed_threads() == 3
-    monkeypatch.setattr(_machine, "affinity", lambda: set(range(100)))
-    assert _machine.allowed_threads() == 100
+            assert machine.allowed_threads() == 1
+        assert machine.allowed_threads() == 3
+    monkeypatch.setattr(machine, "affinity", lambda: set(range(100)))
+    assert machine.allowed_threads() == 100
 
 
 def test_a_containers_memory_limit_stops_what_would_not_fit(host):

@@ -3,7 +3,7 @@ import sys
 
 import fusedmlp as fm
 import pytest
-from fusedmlp import _progress
+from fusedmlp._training import progress as _progress
 from support import random_data, run_python
 
 

@@ -7,8 +7,8 @@ import tracemalloc
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp import _chunks
-from fusedmlp._reader import Reader
+from fusedmlp._training import chunks as _chunks
+from fusedmlp._training.reader import Reader
 from scipy import sparse
 from support import assert_same_bits, random_data, random_network, run_python
 

@@ -4,7 +4,7 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 import reference
-from fusedmlp._architecture import OUTPUTS
+from fusedmlp._architecture.architecture import OUTPUTS
 from fusedmlp._cpu import isa
 from support import HIDDEN, OBJECTIVES, objective_id, random_data, random_network
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse
-from fusedmlp._problem import make_problem
+from fusedmlp._backend.problem import make_problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (

@@ -3,9 +3,9 @@
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp import _machine
+from fusedmlp._backend.problem import make_problem
 from fusedmlp._cpu import isa
-from fusedmlp._problem import make_problem
+from fusedmlp._utils import machine
 from support import assert_same_bits, random_data, random_network
 
 
@@ -40,7 +40,7 @@ def plan_of(sizes, batch, rows, n_threads=None):
 
 
 def test_only_a_doubtful_automatic_count_is_tuned(monkeypatch):
-    monkeypatch.setattr(_machine, "allowed_threads", lambda: 4)
+    monkeypatch.setattr(machine, "allowed_threads", lambda: 4)
     doubtful = plan_of([54, 100, 7], 16, 50_000)
     assert (doubtful.tuned_from, doubtful.threads) == (1, 4)
     for plan in (
@@ -54,7 +54,7 @@ def test_only_a_doubtful_automatic_count_is_tuned(monkeypatch):
 
 @pytest.mark.parametrize("cores", [3, 12, 16, 64])
 def test_many_cores_share_a_small_networks_gradient_by_rows_and_a_large_ones_by_weights(cores, monkeypatch):
-    monkeypatch.setattr(_machine, "allowed_threads", lambda: cores)
+    monkeypatch.setattr(machine, "allowed_threads", lambda: cores)
     small, large = plan_of([54, 100, 7], 4096, 4096), plan_of([1024, 1024, 1024, 10], 1024, 1024)
     assert (small.gradient_by_part, large.gradient_by_part, large.threads) == (True, False, cores)
     assert small.chunk_rows // small.part_rows >= min(cores, 16)
@@ -68,7 +68,7 @@ def test_two_threads_are_not_dealt_three_parts():
 
 @pytest.mark.parametrize(("sizes", "batch"), [([54, 100, 7], 16), ([54, 100, 7], 200), ([300, 128, 3], 16)])
 def test_a_changing_count_changes_no_bit(sizes, batch, monkeypatch):
-    monkeypatch.setattr(_machine, "allowed_threads", lambda: 8)
+    monkeypatch.setattr(machine, "allowed_threads", lambda: 8)
     X, y = random_data(fm.Network(sizes), 6000)
     assert plan_of(sizes, batch, len(y)).tuned_from
     automatic, fixed = (fm.Trainer(random_network(sizes), batch_size=batch, seed=0, n_threads=n) for n in (None, 1))

@@ -4,7 +4,7 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 import torch
-from fusedmlp._architecture import OUTPUTS
+from fusedmlp._architecture.architecture import OUTPUTS
 from support import HIDDEN, assert_close, assert_same_bits, parameters, random_data, random_network
 from torch import nn
 from torch.nn.utils import parametrizations, prune

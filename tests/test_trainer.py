@@ -8,8 +8,9 @@ from functools import partial
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp import _epochs, _trainer
-from fusedmlp._best_epoch import BestEpoch
+from fusedmlp._training import epochs as _epochs
+from fusedmlp._training import trainer as _trainer
+from fusedmlp._training.best_epoch import BestEpoch
 from support import assert_same_bits, parameters, random_data, random_network
 
 X, Y = random_data(fm.Network([5, 3]), 60)

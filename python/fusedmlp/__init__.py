@@ -8,12 +8,12 @@ from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, Dive
 from fusedmlp._export import from_torch, to_onnx, to_torch
 from fusedmlp._file import Checkpoint, load, save
 from fusedmlp._file.upgrade import old_names as _old_names
-from fusedmlp._gradients import Gradients, Pullback
-from fusedmlp._history import History
-from fusedmlp._network import Network
-from fusedmlp._not_stored import NotStored
+from fusedmlp._network.gradients import Gradients, Pullback
+from fusedmlp._network.network import Network
 from fusedmlp._optimizers import SGD, Adam
-from fusedmlp._trainer import Trainer
+from fusedmlp._training.history import History
+from fusedmlp._training.trainer import Trainer
+from fusedmlp._utils.not_stored import NotStored
 from fusedmlp._version import __version__
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ import platform
 
 import numpy as np
 
-from fusedmlp import _machine
 from fusedmlp._cpu import isa
 from fusedmlp._errors import DeviceError
 from fusedmlp._native import runtime
+from fusedmlp._utils import machine
 from fusedmlp._version import __version__
 
 
@@ -16,7 +16,7 @@ def show_config() -> None:
     print(
         f"fusedmlp {__version__} (Python {platform.python_version()}, NumPy {np.__version__}, {platform.machine()})\n"
         f"instruction set: {isa.selected} (this CPU runs {', '.join(runtime.cpu_instruction_sets())})\n"
-        f"threads: {_machine.allowed_threads()} allowed\n"
+        f"threads: {machine.allowed_threads()} allowed\n"
         f"CUDA: {_describe_cuda()}"
     )
 

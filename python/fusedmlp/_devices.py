@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusedmlp import _arrays, _checks
-from fusedmlp._architecture import Architecture, Array
-from fusedmlp._backend import Model
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.protocols import Model
 from fusedmlp._cpu.model import CpuModel
 from fusedmlp._errors import ArgumentError, DeviceError
+from fusedmlp._utils import arrays as _arrays
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array
 
 if TYPE_CHECKING:
     from fusedmlp._cuda.gpu import Gpu
@@ -23,7 +25,7 @@ def full_name(device: object) -> str:
     """Check a `device` argument, without looking for the device. Return "cpu" or a name such as "cuda:0"."""
     match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", device) if isinstance(device, str) else None
     if match is None:
-        _checks.refuse("device", device, "'cpu', 'cuda' or a numbered GPU such as 'cuda:1'")
+        checks.refuse("device", device, "'cpu', 'cuda' or a numbered GPU such as 'cuda:1'")
     return "cpu" if device == "cpu" else f"cuda:{int(match[1] or 0)}"
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
-from fusedmlp import _checks
+from fusedmlp._utils import checks
 
 LearningRate = float | Callable[[float], float]
 
 
 def _learning_rate(value: LearningRate) -> LearningRate:
-    return value if callable(value) else _checks.number("learning_rate", value)
+    return value if callable(value) else checks.number("learning_rate", value)
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class SGD:
     nesterov: bool = False
 
     def __post_init__(self) -> None:
-        _checks.set_fields(
+        checks.set_fields(
             self,
             learning_rate=_learning_rate(self.learning_rate),
-            momentum=_checks.number("momentum", self.momentum, most=1),
-            nesterov=_checks.flag("nesterov", self.nesterov),
+            momentum=checks.number("momentum", self.momentum, most=1),
+            nesterov=checks.flag("nesterov", self.nesterov),
         )
         if self.nesterov and self.momentum == 0:
-            _checks.refuse("momentum", self.momentum, "above 0 for nesterov=True", "Try momentum=0.9.")
+            checks.refuse("momentum", self.momentum, "above 0 for nesterov=True", "Try momentum=0.9.")
 
 
 @dataclass(frozen=True)
@@ -69,14 +69,14 @@ class Adam:
     _epsilon_before_correction: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if not _checks.is_sequence(self.betas) or len(self.betas) != 2:
-            _checks.refuse("betas", self.betas, "a pair of numbers, such as (0.9, 0.999)")
-        _checks.set_fields(
+        if not checks.is_sequence(self.betas) or len(self.betas) != 2:
+            checks.refuse("betas", self.betas, "a pair of numbers, such as (0.9, 0.999)")
+        checks.set_fields(
             self,
             learning_rate=_learning_rate(self.learning_rate),
-            betas=tuple(_checks.number(f"betas[{i}]", beta, below=1) for i, beta in enumerate(self.betas)),
-            epsilon=_checks.number("epsilon", self.epsilon, zero=False),
-            weight_decay=_checks.number("weight_decay", self.weight_decay),
+            betas=tuple(checks.number(f"betas[{i}]", beta, below=1) for i, beta in enumerate(self.betas)),
+            epsilon=checks.number("epsilon", self.epsilon, zero=False),
+            weight_decay=checks.number("weight_decay", self.weight_decay),
         )
 
 

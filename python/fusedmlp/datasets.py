@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fusedmlp import _checks
+from fusedmlp._utils import checks
 
 __all__ = ["make_stairs"]
 
@@ -35,9 +35,9 @@ def make_stairs(
     y : ndarray of shape (n_samples,)
         1 for a staircase, else 0. The rows are shuffled.
     """
-    n_samples = _checks.integer("n_samples", n_samples)
-    light = _checks.choice("shade", shade, ("dark", "light")) == "light"
-    generator = np.random.default_rng(_checks.seed(seed))
+    n_samples = checks.integer("n_samples", n_samples)
+    light = checks.choice("shade", shade, ("dark", "light")) == "light"
+    generator = np.random.default_rng(checks.seed(seed))
 
     def images(count: int, grey: tuple[int, int]) -> NDArray[np.int64]:
         return generator.integers(*grey, size=(count, 4), endpoint=True)

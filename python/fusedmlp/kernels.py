@@ -12,10 +12,11 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fusedmlp import _arrays, _checks, _devices
+from fusedmlp import _devices
+from fusedmlp._backend.settings import thread_count
 from fusedmlp._cpu import isa, threads
 from fusedmlp._errors import ArgumentError
-from fusedmlp._settings import thread_count
+from fusedmlp._utils import arrays, checks
 
 __all__ = ["exp", "gelu", "identity", "leaky_relu", "matmul", "relu", "sigmoid", "silu", "softmax", "step", "tanh"]
 
@@ -78,7 +79,7 @@ def _is_contiguous(array: NDArray[Any]) -> bool:
 
 def _contiguous(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Cast a matrix, and keep it by columns if it lies that way."""
-    return _arrays.cast(array.T, dtype).T if array.flags.f_contiguous else _arrays.cast(array, dtype)
+    return arrays.cast(array.T, dtype).T if array.flags.f_contiguous else arrays.cast(array, dtype)
 
 
 def _multiply(a: NDArray[Any], b: NDArray[Any], n_threads: int | None) -> NDArray[Any]:
@@ -114,7 +115,7 @@ def softmax(x: ArrayLike, *, device: str = "cpu") -> NDArray[Any]:
         return _softmax(x)
     gpu, array = _devices.find_gpu(device), _devices.numeric("x", x, device)
     if array.ndim == 0:
-        _checks.refuse("x", x, "an array with at least one dimension")
+        checks.refuse("x", x, "an array with at least one dimension")
     if gpu is not None:
         from fusedmlp._cuda import kernels
 
@@ -135,7 +136,7 @@ def _is_ready(x: object) -> TypeGuard[NDArray[Any]]:
 
 
 def _floats(array: NDArray[Any]) -> NDArray[Any]:
-    return _arrays.cast(array, np.result_type(array.dtype, np.float32))
+    return arrays.cast(array, np.result_type(array.dtype, np.float32))
 
 
 def _elementwise(name: str, formula: str, element_work: int) -> Callable[..., NDArray[Any]]:
@@ -145,7 +146,7 @@ def _elementwise(name: str, formula: str, element_work: int) -> Callable[..., ND
         if type(derivative) is bool and n_threads is None and device == "cpu" and _is_ready(x):
             return on_the_cpu(x, derivative, None)
         gpu, array = _devices.find_gpu(device), _devices.numeric("x", x, device)
-        derivative, n_threads = _checks.flag("derivative", derivative), thread_count(n_threads)
+        derivative, n_threads = checks.flag("derivative", derivative), thread_count(n_threads)
         if gpu is not None:
             from fusedmlp._cuda import kernels
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike, NDArray
 
-from fusedmlp import _checks
+from fusedmlp._utils import checks
 
 __all__ = ["AbsoluteError", "CrossEntropy", "Huber", "Loss", "Perceptron", "Poisson", "Quantile", "SquaredError"]
 
@@ -79,7 +79,7 @@ class Huber(Loss):
     name = "huber"
 
     def __post_init__(self) -> None:
-        _checks.set_fields(self, delta=_positive("delta", self.delta))
+        checks.set_fields(self, delta=_positive("delta", self.delta))
 
     @property
     def setting(self) -> float | Sequence[float]:
@@ -102,7 +102,7 @@ class Quantile(Loss):
     name = "quantile"
 
     def __post_init__(self) -> None:
-        _checks.set_fields(self, quantile=_positive("quantile", self.quantile, below=1))
+        checks.set_fields(self, quantile=_positive("quantile", self.quantile, below=1))
 
     @property
     def setting(self) -> float | Sequence[float]:
@@ -127,9 +127,9 @@ class Perceptron(Loss):
 
 
 def _positive(name: str, value: Any, below: float = float("inf")) -> float | tuple[float, ...]:
-    if _checks.is_sequence(value):
-        return tuple(_checks.number(f"{name}[{i}]", item, zero=False, below=below) for i, item in enumerate(value))
-    return _checks.number(name, value, zero=False, below=below)
+    if checks.is_sequence(value):
+        return tuple(checks.number(f"{name}[{i}]", item, zero=False, below=below) for i, item in enumerate(value))
+    return checks.number(name, value, zero=False, below=below)
 
 
 # The tests run over this table. An output's default loss is the first that can follow it.

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusedmlp import _checks
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
-from fusedmlp._history import History
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
+from fusedmlp._training.history import History
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -208,13 +208,13 @@ def _axes(ax: Axes | None, width: float, height: float) -> Axes:
 
         return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
     if not isinstance(ax, Axes):
-        _checks.refuse("ax", ax, "one Matplotlib Axes, or None")
+        checks.refuse("ax", ax, "one Matplotlib Axes, or None")
     return ax
 
 
 def _network(model: Any) -> Network:
     if not isinstance(model, Network) and not hasattr(model, "to_network"):
-        _checks.refuse("model", model, "a Network, or a fitted MLPClassifier or MLPRegressor")
+        checks.refuse("model", model, "a Network, or a fitted MLPClassifier or MLPRegressor")
     return model if isinstance(model, Network) else model.to_network()
 
 
@@ -232,7 +232,7 @@ def _curves(fit: Any) -> tuple[Array, Array, int, str]:
         merits = fit.validation_scores_[-last_call:] if last_call else np.negative(losses)
         best = len(losses) - len(merits) + int(np.argmax(np.fmax(merits, -np.inf))) if losses else 0
     else:
-        _checks.refuse("fit", fit, "the History that Trainer.fit returns, or a fitted MLPClassifier or MLPRegressor")
+        checks.refuse("fit", fit, "the History that Trainer.fit returns, or a fitted MLPClassifier or MLPRegressor")
     if not losses:
         raise ArgumentError("There is no loss to draw, since no epoch was recorded. Train first.")
     curves = np.array([losses, [math.nan] * (len(losses) - len(held_out)) + held_out], float)
@@ -263,7 +263,7 @@ def _labels(name: str, labels: Iterable[object] | None, count: int, default: Ite
         return [str(label) for label in default]
     texts = [] if isinstance(labels, str) or not isinstance(labels, Iterable) else [str(label) for label in labels]
     if len(texts) != count:
-        _checks.refuse(name, labels, f"a list of length {count}")
+        checks.refuse(name, labels, f"a list of length {count}")
     return texts
 
 
@@ -272,17 +272,17 @@ def _units(units: Iterable[int] | None, count: int) -> list[int]:
         return list(range(count))
     chosen = list(units) if isinstance(units, Iterable) else []
     if not chosen:
-        _checks.refuse("units", units, "a list or a range of units' numbers")
-    return [_checks.integer(f"units[{i}]", unit, 0, count - 1) for i, unit in enumerate(chosen)]
+        checks.refuse("units", units, "a list or a range of units' numbers")
+    return [checks.integer(f"units[{i}]", unit, 0, count - 1) for i, unit in enumerate(chosen)]
 
 
 def _image_shape(shape: Sequence[int] | None, inputs: int) -> tuple[int, int]:
     sides = (math.isqrt(inputs),) * 2 if shape is None else shape
-    if _checks.is_sequence(sides) and len(sides) == 2:
-        height, width = (_checks.integer(f"shape[{i}]", side) for i, side in enumerate(sides))
+    if checks.is_sequence(sides) and len(sides) == 2:
+        height, width = (checks.integer(f"shape[{i}]", side) for i, side in enumerate(sides))
         if height * width == inputs:
             return height, width
-    _checks.refuse("shape", shape, f"(height, width), whose product is the network's {inputs} inputs")
+    checks.refuse("shape", shape, f"(height, width), whose product is the network's {inputs} inputs")
 
 
 def _draw_weights(ax: Axes, layer: int, weights: Array, left: Array, right: Array, points: Array) -> None:

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fusedmlp import _checks
+from fusedmlp._utils import checks
 
 __all__ = ["Cosine", "Exponential", "Schedule", "Step"]
 
@@ -56,9 +56,9 @@ class Step(Schedule):
     factor: float = 0.1
 
     def __post_init__(self) -> None:
-        _checks.number("initial", self.initial)
-        _checks.number("every", self.every, zero=False)
-        _checks.number("factor", self.factor, zero=False, most=1)
+        checks.number("initial", self.initial)
+        checks.number("every", self.every, zero=False)
+        checks.number("factor", self.factor, zero=False, most=1)
 
     def rates(self, epochs: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the rate at each of these fractional epochs."""
@@ -87,7 +87,7 @@ class Exponential(Schedule):
 
     def __post_init__(self) -> None:
         for name in ("initial", "final", "epochs"):
-            _checks.number(name, getattr(self, name), zero=False)
+            checks.number(name, getattr(self, name), zero=False)
 
     def rates(self, epochs: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the rate at each of these fractional epochs."""
@@ -117,8 +117,8 @@ class Cosine(Schedule):
     final: float = 0.0
 
     def __post_init__(self) -> None:
-        _checks.number("final", self.final, most=_checks.number("peak", self.peak))
-        _checks.number("warmup", self.warmup, below=_checks.number("epochs", self.epochs, zero=False))
+        checks.number("final", self.final, most=checks.number("peak", self.peak))
+        checks.number("warmup", self.warmup, below=checks.number("epochs", self.epochs, zero=False))
 
     def rates(self, epochs: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the rate at each of these fractional epochs."""

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fusedmlp._progress import ProgressBar
 from fusedmlp._tabular import recipe, training
 from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
 from fusedmlp._tabular.recipe import Recipe
+from fusedmlp._training.progress import ProgressBar
 from raw_tables import KINDS, fitted, members, outputs, table, target, tiny
 from scipy.special import expit
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit

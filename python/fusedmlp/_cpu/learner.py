@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fusedmlp import _arrays
-from fusedmlp._architecture import Array
-from fusedmlp._backend import OptimizerState, Steps
+from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.protocols import OptimizerState, Steps
+from fusedmlp._backend.settings import Settings
 from fusedmlp._cpu import threads
 from fusedmlp._cpu.plan import Plan
 from fusedmlp._optimizers import Adam
-from fusedmlp._problem import Problem
-from fusedmlp._settings import Settings
+from fusedmlp._utils import arrays
+from fusedmlp._utils.typing import Array
 
 if TYPE_CHECKING:
     from fusedmlp._cpu.model import CpuModel
@@ -64,9 +64,9 @@ class CpuLearner:
             self._reset(moments)
 
         inputs, dtype = problem.inputs, model.architecture.dtype
-        if order is not None and isinstance(inputs, np.ndarray) and _arrays.has_scattered_rows(inputs):
+        if order is not None and isinstance(inputs, np.ndarray) and arrays.has_scattered_rows(inputs):
             narrowest = inputs.dtype if inputs.itemsize < dtype.itemsize else dtype
-            problem = replace(problem, inputs=_arrays.cast(inputs, narrowest))
+            problem = replace(problem, inputs=arrays.cast(inputs, narrowest))
         batch_rows = settings.batch_rows(problem.rows)
         plan = model.planner.steps(problem, batch_rows, settings.n_threads)
         job = model.scoring_workspace(model.engine.Training, problem, plan, order)

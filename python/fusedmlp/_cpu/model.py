@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fusedmlp import _arrays, _machine
-from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._arrays import Inputs, View
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import isa, threads
 from fusedmlp._cpu.learner import CpuLearner
 from fusedmlp._cpu.plan import Plan, Planner
 from fusedmlp._cpu.python_loss import PythonLoss
-from fusedmlp._problem import Problem
+from fusedmlp._utils import arrays as _arrays
+from fusedmlp._utils import machine
+from fusedmlp._utils.arrays import Inputs, View
+from fusedmlp._utils.typing import Array, LayerArrays
 from fusedmlp.losses import Loss
 
 if TYPE_CHECKING:
@@ -56,10 +58,8 @@ class CpuModel:
 
     def require_memory(self, elements: int, purpose: str) -> None:
         """Refuse to hold more numbers than fit."""
-        if (size := elements * self.architecture.dtype.itemsize) > _machine.SURELY_FITS:
-            _machine.require_memory(
-                size, f"{purpose} with sizes {list(self.architecture.sizes)}", "Use smaller layers."
-            )
+        if (size := elements * self.architecture.dtype.itemsize) > machine.SURELY_FITS:
+            machine.require_memory(size, f"{purpose} with sizes {list(self.architecture.sizes)}", "Use smaller layers.")
 
     def new_vector(self) -> Array:
         """Return zeros in the parameters' layout, starting on a cache line."""
@@ -140,7 +140,7 @@ class CpuModel:
         input_gradient = None
         if with_inputs:
             size = problem.rows * problem.inputs.shape[1] * dtype.itemsize
-            _machine.require_memory(size, f"The gradient for X of shape {problem.inputs.shape}", "Pass inputs=False.")
+            machine.require_memory(size, f"The gradient for X of shape {problem.inputs.shape}", "Pass inputs=False.")
             input_gradient = np.empty(problem.inputs.shape, dtype)
         gradient = self.new_vector()
         plan = self.planner.gradient(problem, n_threads)

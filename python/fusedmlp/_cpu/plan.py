@@ -5,10 +5,10 @@ Sums follow the chunks and their parts, so only the shapes may decide those. The
 
 from typing import NamedTuple
 
-from fusedmlp._architecture import Architecture
-from fusedmlp._arrays import Csr, Inputs
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import threads
-from fusedmlp._problem import Problem
+from fusedmlp._utils.arrays import Csr, Inputs
 from fusedmlp.losses import Loss
 
 _CHUNK_BYTES = 4 << 20  # of workspace, which should stay in the last-level cache

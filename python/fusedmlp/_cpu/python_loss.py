@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusedmlp import _arrays, _checks
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError, checking_a_result
+from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import LossFunction
 
 
@@ -30,11 +30,11 @@ class PythonLoss:
 
     def _accept(self, result: object, rows: int, y: Array) -> None:
         if not isinstance(result, tuple | list) or len(result) != 2:
-            _checks.refuse("The loss function's result", result, "a pair: (row losses, gradient)")
+            checks.refuse("The loss function's result", result, "a pair: (row losses, gradient)")
         for what, value, target in zip(
             ("row losses", "gradient"), result, (self.row_losses, self.exchange), strict=True
         ):
-            array, expected = _arrays.numeric(f"The loss function's {what}", value), target[:rows]
+            array, expected = arrays.numeric(f"The loss function's {what}", value), target[:rows]
             if array.shape[:1] != (rows,) or array.ndim > 2 or array.size != expected.size:
                 raise ArgumentError(
                     f"The loss function's {what} must have shape {expected.shape}, but has shape {array.shape}. "

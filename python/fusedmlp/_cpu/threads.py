@@ -2,8 +2,8 @@
 
 import weakref
 
-from fusedmlp import _machine
 from fusedmlp._native.runtime import MAX_THREADS, Pool
+from fusedmlp._utils import machine
 
 # Multiply-adds that make a thread worth its while. Training keeps its threads spinning from step to step;
 # a single call may have to wake them.
@@ -20,7 +20,7 @@ def choose(n_threads: int | None, worthwhile: float) -> int:
     """Return `n_threads` if it is given, or else as many of the `worthwhile` threads as are allowed."""
     if n_threads is not None:
         return n_threads
-    return 1 if worthwhile < 2 else min(int(worthwhile), _machine.allowed_threads(), MAX_THREADS)
+    return 1 if worthwhile < 2 else min(int(worthwhile), machine.allowed_threads(), MAX_THREADS)
 
 
 class Team:
@@ -34,7 +34,7 @@ class Team:
     def __enter__(self) -> object:
         if self._size == 1:
             return ALONE
-        affinity = _machine.affinity()
+        affinity = machine.affinity()
         try:
             pool, inherited = _idle.pop()
         except IndexError:
@@ -56,4 +56,4 @@ def _forget_threads() -> None:
         pool.forget_threads()
 
 
-_machine.after_fork(_forget_threads)
+machine.after_fork(_forget_threads)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._cuda import source
 from fusedmlp._cuda.gpu import DeviceArray, Gpu, Launch
 from fusedmlp._cuda.layout import divide_up
+from fusedmlp._utils.typing import Array
 
 
 def address(array: DeviceArray | None) -> np.uint64:

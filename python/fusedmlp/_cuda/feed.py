@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fusedmlp import _arrays
-from fusedmlp._architecture import Array
-from fusedmlp._arrays import View
+from fusedmlp._backend.problem import Problem
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
-from fusedmlp._problem import Problem
+from fusedmlp._utils import arrays as _arrays
+from fusedmlp._utils.arrays import View
+from fusedmlp._utils.typing import Array
 
 _BLOCK_BYTES = 16 << 20  # converted on the host at a time
 _MOST_OF_FREE_MEMORY = 0.75  # the rest is for the workspace and the checkpoints

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._cuda import source
 from fusedmlp._errors import DeviceError, DeviceMemoryError
+from fusedmlp._utils.typing import Array
 
 # A cupy.ndarray. The other files use only its attributes and views, and `get`, `set` and `astype`.
 DeviceArray = Any

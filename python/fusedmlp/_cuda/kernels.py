@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _arrays
-from fusedmlp._architecture import Architecture, Array
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.feed import is_on_host
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._cuda.model import CudaModel
 from fusedmlp._cuda.plan import lanes_for
 from fusedmlp._cuda.source import CODES
+from fusedmlp._utils import arrays as _arrays
+from fusedmlp._utils.typing import Array
 
 
 def matmul(gpu: Gpu, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture import Array
+from fusedmlp._architecture.encoder import Encoder
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.gpu import Gemm, Launch
 from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.plan import SUM_BYTES, product_shared_bytes
 from fusedmlp._cuda.source import CONSTANTS, THREADS
 from fusedmlp._cuda.workspace import Workspace
-from fusedmlp._encoder import Encoder
+from fusedmlp._utils.typing import Array
 
 Calls = Iterator[Launch | Gemm]
 

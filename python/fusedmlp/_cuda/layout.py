@@ -4,8 +4,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from fusedmlp import _arrays, _checks
-from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.typing import Array, LayerArrays
 
 _MOST_WIDTH = 1 << 30  # the kernels count a row's elements in 32 bits, with room to round up
 _ALIGNMENT = 64  # elements: cuBLAS is fastest on matrices that start on a multiple of 256 bytes
@@ -29,7 +30,7 @@ class Layout:
 
     def __init__(self, architecture: Architecture) -> None:
         if (widest := max(map(max, architecture.group_shapes))) > _MOST_WIDTH:
-            _checks.refuse("Each of sizes", widest, f"at most {_MOST_WIDTH:,} on a GPU")
+            checks.refuse("Each of sizes", widest, f"at most {_MOST_WIDTH:,} on a GPU")
         self._architecture = architecture
         self.shapes = [(padded(fan_in) + 1, padded(fan_out)) for fan_in, fan_out in architecture.group_shapes]
         extents = (_ALIGNMENT * divide_up(rows * columns, _ALIGNMENT) for rows, columns in self.shapes)
@@ -50,6 +51,6 @@ class Layout:
         """Return one layer's matrix."""
         (fan_in, fan_out), dtype = weights.shape, self._architecture.dtype
         matrix = np.zeros(self.shapes[index], dtype)
-        matrix[:fan_in, :fan_out] = _arrays.cast(weights, dtype)
-        matrix[-1, : len(biases)] = _arrays.cast(biases, dtype)
+        matrix[:fan_in, :fan_out] = arrays.cast(weights, dtype)
+        matrix[-1, : len(biases)] = arrays.cast(biases, dtype)
         return matrix

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fusedmlp._architecture import Array
-from fusedmlp._backend import OptimizerState, Steps
+from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.protocols import OptimizerState, Steps
+from fusedmlp._backend.settings import Settings
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda.gpu import DeviceArray
 from fusedmlp._cuda.layout import divide_up
 from fusedmlp._cuda.runner import Runner
 from fusedmlp._cuda.workspace import Workspace
 from fusedmlp._optimizers import Adam, Optimizer
-from fusedmlp._problem import Problem
-from fusedmlp._settings import Settings
+from fusedmlp._utils.typing import Array
 
 if TYPE_CHECKING:
     from fusedmlp._cuda.model import CudaModel

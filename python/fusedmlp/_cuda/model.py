@@ -6,9 +6,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fusedmlp import _machine
-from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._arrays import SPARSE_ON_A_GPU, Csr, Inputs
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.problem import Problem, require_built_in
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
@@ -19,7 +18,9 @@ from fusedmlp._cuda.runner import Runner
 from fusedmlp._cuda.sharing import share_inputs, with_shared_inputs
 from fusedmlp._cuda.workspace import Task, Workspace
 from fusedmlp._errors import ArgumentError
-from fusedmlp._problem import Problem, require_built_in
+from fusedmlp._utils import machine
+from fusedmlp._utils.arrays import SPARSE_ON_A_GPU, Csr, Inputs
+from fusedmlp._utils.typing import Array, LayerArrays
 
 
 class CudaModel:
@@ -147,7 +148,7 @@ class CudaModel:
         shape, dtype = (inputs.shape[0], columns), self.architecture.dtype
         if not is_on_host(inputs):
             return self.gpu.empty(shape, dtype)
-        _machine.require_memory(shape[0] * columns * dtype.itemsize, f"A result of shape {shape}", "Pass fewer rows.")
+        machine.require_memory(shape[0] * columns * dtype.itemsize, f"A result of shape {shape}", "Pass fewer rows.")
         return np.empty(shape, dtype)
 
     def _export(self, target: Any, buffer: DeviceArray) -> None:

@@ -7,7 +7,7 @@ The thresholds come from counting operations and bytes. None has been tuned on h
 from dataclasses import dataclass
 from itertools import pairwise
 
-from fusedmlp._architecture import Architecture
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._cuda.gpu import Gpu
 from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.source import CONSTANTS, THREADS

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fusedmlp._architecture import Array
-from fusedmlp._backend import Steps
+from fusedmlp._backend.protocols import Steps
 from fusedmlp._cuda import source
 from fusedmlp._cuda.gpu import Gemm, Launch
 from fusedmlp._cuda.launches import Launches
 from fusedmlp._cuda.workspace import Workspace
+from fusedmlp._utils.typing import Array
 
 
 class Runner:

@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
-from fusedmlp._architecture import Array
-from fusedmlp._arrays import View
+from fusedmlp._backend.problem import Problem
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
-from fusedmlp._problem import Problem
+from fusedmlp._utils.arrays import View
+from fusedmlp._utils.typing import Array
 
 
 @dataclass(eq=False)

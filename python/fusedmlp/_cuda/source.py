@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._native import runtime
+from fusedmlp._utils.typing import Array
 
 FOLDER = Path(runtime.__file__).with_name("cuda")
 FILES = (

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusedmlp._architecture import Array
+from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._backend.settings import Swaps
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda.arrays import address
 from fusedmlp._cuda.feed import Feed, Table
@@ -19,8 +20,7 @@ from fusedmlp._cuda.gpu import DeviceArray
 from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.plan import make_plan
 from fusedmlp._cuda.source import CODES
-from fusedmlp._encoder import Encoder
-from fusedmlp._settings import Swaps
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 
 if TYPE_CHECKING:

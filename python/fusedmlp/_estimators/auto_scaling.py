@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._estimators.survey import Statistics
+from fusedmlp._utils.typing import Array
 
 _LEAST_SPREAD, _MOST_SPREAD = 0.4, 2.0  # that count as unit scale
 _LEAST_LENGTH = 0.25  # of a vector at unit scale

@@ -12,7 +12,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from fusedmlp._architecture import Architecture, Array
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.settings import thread_count
 from fusedmlp._devices import to_host
 from fusedmlp._estimators.config import PARAMETERS, Config
 from fusedmlp._estimators.drift import FEWEST_ROWS, warn_of_other_scales
@@ -23,10 +25,9 @@ from fusedmlp._estimators.table import FLOAT64, read_table
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.training import Call
 from fusedmlp._file import pickles
-from fusedmlp._network import MatrixLike, Network, _checked_layers, _read_only
-from fusedmlp._not_stored import require_stored
-from fusedmlp._problem import Problem
-from fusedmlp._settings import thread_count
+from fusedmlp._network.network import MatrixLike, Network, _checked_layers, _read_only
+from fusedmlp._utils.not_stored import require_stored
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 
 _MUTABLE = (list, np.ndarray)

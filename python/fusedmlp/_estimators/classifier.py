@@ -10,8 +10,7 @@ from scipy import sparse, special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from fusedmlp import _checks
-from fusedmlp._architecture import Array
+from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import isa
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP
@@ -19,10 +18,11 @@ from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.targets import Labels, accuracy, distinct_labels, read_labels
 from fusedmlp._estimators.training import Call
-from fusedmlp._history import History
-from fusedmlp._network import MatrixLike
-from fusedmlp._problem import Problem
-from fusedmlp._progress import Progress
+from fusedmlp._network.network import MatrixLike
+from fusedmlp._training.history import History
+from fusedmlp._training.progress import Progress
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import CrossEntropy, Loss
 
 _BOTH_SIGNS = np.array([-1.0, 1.0])
@@ -318,7 +318,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             self._set_labels(Labels.found_in(labels, y))
         known = self._labels
         if classes is not None and not known.are(classes):
-            _checks.refuse("classes", classes, f"the same as at first, {known.classes.tolist()}")
+            checks.refuse("classes", classes, f"the same as at first, {known.classes.tolist()}")
         encoded = known.encode(name, labels)
         is_warm_fit = name == "y" and not (fresh or is_piece or known.is_multilabel)
         if is_warm_fit and not (counts := np.bincount(encoded, minlength=len(known.classes))).all():
@@ -332,7 +332,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if self.class_weight is None:
             return None
         if is_piece and self.class_weight == "balanced":
-            _checks.refuse(
+            checks.refuse(
                 "class_weight",
                 "balanced",
                 "a dict for partial_fit, which never sees all the rows",
@@ -367,5 +367,5 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 def _declared(classes: Any) -> Array:
     listed = classes if hasattr(classes, "__array__") or np.isscalar(classes) else np.array(list(classes), object)
     if np.ndim(listed) != 1 or len(listed) == 0:
-        _checks.refuse("classes", classes, "a list of labels")
+        checks.refuse("classes", classes, "a list of labels")
     return distinct_labels("classes", np.asarray(listed))

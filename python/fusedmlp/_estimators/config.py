@@ -8,11 +8,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fusedmlp import _checks, _devices
-from fusedmlp._architecture import ACTIVATIONS, MAX_WIDTH, Architecture, float_type
+from fusedmlp import _devices
+from fusedmlp._architecture.architecture import ACTIVATIONS, MAX_WIDTH, Architecture, float_type
+from fusedmlp._backend.settings import Settings, dropout_rate, thread_count
 from fusedmlp._errors import ArgumentError
 from fusedmlp._optimizers import SGD, Optimizer, ScikitLearnAdam
-from fusedmlp._settings import Settings, dropout_rate, thread_count
+from fusedmlp._utils import checks
 from fusedmlp.losses import Loss
 
 Standardize = bool | Literal["auto"]
@@ -68,9 +69,9 @@ class Config:
     @classmethod
     def of(cls, e: Any, loss: Loss) -> Self:
         """Check an estimator's parameters."""
-        solver = _checks.choice("solver", e.solver, ("adam", "sgd", "lbfgs"))
-        policy = _checks.choice("learning_rate", e.learning_rate, ("constant", "invscaling", "adaptive"))
-        activation = _checks.choice("activation", e.activation, ("logistic", *ACTIVATIONS))
+        solver = checks.choice("solver", e.solver, ("adam", "sgd", "lbfgs"))
+        policy = checks.choice("learning_rate", e.learning_rate, ("constant", "invscaling", "adaptive"))
+        activation = checks.choice("activation", e.activation, ("logistic", *ACTIVATIONS))
         hidden = _hidden_layer_sizes(e.hidden_layer_sizes)
         patience = e.n_iter_no_change
         return cls(
@@ -78,25 +79,25 @@ class Config:
             activation="sigmoid" if activation == "logistic" else activation,
             loss=loss,
             solver=solver,
-            alpha=_checks.number("alpha", e.alpha),
-            batch_size=_AUTO_BATCH if _is_auto(e.batch_size) else _checks.integer("batch_size", e.batch_size),
+            alpha=checks.number("alpha", e.alpha),
+            batch_size=_AUTO_BATCH if _is_auto(e.batch_size) else checks.integer("batch_size", e.batch_size),
             learning_rate=policy if solver == "sgd" else "constant",
-            learning_rate_init=_checks.number("learning_rate_init", e.learning_rate_init, zero=False),
-            power_t=_checks.number("power_t", e.power_t),
-            max_iter=_checks.integer("max_iter", e.max_iter),
-            shuffle=_checks.flag("shuffle", e.shuffle),
-            tol=_checks.number("tol", e.tol),
+            learning_rate_init=checks.number("learning_rate_init", e.learning_rate_init, zero=False),
+            power_t=checks.number("power_t", e.power_t),
+            max_iter=checks.integer("max_iter", e.max_iter),
+            shuffle=checks.flag("shuffle", e.shuffle),
+            tol=checks.number("tol", e.tol),
             verbose=_verbose(e.verbose),
-            warm_start=_checks.flag("warm_start", e.warm_start),
-            momentum=_checks.number("momentum", e.momentum, most=1),
-            nesterovs_momentum=_checks.flag("nesterovs_momentum", e.nesterovs_momentum),
-            early_stopping=_checks.flag("early_stopping", e.early_stopping) and solver != "lbfgs",
-            validation_fraction=_checks.number("validation_fraction", e.validation_fraction, below=1),
-            beta_1=_checks.number("beta_1", e.beta_1, below=1),
-            beta_2=_checks.number("beta_2", e.beta_2, below=1),
-            epsilon=_checks.number("epsilon", e.epsilon, zero=False),
-            n_iter_no_change=math.inf if _is_infinite(patience) else _checks.integer("n_iter_no_change", patience),
-            max_fun=_checks.integer("max_fun", e.max_fun),
+            warm_start=checks.flag("warm_start", e.warm_start),
+            momentum=checks.number("momentum", e.momentum, most=1),
+            nesterovs_momentum=checks.flag("nesterovs_momentum", e.nesterovs_momentum),
+            early_stopping=checks.flag("early_stopping", e.early_stopping) and solver != "lbfgs",
+            validation_fraction=checks.number("validation_fraction", e.validation_fraction, below=1),
+            beta_1=checks.number("beta_1", e.beta_1, below=1),
+            beta_2=checks.number("beta_2", e.beta_2, below=1),
+            epsilon=checks.number("epsilon", e.epsilon, zero=False),
+            n_iter_no_change=math.inf if _is_infinite(patience) else checks.integer("n_iter_no_change", patience),
+            max_fun=checks.integer("max_fun", e.max_fun),
             standardize=_standardize(e.standardize),
             dtype=_dtype(e.dtype, solver),
             dropout=_dropout(e.dropout, len(hidden), solver),
@@ -152,21 +153,21 @@ def _hidden_layer_sizes(value: object) -> tuple[int, ...]:
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, Iterable) or isinstance(value, str):
-        return (_checks.integer("hidden_layer_sizes", value, 1, MAX_WIDTH),)
+        return (checks.integer("hidden_layer_sizes", value, 1, MAX_WIDTH),)
     if iter(value) is value:  # It would be empty the next time.
-        _checks.refuse("hidden_layer_sizes", value, "a tuple or a list")
-    return tuple(_checks.integer(f"hidden_layer_sizes[{i}]", size, 1, MAX_WIDTH) for i, size in enumerate(value))
+        checks.refuse("hidden_layer_sizes", value, "a tuple or a list")
+    return tuple(checks.integer(f"hidden_layer_sizes[{i}]", size, 1, MAX_WIDTH) for i, size in enumerate(value))
 
 
 def _verbose(value: object) -> bool:
-    return bool(value if isinstance(value, bool | np.bool_) else _checks.integer("verbose", value, 0))
+    return bool(value if isinstance(value, bool | np.bool_) else checks.integer("verbose", value, 0))
 
 
 def _standardize(value: object) -> Standardize:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if not _is_auto(value):
-        _checks.refuse("standardize", value, "'auto', True or False")
+        checks.refuse("standardize", value, "'auto', True or False")
     return "auto"
 
 
@@ -177,9 +178,9 @@ def _dtype(value: object, solver: str) -> np.dtype[Any]:
 
 
 def _dropout(value: object, layers: int, solver: str) -> tuple[float, ...]:
-    rates = _checks.one_for_each("dropout", value, layers, "hidden layers", dropout_rate)
+    rates = checks.one_for_each("dropout", value, layers, "hidden layers", dropout_rate)
     if any(rates) and solver == "lbfgs":
-        _checks.refuse("dropout", value, "0 for solver='lbfgs', which needs the same loss each time it looks")
-    if layers == 0 and not _checks.is_sequence(value) and value != 0:
-        _checks.refuse("dropout", value, "0 with no hidden layer to drop units from")
+        checks.refuse("dropout", value, "0 for solver='lbfgs', which needs the same loss each time it looks")
+    if layers == 0 and not checks.is_sequence(value) and value != 0:
+        checks.refuse("dropout", value, "0 with no hidden layer to drop units from")
     return rates

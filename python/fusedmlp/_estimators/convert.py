@@ -8,13 +8,13 @@ from sklearn import neural_network
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from fusedmlp import _checks
 from fusedmlp._estimators.base import BaseMLP
 from fusedmlp._estimators.classifier import MLPClassifier
 from fusedmlp._estimators.regressor import MLPRegressor
 from fusedmlp._estimators.state import State, random_generator
 from fusedmlp._estimators.targets import Labels
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
+from fusedmlp._utils import checks
 
 Estimator = TypeVar("Estimator", bound=BaseMLP)
 
@@ -56,11 +56,11 @@ def convert(kind: type[Estimator], fitted: Any, parameters: dict[str, Any]) -> E
     source = neural_network.MLPClassifier if issubclass(kind, MLPClassifier) else neural_network.MLPRegressor
     if not isinstance(fitted, source):
         remedy = "From a Pipeline or a search, pass the MLP inside."
-        _checks.refuse("fitted", type(fitted).__name__, f"a sklearn.neural_network.{source.__name__}", remedy)
+        checks.refuse("fitted", type(fitted).__name__, f"a sklearn.neural_network.{source.__name__}", remedy)
     check_is_fitted(fitted)
     estimator = kind(**deepcopy(fitted.get_params()) | {"standardize": False}).set_params(**parameters)
     if estimator.standardize is not False:
-        _checks.refuse("standardize", estimator.standardize, "False for weights that scikit-learn has fitted")
+        checks.refuse("standardize", estimator.standardize, "False for weights that scikit-learn has fitted")
     config = estimator._config()
 
     def own_name(function: str) -> str:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._errors import warn_caller
 from fusedmlp._estimators.survey import Survey
 from fusedmlp._estimators.table import Table, as_floats
 from fusedmlp._native.runtime import find_off_scale
+from fusedmlp._utils.typing import Array
 
 FEWEST_ROWS = 20  # A smaller batch can be odd by chance, and is not judged.
 _SAMPLE_ROWS = 64

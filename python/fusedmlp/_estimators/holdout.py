@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
+from fusedmlp._utils.typing import Array
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from fusedmlp._architecture import Array, LayerArrays
+from fusedmlp._backend.problem import Problem
 from fusedmlp._devices import to_host
 from fusedmlp._errors import DivergenceError
 from fusedmlp._estimators.monitor import Monitor
-from fusedmlp._history import History
-from fusedmlp._problem import Problem
-from fusedmlp._progress import Progress, ProgressBar
+from fusedmlp._training.history import History
+from fusedmlp._training.progress import Progress, ProgressBar
+from fusedmlp._utils.typing import Array, LayerArrays
 
 
 def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> str | None:

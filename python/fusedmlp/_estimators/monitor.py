@@ -9,8 +9,8 @@ from fusedmlp._errors import ArgumentError, DivergenceError
 from fusedmlp._estimators.config import Config, trainer_settings
 from fusedmlp._estimators.scaled_network import like
 from fusedmlp._estimators.state import BestSoFar, Plateau, State
-from fusedmlp._fit_options import call_back, check_callbacks
-from fusedmlp._history import History
+from fusedmlp._training.fit_options import call_back, check_callbacks
+from fusedmlp._training.history import History
 
 Score = Callable[[History], float]
 

@@ -9,8 +9,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
-from fusedmlp import _arrays, _checks, losses
-from fusedmlp._architecture import Array
+from fusedmlp import losses
+from fusedmlp._backend.problem import Problem
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP
 from fusedmlp._estimators.config import Config
@@ -18,10 +18,11 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.table import FLOAT64
 from fusedmlp._estimators.targets import read_numbers
 from fusedmlp._estimators.training import Call
-from fusedmlp._history import History
-from fusedmlp._network import MatrixLike, _read_only
-from fusedmlp._problem import Problem
-from fusedmlp._progress import Progress
+from fusedmlp._network.network import MatrixLike, _read_only
+from fusedmlp._training.history import History
+from fusedmlp._training.progress import Progress
+from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 
 _LOSSES = {name: kind for name, kind in losses.BY_NAME.items() if {"identity", "exp"} & set(kind.outputs)}
@@ -197,20 +198,20 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             assert isinstance(self.loss, Loss)
             return self.loss
         if not isinstance(self.loss, str) or self.loss not in _LOSSES:
-            remedy = "Layer sizes go in hidden_layer_sizes=." if _checks.is_sequence(self.loss) else ""
-            _checks.refuse("loss", self.loss, f"one of {list(_LOSSES)}, or such a loss from fusedmlp.losses", remedy)
+            remedy = "Layer sizes go in hidden_layer_sizes=." if checks.is_sequence(self.loss) else ""
+            checks.refuse("loss", self.loss, f"one of {list(_LOSSES)}, or such a loss from fusedmlp.losses", remedy)
         return _LOSSES[self.loss]()
 
     def _read_y(self, name: str, y: Any, rows: int, config: Config, fresh: bool, is_piece: bool, classes: Any) -> Array:
         targets, loss = read_numbers(name, y, rows, FLOAT64 if config.standardize else config.dtype), config.loss
         if isinstance(loss, losses.Poisson):
-            _arrays.require(name, targets, lambda block: block >= 0, "at least 0 for the Poisson loss")
+            arrays.require(name, targets, lambda block: block >= 0, "at least 0 for the Poisson loss")
         matrix = targets.reshape(rows, -1)
         if isinstance(loss.setting, tuple):
             if isinstance(loss, losses.Quantile) and matrix.shape[1] == 1:
                 matrix = np.broadcast_to(matrix, (rows, len(loss.setting)))
             if len(loss.setting) != matrix.shape[1]:
-                _checks.refuse("loss", loss, f"set once, or once for each of {name}'s {matrix.shape[1]} columns")
+                checks.refuse("loss", loss, f"set once, or once for each of {name}'s {matrix.shape[1]} columns")
         if fresh:
             self.n_outputs_ = matrix.shape[1]
         elif matrix.shape[1] != self.n_outputs_:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
+from fusedmlp._utils.typing import Array, LayerArrays
 
 Place = tuple[str, int | None]  # a device, and a number of threads
 

@@ -4,10 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fusedmlp import _arrays, _devices
-from fusedmlp._architecture import Array
-from fusedmlp._arrays import Csr, Inputs, View
+from fusedmlp import _devices
 from fusedmlp._estimators.table import BLOCK_VALUES, Table
+from fusedmlp._utils import arrays
+from fusedmlp._utils.arrays import Csr, Inputs, View
+from fusedmlp._utils.typing import Array
 
 # A column-ordered table trains faster from a compact copy. Beyond this size, one that could be used as it is will be.
 _MOST_OPTIONAL_COPY_BYTES = 32 << 20
@@ -41,13 +42,13 @@ class Scaling:
         """Standardise a block of a table. A sparse one turns dense if it must be centred."""
         if isinstance(matrix, np.ndarray):
             return self.view(matrix)
-        if not _arrays.is_sparse(matrix):
+        if not arrays.is_sparse(matrix):
             return self.on_gpu(matrix, None, dtype)
         if self.is_centred:
             return self.view(matrix.toarray())
         indices, starts = np.asarray(matrix.indices, np.int32), np.asarray(matrix.indptr, np.int64)
         if self.is_identity:
-            return Csr(_arrays.cast(matrix.data, dtype), indices, starts, matrix.shape)
+            return Csr(arrays.cast(matrix.data, dtype), indices, starts, matrix.shape)
         values = np.empty(len(indices), dtype)
         with np.errstate(over="ignore", under="ignore"):
             for first in range(0, len(values), BLOCK_VALUES):
@@ -73,6 +74,4 @@ class Scaling:
 
     def _is_worth_copying(self, matrix: Array) -> bool:
         usable_as_it_is = self.is_identity and matrix.dtype == np.float32
-        return _arrays.has_scattered_rows(matrix) and not (
-            usable_as_it_is and matrix.nbytes > _MOST_OPTIONAL_COPY_BYTES
-        )
+        return arrays.has_scattered_rows(matrix) and not (usable_as_it_is and matrix.nbytes > _MOST_OPTIONAL_COPY_BYTES)

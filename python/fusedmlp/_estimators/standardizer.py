@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.auto_scaling import choose
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.survey import Statistics, Survey
 from fusedmlp._estimators.table import Table
+from fusedmlp._utils.typing import Array
 
 _FAR_SCALE, _FAR_OFFSET = 3.0, 2.0  # by which a scaling must be wrong to be renewed: as a ratio, and in scales
 _FIRST_ROWS = 16  # Fewer cannot tell an outlier from the rest, so a stream's are kept and surveyed again.

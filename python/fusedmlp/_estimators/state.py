@@ -7,16 +7,17 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from fusedmlp import _checks
-from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.holdout import Holdout
 from fusedmlp._estimators.scaled_network import ScaledNetwork, initial_network, like
 from fusedmlp._estimators.standardizer import Standardizer
 from fusedmlp._estimators.table import Table
-from fusedmlp._network import Network
-from fusedmlp._trainer import Trainer, progress_of, resume
+from fusedmlp._network.network import Network
+from fusedmlp._training.trainer import Trainer, progress_of, resume
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array, LayerArrays
 
 _YOUNG_ROWS = 32  # Until it has trained on this many, a model has learnt nothing that is worth a poor scaling.
 _LEAST_RATE_TO_RELEARN = 1e-5  # Below it, whatever a renewal lost would stay lost.
@@ -155,7 +156,7 @@ def random_generator(random_state: object) -> Any:
     try:
         return check_random_state(random_state)
     except ValueError:
-        _checks.refuse("random_state", random_state, "None, an integer from 0 to 2**32 - 1, or a numpy RandomState")
+        checks.refuse("random_state", random_state, "None, an integer from 0 to 2**32 - 1, or a numpy RandomState")
 
 
 def _draw_seed(random: Any) -> int:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table, as_floats
 from fusedmlp._native import runtime
+from fusedmlp._utils.typing import Array
 
 PIVOT, REACH, FACTOR, FIRST, SECOND, MOVING, OUTLYING, STREAK = range(8)
 

@@ -12,10 +12,11 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from fusedmlp import _arrays, _devices, _frames
-from fusedmlp._architecture import Array
+from fusedmlp import _devices
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
+from fusedmlp._utils import arrays, frames
+from fusedmlp._utils.typing import Array
 
 BLOCK_VALUES = 1 << 20  # converted or predicted at a time, so that temporaries do not grow with the rows
 
@@ -81,18 +82,18 @@ class Table:
         """Raise for the first value that is NaN or infinite, or would be in `dtype`."""
         if self.is_sparse:
             if dtype.itemsize < self.matrix.dtype.itemsize:
-                _arrays.as_csr(self.name, self.matrix, dtype)
+                arrays.as_csr(self.name, self.matrix, dtype)
             return
         whole = self.matrix
         if whole is not None and (whole.dtype.kind != "f" or is_surely_finite(whole, dtype, n_threads)):
             return
         for first, block in self.blocks(max(BLOCK_VALUES // self.shape[1], 1)):
-            if not (finite := np.isfinite(_arrays.cast(block, dtype))).all():
+            if not (finite := np.isfinite(arrays.cast(block, dtype))).all():
                 row, column = np.argwhere(~finite)[0]
                 heading = "" if self.frame is None else f", in column {self.frame.columns[column]!r},"
                 raise ArgumentError(
-                    f"{_arrays.place(self.name, (first + row, column))}{heading} must be finite in {dtype}, "
-                    f"but is {block[row, column]}. {_arrays.FINITE_REMEDY}"
+                    f"{arrays.place(self.name, (first + row, column))}{heading} must be finite in {dtype}, "
+                    f"but is {block[row, column]}. {arrays.FINITE_REMEDY}"
                 )
 
 
@@ -116,7 +117,7 @@ def read_table(estimator: Any, name: str, X: Any, *, reset: bool = False) -> Tab
                 "feature names. Its columns are taken in the order of feature_names_in_."
             )
         return table
-    library = _frames.library_of(X)
+    library = frames.library_of(X)
     if library and not reset:
         expected = list(range(estimator.n_features_in_)) if fitted_names is None else fitted_names.tolist()
         if (X.columns.tolist() if library == "pandas" else X.columns) == expected:
@@ -141,14 +142,14 @@ def _read(name: str, X: Any, device: str) -> Table:
             X = np.asarray(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf" and X.itemsize <= 8:
         return Table(name, X.shape, X)
-    if _arrays.is_sparse(X):
+    if arrays.is_sparse(X):
         return _whole(name, X)
-    if _frames.library_of(X) or narwhals.dependencies.is_into_dataframe(X):
+    if frames.library_of(X) or narwhals.dependencies.is_into_dataframe(X):
         return _read_frame(name, X)
-    if _arrays.gpu_holding(X) is None:
+    if arrays.gpu_holding(X) is None:
         return _whole(name, X)
     matrix = _devices.numeric(name, X, device)
-    _arrays.require_shape(name, matrix, max((1, *matrix.shape[-1:])))
+    arrays.require_shape(name, matrix, max((1, *matrix.shape[-1:])))
     return Table(name, matrix.shape, None, on_gpu=matrix)
 
 
@@ -163,10 +164,10 @@ def _require_same_names(name: str, given: list[str], fitted: list[str]) -> None:
 
 def _whole(name: str, X: Any, frame: Any = None) -> Table:
     # Nothing may follow a CSR matrix's indices before `as_csr` has checked them.
-    is_csr = _arrays.is_sparse(X) and X.format == "csr" and X.ndim == 2 and 0 not in X.shape
+    is_csr = arrays.is_sparse(X) and X.format == "csr" and X.ndim == 2 and 0 not in X.shape
     matrix = X if is_csr else _numbers(name, X, frame)
-    if is_sparse := _arrays.is_sparse(matrix):
-        csr = _arrays.as_csr(name, matrix, _float_type(matrix))
+    if is_sparse := arrays.is_sparse(matrix):
+        csr = arrays.as_csr(name, matrix, _float_type(matrix))
         if not (matrix.has_canonical_format and matrix.dtype == csr.values.dtype and len(matrix.data) == matrix.nnz):
             starts = csr.starts.astype(np.int32) if csr.starts[-1] < 2**31 else csr.starts  # or SciPy widens indices
             matrix = type(matrix)((csr.values, csr.indices[: len(csr.values)], starts), shape=csr.shape)
@@ -178,22 +179,18 @@ def _float_type(matrix: Any) -> np.dtype[Any]:
 
 
 def _read_frame(name: str, X: Any) -> Table:
-    if (
-        _frames.library_of(X)
-        and 0 < math.prod(X.shape) <= BLOCK_VALUES
-        and (matrix := _frames.numbers_in(X)) is not None
-    ):
+    if frames.library_of(X) and 0 < math.prod(X.shape) <= BLOCK_VALUES and (matrix := frames.numbers_in(X)) is not None:
         return Table(name, matrix.shape, matrix, X)
     frame = narwhals.from_native(X, eager_only=True)
     head = frame[:2].to_native()
-    for heading, dtype in frame.schema.items() if _frames.numbers_in(head) is None else ():
+    for heading, dtype in frame.schema.items() if frames.numbers_in(head) is None else ():
         # Left to NumPy, a missing date would become the smallest integer.
         if dtype.is_temporal() or (dtype in (narwhals.Categorical, narwhals.Enum) and _holds_dates(frame[:1], heading)):
             raise ArgumentError(f"Column {heading!r} of {name} must hold numbers, but holds dates or times. {_REMEDY}")
     if math.prod(frame.shape) > BLOCK_VALUES:
         # Two conversions share memory only if neither is a copy.
         once, again = (_numbers(name, head, frame) for _ in range(2))
-        if not _arrays.is_sparse(once) and not np.may_share_memory(once, again):
+        if not arrays.is_sparse(once) and not np.may_share_memory(once, again):
             return Table(name, frame.shape, None, X)
     return _whole(name, X, frame)
 
@@ -204,13 +201,13 @@ def _holds_dates(frame: Any, heading: str) -> bool:
 
 def _numbers(name: str, X: Any, frame: Any) -> Any:
     """Return a dense or CSR matrix with at least one row and one column. X is `frame`, if any, or part of it."""
-    if (matrix := _frames.numbers_in(X)) is not None and matrix.size:
+    if (matrix := frames.numbers_in(X)) is not None and matrix.size:
         return matrix
     dtype: Any = [np.float64, np.float32]
     try:
         X = np.asarray(X) if isinstance(X, list | tuple) else X
         if isinstance(X, np.ndarray) and X.dtype.kind in "biufmM":
-            X, dtype = _arrays.numeric(name, X, _REMEDY), None  # which refuses dates and masked values
+            X, dtype = arrays.numeric(name, X, _REMEDY), None  # which refuses dates and masked values
         return check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, input_name=name)
     except ArgumentError:
         raise

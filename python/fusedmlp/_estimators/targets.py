@@ -13,12 +13,12 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 
-from fusedmlp import _arrays, _checks
-from fusedmlp._architecture import Array
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
 from fusedmlp._estimators.table import FLOAT64
 from fusedmlp._table import read_target
+from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.typing import Array
 
 _LABEL_REMEDY = "Drop the rows without a label, and use one kind of label."
 _DIGIT = re.compile(r"\d")
@@ -46,7 +46,7 @@ def _as_array(name: str, y: Any) -> Any:
     if sparse.issparse(y):
         return y.toarray()
     if np.ma.is_masked(y):
-        raise ArgumentError(f"{_arrays.place(name, np.argwhere(y.mask)[0])} is masked. Drop the rows without a target.")
+        raise ArgumentError(f"{arrays.place(name, np.argwhere(y.mask)[0])} is masked. Drop the rows without a target.")
     try:
         array = np.asarray(y)
     except ValueError as error:
@@ -80,9 +80,9 @@ def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any], family: Fam
     elif array.dtype == object:
         with contextlib.suppress(TypeError, ValueError):  # `numeric` says where.
             array = array.astype(FLOAT64)
-    array = _arrays.numeric(name, array, f"Pass numbers, or use {family}Classifier for labels.")
+    array = arrays.numeric(name, array, f"Pass numbers, or use {family}Classifier for labels.")
     if not is_surely_finite(array, dtype, 1):
-        _arrays.require_finite(name, array, dtype)
+        arrays.require_finite(name, array, dtype)
     return array
 
 
@@ -96,8 +96,8 @@ def read_labels(name: str, y: Any, rows: int) -> Array:
         warn_caller(message, DataConversionWarning)
         return array[:, 0]
     remedy = "Several columns mean several labels a row. For several sets of classes, use MultiOutputClassifier."
-    flags = _arrays.numeric(name, array, remedy)
-    _arrays.require(name, flags, lambda block: (block == 0) | (block == 1), "0 or 1", remedy)
+    flags = arrays.numeric(name, array, remedy)
+    arrays.require(name, flags, lambda block: (block == 0) | (block == 1), "0 or 1", remedy)
     return flags.astype(np.int64) if array.dtype == object else flags
 
 
@@ -111,17 +111,17 @@ def distinct_labels(name: str, labels: Array, family: Family = "MLP") -> Array:
         if not all(issubclass(found, kind) for found in set(map(type, labels))):
             at = next(i for i, label in enumerate(labels) if not isinstance(label, kind))
             expected = "text, like the other labels" if kind is str else "a number or text"
-            _checks.refuse(f"Unknown label type: {name}[{at}]", labels[at], expected, _LABEL_REMEDY)
+            checks.refuse(f"Unknown label type: {name}[{at}]", labels[at], expected, _LABEL_REMEDY)
         if kind is str:
             return np.array(sorted(set(labels)))
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "c":
         raise ArgumentError(f"Complex data not supported: {name} must hold class labels.")
     if labels.dtype.kind in "fmM":
-        _arrays.require(name, labels, np.isfinite, "a label, not NaN or infinity", _LABEL_REMEDY)
+        arrays.require(name, labels, np.isfinite, "a label, not NaN or infinity", _LABEL_REMEDY)
     if labels.dtype.kind == "f":
         remedy = f"Unknown label type: continuous. Use {family}Regressor for such a target."
-        _arrays.require(name, labels, lambda block: block == np.floor(block), "a whole number", remedy)
+        arrays.require(name, labels, lambda block: block == np.floor(block), "a whole number", remedy)
     return np.unique(labels)
 
 
@@ -134,7 +134,7 @@ def _distinct_intervals(name: str, labels: Array) -> Array:
     for at, label in enumerate(labels):
         if not isinstance(label, sys.modules["pandas"].Interval):
             remedy = "pandas.cut gives no label to a value outside its bins. Widen them, or drop such rows."
-            _checks.refuse(f"Unknown label type: {name}[{at}]", label, "an interval, like the other labels", remedy)
+            checks.refuse(f"Unknown label type: {name}[{at}]", label, "an interval, like the other labels", remedy)
     return np.array(sorted(set(labels)), object)
 
 
@@ -235,7 +235,7 @@ class Labels:
             if family == "MLP":
                 remedy += " partial_fit learns them from the `classes` of its first call."
             known = np.array2string(self.classes, threshold=20, separator=", ")
-            _checks.refuse(f"{name}[{at}]", labels[at], f"one of the known classes, {known}", remedy)
+            checks.refuse(f"{name}[{at}]", labels[at], f"one of the known classes, {known}", remedy)
 
     def choose(self, raw: Array) -> Array:
         """Return the likeliest of what `encode` gives, from the outputs before the softmax or sigmoid."""
@@ -252,14 +252,14 @@ class Labels:
     def weights(self, class_weight: object, encoded: Array, sample_weight: Array | None) -> Array:
         """Return a weight for each class."""
         if self.is_multilabel:
-            _checks.refuse("class_weight", class_weight, "None with several labels a row", "Pass sample_weight.")
+            checks.refuse("class_weight", class_weight, "None with several labels a row", "Pass sample_weight.")
         if isinstance(class_weight, str) and class_weight == "balanced":
             totals = np.bincount(encoded, sample_weight, len(self.classes))
             return totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, np.inf)  # type: ignore[no-any-return]
         if not isinstance(class_weight, Mapping):
-            _checks.refuse("class_weight", class_weight, "None, 'balanced' or a dict from class to weight")
+            checks.refuse("class_weight", class_weight, "None, 'balanced' or a dict from class to weight")
         # A fold of a cross-validation may lack a class. Beside a class without a weight, though, it is a slip.
         unknown = [label for label in class_weight if label not in self._indices]
         if unknown and len(class_weight) - len(unknown) < len(self.classes):
-            _checks.refuse("Each key of class_weight", unknown[0], f"one of the classes, {self.classes.tolist()}")
-        return np.array([_checks.number(f"class_weight[{c}]", class_weight.get(c, 1)) for c in self.classes])
+            checks.refuse("Each key of class_weight", unknown[0], f"one of the classes, {self.classes.tolist()}")
+        return np.array([checks.number(f"class_weight[{c}]", class_weight.get(c, 1)) for c in self.classes])

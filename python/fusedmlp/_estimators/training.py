@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.metrics import get_scorer, log_loss, make_scorer
 
-from fusedmlp import _checks, _devices
-from fusedmlp._architecture import Architecture, Array
-from fusedmlp._arrays import SPARSE_ON_A_GPU, Inputs
+from fusedmlp import _devices
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.problem import Problem, sample_weights
 from fusedmlp._errors import ArgumentError, DivergenceError
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.lbfgs import train_by_lbfgs
@@ -19,9 +19,11 @@ from fusedmlp._estimators.monitor import Monitor, Score
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.table import FLOAT64, Table, read_table
 from fusedmlp._estimators.targets import check_index_order
-from fusedmlp._fit_options import FitOptions, check_progress
-from fusedmlp._history import History
-from fusedmlp._problem import Problem, sample_weights
+from fusedmlp._training.fit_options import FitOptions, check_progress
+from fusedmlp._training.history import History
+from fusedmlp._utils import checks
+from fusedmlp._utils.arrays import SPARSE_ON_A_GPU, Inputs
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss, Quantile
 
 if TYPE_CHECKING:
@@ -182,7 +184,7 @@ class Call:
         if X is None or y is None:
             raise ArgumentError("A validation set needs both X_val and y_val.")
         if config.solver == "lbfgs":
-            _checks.refuse("solver", "lbfgs", "'adam' or 'sgd' to make use of X_val")
+            checks.refuse("solver", "lbfgs", "'adam' or 'sgd' to make use of X_val")
         return self._read("_val", X, y, weights, config, fresh=False)
 
     def _with_class_weights(self, training: Rows, held_out: Rows | None) -> Array | None:
@@ -238,7 +240,7 @@ class Call:
 
             return default_score
         if not (isinstance(scoring, str) or callable(scoring)):
-            _checks.refuse("scoring", scoring, "None, 'loss', a scorer's name or a function of (estimator, X, y)")
+            checks.refuse("scoring", scoring, "None, 'loss', a scorer's name or a function of (estimator, X, y)")
         scorer, X, y = get_scorer(scoring), rows.X.as_given(rows.chosen), estimator._as_given(y)
         if scoring == "neg_log_loss" and y.ndim == 1 and hasattr(estimator, "classes_"):
             # The validation rows may lack a class.
@@ -270,7 +272,7 @@ def _mean_weight(rows: Rows, label: str | None) -> float:
     with np.errstate(over="ignore"):
         mean = float(rows.pick(rows.weights).mean())
     if not (1e-300 < mean < math.inf or (mean == 0 and label is None)):
-        _checks.refuse(f"The mean weight of the {label or 'given'} rows", mean, "finite and above zero")
+        checks.refuse(f"The mean weight of the {label or 'given'} rows", mean, "finite and above zero")
     return mean
 
 

@@ -7,10 +7,10 @@ nodes and outputs.
 from importlib import import_module
 from typing import Any
 
-from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
 from fusedmlp._public import kind_of
+from fusedmlp._utils import checks
 
 _ONNX_KINDS = {
     "Network": "fusedmlp._export.onnx_network",
@@ -64,7 +64,7 @@ def to_torch(net: Network, *, raw: bool = False) -> Any:
     _require("torch", "fm.to_torch")
     from fusedmlp._export import pytorch
 
-    return pytorch.to_sequential(net, _checks.flag("raw", raw))
+    return pytorch.to_sequential(net, checks.flag("raw", raw))
 
 
 def from_torch(sequential: Any, *, output: str | None = None) -> Network:

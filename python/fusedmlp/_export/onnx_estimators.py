@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators import MLPClassifier
 from fusedmlp._estimators.base import BaseMLP
@@ -11,6 +10,7 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._export.onnx_graph import Graph
 from fusedmlp._export.onnx_network import function, raw_outputs
+from fusedmlp._utils.typing import Array
 
 
 def add_model(graph: Graph, estimator: BaseMLP) -> None:

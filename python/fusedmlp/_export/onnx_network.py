@@ -6,9 +6,10 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import DTypeLike
 
-from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._export.onnx_graph import Graph
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
+from fusedmlp._utils.typing import Array, LayerArrays
 
 _LEAKY_SLOPE = 0.01
 _TAIL_LIMIT = 9.0  # The normal distribution has 1e-19 beyond it.

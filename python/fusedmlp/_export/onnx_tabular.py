@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fusedmlp._encoder import MIXES, WAVE_ROWS
+from fusedmlp._architecture.encoder import MIXES, WAVE_ROWS
 from fusedmlp._export.onnx_columns import add_columns
 from fusedmlp._export.onnx_estimators import add_label
 from fusedmlp._export.onnx_features import Rows, add_features

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
-from fusedmlp._architecture import ACTIVATIONS, OUTPUTS
+from fusedmlp._architecture.architecture import ACTIVATIONS, OUTPUTS
 from fusedmlp._errors import ArgumentError
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
 
 
 class Exp(nn.Module):

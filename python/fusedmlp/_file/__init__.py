@@ -5,15 +5,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.kinds import KINDS, codec
 from fusedmlp._file.network import NotFiniteError, require_finite
 from fusedmlp._file.upgrade import FORMAT_VERSION, upgrade
-from fusedmlp._history import History
 from fusedmlp._public import kind_of
-from fusedmlp._trainer import Trainer
+from fusedmlp._training.history import History
+from fusedmlp._training.trainer import Trainer
+from fusedmlp._utils import checks
 from fusedmlp._version import __version__
 
 
@@ -88,7 +88,7 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, every: int = 1) -> None:
-        self.path, self.every = Path(_checked_path(path)).absolute(), _checks.integer("every", every)
+        self.path, self.every = Path(_checked_path(path)).absolute(), checks.integer("every", every)
         if not self.path.parent.is_dir() or self.path.is_dir():  # better said now than many epochs on
             raise ArgumentError(f"path must name a file in a folder that exists, but is {str(self.path)!r}.")
 
@@ -105,5 +105,5 @@ class Checkpoint:
 
 def _checked_path(path: object) -> str:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        _checks.refuse("path", path, "the name of a file, as text or a Path")
+        checks.refuse("path", path, "the name of a file, as text or a Path")
     return os.fsdecode(path)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _checks
 from fusedmlp._file.fields import Fields
 from fusedmlp._table import Category, Column, Datetime, Duration, Feature, Ignored, Number, NumberWithText, Schema
 from fusedmlp._table.drift import PERCENTILES, Profile
@@ -15,6 +14,7 @@ from fusedmlp._table.quantities import DECIMALS
 from fusedmlp._table.times import ORDERS, PARTS
 from fusedmlp._table.units import SCALES
 from fusedmlp._tabular.features import Embedded, Features, Numeric, OneHot, Transform
+from fusedmlp._utils import checks
 
 # Files hold these names, and the classes' fields.
 _TAGS = {
@@ -45,7 +45,7 @@ def build(fields: Fields) -> tuple[Schema, Features]:
     columns = tuple(map(_build_column, fields.children("columns")))
     names = None if fields.get("feature_names") is None else fields.texts("feature_names")
     if names is not None and len(names) != len(columns):
-        _checks.refuse("feature_names", names, f"a name for each of the {len(columns)} columns")
+        checks.refuse("feature_names", names, f"a name for each of the {len(columns)} columns")
     profiles = None if fields.get("profiles") is None else tuple(map(_build_profile, fields.children("profiles")))
     schema, described = Schema(columns, names, profiles), fields.children("features")
     for count in {len(described), len(described if profiles is None else profiles)} - {len(schema.features)}:
@@ -87,7 +87,7 @@ def _build_column(fields: Fields) -> Column:
             count = fields.integer("count", 1, MOST_NUMBERS)
             return NumberWithText(notation, count, _build_category(forms) if forms else None)
         case "datetime":
-            parts = tuple(_checks.choice(fields.name("parts"), part, PARTS) for part in fields.texts("parts"))
+            parts = tuple(checks.choice(fields.name("parts"), part, PARTS) for part in fields.texts("parts"))
             order = fields.choice("order", ("", *ORDERS))
             return Datetime(
                 parts, fields.get("aware", bool), order, fields.get("lenient", bool), fields.get("packed", bool)
@@ -114,9 +114,9 @@ def _build_category(fields: Fields) -> Category:
 
 
 def _build_profile(fields: Fields) -> Profile:
-    sizes = tuple(_checks.number(fields.name("sizes"), size, zero=False) for size in fields.get("sizes", list))
+    sizes = tuple(checks.number(fields.name("sizes"), size, zero=False) for size in fields.get("sizes", list))
     if len(sizes) not in (0, len(PERCENTILES)):
-        _checks.refuse(fields.name("sizes"), sizes, f"empty, or {len(PERCENTILES)} percentiles")
+        checks.refuse(fields.name("sizes"), sizes, f"empty, or {len(PERCENTILES)} percentiles")
     return Profile(fields.number("missing"), fields.number("unseen"), sizes)
 
 

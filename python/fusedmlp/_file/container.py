@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 
-from fusedmlp._architecture import Array
+from fusedmlp._utils.typing import Array
 
 _DOCUMENT = "fusedmlp"  # the only key of the metadata: the library would write several in a random order
 _CHECKSUM = "fusedmlp:sha256"

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
+from fusedmlp._utils import checks
 
 _INDICATOR_TYPES = (None, *(np.dtype(code).name for code in "?bhiqBHIQefdg"))
 
@@ -30,7 +30,7 @@ def build(cls: type, fields: Fields, fitted_attributes: Collection[str]) -> Any:
     estimator = cls(**fields.get("parameters", dict))
     for name, value in fields.get("attributes", dict).items():
         if name[:1] == "_" or name in fitted_attributes or name in vars(estimator) or hasattr(cls, name):
-            _checks.refuse("Each name in attributes", name, "one that the estimator does not use")
+            checks.refuse("Each name in attributes", name, "one that the estimator does not use")
         setattr(estimator, name, value)
     return estimator
 
@@ -49,7 +49,7 @@ def build_labels(fields: Fields) -> Labels:
     """Undo `describe_labels`."""
     classes, dtype = fields.get("classes", np.ndarray), fields.choice("indicator_dtype", _INDICATOR_TYPES)
     if classes.ndim != 1 or not (1 if dtype else 0) < len(classes) == len(set(classes)):
-        _checks.refuse(fields.name("classes"), classes, "a list of different labels")
+        checks.refuse(fields.name("classes"), classes, "a list of different labels")
     return Labels(classes, dtype, fields.choice("sparse", (None, "csr_matrix", "csr_array") if dtype else (None,)))
 
 

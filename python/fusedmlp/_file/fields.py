@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fusedmlp import _checks
-from fusedmlp._architecture import Array
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array
 
 _MOST_COUNT = 2**62  # leaves the kernels' 64-bit counters room to go on
 
@@ -21,7 +21,7 @@ class Fields:
 
     def __init__(self, values: object, place: str = "", *, is_pickled: bool = False) -> None:
         if not isinstance(values, dict):
-            _checks.refuse(place or "The content", values, "an object")
+            checks.refuse(place or "The content", values, "an object")
         self._values, self._prefix = values, place and f"{place}."
         self._is_pickled = is_pickled
 
@@ -35,7 +35,7 @@ class Fields:
             raise ValueError(f"{self.name(key)} is missing.")
         value = self._values[key]
         if types and (None if value is None else type(value)) not in types and not self._is_subclass(value, types):
-            _checks.refuse(self.name(key), value, " or ".join("null" if t is None else t.__name__ for t in types))
+            checks.refuse(self.name(key), value, " or ".join("null" if t is None else t.__name__ for t in types))
         return value
 
     def _is_subclass(self, value: object, types: tuple[type | None, ...]) -> bool:
@@ -56,7 +56,7 @@ class Fields:
 
     def integer(self, key: str, least: int = 0, most: float = _MOST_COUNT) -> int:
         """Return a whole number."""
-        return _checks.integer(self.name(key), self.get(key), least, most)
+        return checks.integer(self.name(key), self.get(key), least, most)
 
     def seed(self, key: str) -> int:
         """Return a whole number of any size."""
@@ -64,26 +64,26 @@ class Fields:
 
     def number(self, key: str, *, zero: bool = True) -> float:
         """Return a finite number that is not negative."""
-        return _checks.number(self.name(key), self.get(key), zero=zero)
+        return checks.number(self.name(key), self.get(key), zero=zero)
 
     def real(self, key: str) -> float:
         """Return a finite float."""
         value: float = self.get(key, float)
         if not math.isfinite(value):
-            _checks.refuse(self.name(key), value, "finite")
+            checks.refuse(self.name(key), value, "finite")
         return value
 
     def texts(self, key: str) -> tuple[str, ...]:
         """Return a list of different texts."""
         items = self.get(key, list)
         if not all(isinstance(item, str) for item in items) or len(set(items)) < len(items):
-            _checks.refuse(self.name(key), items, "a list of different texts")
+            checks.refuse(self.name(key), items, "a list of different texts")
         return tuple(items)
 
     def choice(self, key: str, options: Collection[str | None]) -> Any:
         """Return one of some names."""
         if (value := self.get(key, str, None)) not in options:
-            _checks.refuse(self.name(key), value, "one of " + ", ".join(map(repr, options)))
+            checks.refuse(self.name(key), value, "one of " + ", ".join(map(repr, options)))
         return value
 
     def array(self, key: str, dtype: DTypeLike, shape: tuple[int | None, ...], *, finite: bool = True) -> Array:

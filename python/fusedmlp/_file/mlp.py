@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _checks, _estimators
-from fusedmlp._architecture import Array
+from fusedmlp import _estimators
 from fusedmlp._estimators import MLPClassifier
 from fusedmlp._estimators.base import BaseMLP
 from fusedmlp._estimators.holdout import Holdout
@@ -15,8 +14,10 @@ from fusedmlp._file import estimator, network, scaling, trainer
 from fusedmlp._file.estimator import supply as supply
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
-from fusedmlp._network import Network
-from fusedmlp._trainer import resume
+from fusedmlp._network.network import Network
+from fusedmlp._training.trainer import resume
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import BY_NAME
 
 _COUNTS = ("n_iter_", "t_")
@@ -80,13 +81,13 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
     else:
         described.choice("output", ("identity", "exp"))
     if len(set(net.activation)) > 1:
-        _checks.refuse("network.activations", net.activation, "all the same")
+        checks.refuse("network.activations", net.activation, "all the same")
     model._adopt(_build_state(fields, net, model.random_state))
     net._copies.was_loaded = isinstance(model.device, str) and model.device != "cpu"
     model.n_features_in_ = net.sizes[0]
     if (names := fields.get("feature_names", list, None)) is not None:
         if len(names) != net.sizes[0] or not all(isinstance(name, str) for name in names):
-            _checks.refuse("feature_names", names, f"a name for each of the network's {net.sizes[0]} inputs")
+            checks.refuse("feature_names", names, f"a name for each of the network's {net.sizes[0]} inputs")
         model.feature_names_in_ = np.array(names, object)
     model.__dict__.update(_build_report(fields.child("report")))
 

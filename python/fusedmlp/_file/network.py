@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fusedmlp._architecture import Architecture, Array, LayerArrays
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
+from fusedmlp._utils.typing import Array, LayerArrays
 
 FITTED = ()
 _LAYER_TENSOR = re.compile(r"(?!attributes\.|parameters\.).*\d\.(weights|biases)")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fusedmlp import _tabular
-from fusedmlp._architecture import Architecture, Array
-from fusedmlp._encoder import Encoder
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._architecture.encoder import Encoder
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._file import columns, estimator, network
 from fusedmlp._file.estimator import supply as supply
@@ -23,6 +23,7 @@ from fusedmlp._tabular.fitted import Fitted, Memory
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._tabular.search import STOP_REASONS
 from fusedmlp._tabular.training import output_layer
+from fusedmlp._utils.typing import Array
 
 _REPORTED = ("oof_prediction_", "oof_score_", "related_rows_", "stop_reason_")
 FITTED = (*_REPORTED, "n_features_in_", "feature_names_in_", "column_kinds_", "classes_", "_fitted", "_target_shape")

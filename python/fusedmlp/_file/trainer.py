@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._backend import OptimizerState
+from fusedmlp._backend.protocols import OptimizerState
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file import network
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
-from fusedmlp._network import Network
-from fusedmlp._not_stored import require_stored
+from fusedmlp._network.network import Network
 from fusedmlp._public import kind_of
-from fusedmlp._trainer import Trainer, TrainerProgress, progress_of, resume
+from fusedmlp._training.trainer import Trainer, TrainerProgress, progress_of, resume
+from fusedmlp._utils.not_stored import require_stored
 
 FITTED = ()
 SETTINGS = ("optimizer", "batch_size", "shuffle", "l2", "dropout", "clip_norm", "layer_rates", "n_threads", "device")

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _checks, losses, schedules
-from fusedmlp._architecture import Array
+from fusedmlp import losses, schedules
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
-from fusedmlp._not_stored import NotStored
 from fusedmlp._optimizers import SGD, Adam
+from fusedmlp._utils import checks
+from fusedmlp._utils.not_stored import NotStored
+from fusedmlp._utils.typing import Array
 
 _EXACT_IN_JSON = 2**53  # Many parsers read every number as a float64.
 _TWISTER_WORDS = 624
@@ -178,7 +179,7 @@ def _decode(value: Any, tensors: dict[str, Array]) -> Any:
             return _random_state(Fields(parts, tag))
         case name, dict(arguments) if name in SETTINGS and arguments.keys() == set(SETTINGS[name][1]):
             return SETTINGS[name][0](**arguments)
-    _checks.refuse("Each value", value, "one that the format defines")
+    checks.refuse("Each value", value, "one that the format defines")
 
 
 def _from_characters(name: str, codes: Array) -> Array:

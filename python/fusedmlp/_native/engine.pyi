@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from fusedmlp._architecture import Architecture
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._cpu.plan import Plan
 
 _Array: TypeAlias = NDArray[Any]

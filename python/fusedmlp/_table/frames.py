@@ -9,9 +9,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
 from fusedmlp._table import cells, spelling
+from fusedmlp._utils import checks
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,8 @@ def _matrix(name: str, X: Any) -> cells.Vector:
     dtype = object if isinstance(X, Sequence) else None
     matrix = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X, dtype)
     if matrix.ndim == 0:
-        _checks.refuse(name, X, "a data frame, a 2D array or a list of rows")
-    if matrix.ndim == 1 and len(matrix) and _checks.is_sequence(matrix[0]):
+        checks.refuse(name, X, "a data frame, a 2D array or a list of rows")
+    if matrix.ndim == 1 and len(matrix) and checks.is_sequence(matrix[0]):
         raise ArgumentError(f"The rows of {name} differ in length. Put None where a value is missing.")
     if matrix.ndim != 2:
         raise ArgumentError(

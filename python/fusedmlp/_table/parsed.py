@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from fusedmlp import _checks
 from fusedmlp._errors import ArgumentError
 from fusedmlp._table import spelling
 from fusedmlp._table.categories import FIRST_LEVEL
@@ -16,6 +15,7 @@ from fusedmlp._table.frames import Frame, listed, open_frame
 from fusedmlp._table.inference import PRESENCE, Ignored, infer
 from fusedmlp._table.schema import Schema
 from fusedmlp._table.times import Datetime
+from fusedmlp._utils import checks
 
 
 @dataclass(frozen=True)
@@ -124,14 +124,14 @@ def _forced(frame: Frame, choice: Any) -> dict[int, bool]:
     if choice is None:
         return {}
     if isinstance(choice, Mapping):
-        return {_position(frame, key): _checks.flag(f"{name}[{key!r}]", value) for key, value in choice.items()}
+        return {_position(frame, key): checks.flag(f"{name}[{key!r}]", value) for key, value in choice.items()}
     if isinstance(choice, str | bytes) or not np.iterable(choice):
-        _checks.refuse(name, choice, "None, a list of names or positions, a boolean mask or a dict")
+        checks.refuse(name, choice, "None, a list of names or positions, a boolean mask or a dict")
     keys = list(choice)
     if not keys or not all(isinstance(key, bool | np.bool_) for key in keys):
         return {_position(frame, key): True for key in keys}
     if len(keys) != frame.width:
-        _checks.refuse(name, keys, f"a mask with a value for each of the {frame.width} columns")
+        checks.refuse(name, keys, f"a mask with a value for each of the {frame.width} columns")
     return {i: True for i, key in enumerate(keys) if key}
 
 
@@ -140,11 +140,11 @@ def _position(frame: Frame, key: Any) -> int:
     headings = frame.headings or ()
     if isinstance(key, str):
         if not headings:
-            _checks.refuse(name, key, "a position, as X has no names")
+            checks.refuse(name, key, "a position, as X has no names")
         try:
             return frame.find([key], ())[0]
         except ArgumentError as error:
             raise ArgumentError(f"{name} cannot be found: {error}") from None
     if str(key) in headings and headings.index(str(key)) != key:
         raise ArgumentError(f"{name} is {key}, which may be a name or a position. Give the name as text: '{key}'.")
-    return _checks.integer(name, key, 0, frame.width - 1)
+    return checks.integer(name, key, 0, frame.width - 1)

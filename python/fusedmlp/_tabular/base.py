@@ -12,16 +12,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fusedmlp import _checks, _devices
-from fusedmlp._architecture import Array
+from fusedmlp import _devices
+from fusedmlp._backend.problem import sample_weights
+from fusedmlp._backend.settings import thread_count
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._file import pickles
-from fusedmlp._fit_options import check_progress
-from fusedmlp._not_stored import require_stored
-from fusedmlp._problem import sample_weights
-from fusedmlp._progress import Progress
-from fusedmlp._settings import thread_count
 from fusedmlp._table import ParsedTable, Schema, drop_identifiers
 from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.features import Features
@@ -34,6 +30,11 @@ from fusedmlp._tabular.stages import Resources
 from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples
 from fusedmlp._tabular.validation import Predictions
+from fusedmlp._training.fit_options import check_progress
+from fusedmlp._training.progress import Progress
+from fusedmlp._utils import checks
+from fusedmlp._utils.not_stored import require_stored
+from fusedmlp._utils.typing import Array
 
 Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array or a list of rows
 
@@ -99,7 +100,7 @@ class BaseTabular(BaseEstimator):
 
     def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:
         require_stored(vars(self), "Pass it to fm.load or to set_params before training.")
-        resources, effort = self._resources(), EFFORTS[_checks.choice("effort", self.effort, EFFORTS)]
+        resources, effort = self._resources(), EFFORTS[checks.choice("effort", self.effort, EFFORTS)]
         X_val, y_val, sample_weight_val = validation
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ArgumentError("X_val and y_val must be passed together, and sample_weight_val only with them.")
@@ -176,7 +177,7 @@ class BaseTabular(BaseEstimator):
             self.related_rows_["known_score"] = score(result.known[1])
 
     def _resources(self) -> Resources:
-        seconds = math.inf if self.time_limit is None else _checks.number("time_limit", self.time_limit, zero=False)
+        seconds = math.inf if self.time_limit is None else checks.number("time_limit", self.time_limit, zero=False)
         time_limit = TimeLimit(seconds)
         check_progress(self.progress)
         _devices.find_gpu(self.device)

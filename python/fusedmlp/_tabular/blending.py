@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize
 
-from fusedmlp._architecture import Array
 from fusedmlp._table.rounding import roundest
 from fusedmlp._tabular.ensemble import probabilities
+from fusedmlp._utils.typing import Array
 
 COVERAGE_STEPS = 1000
 _ROUNDING = 1 / 128  # the most by which a stored number differs, relatively, from the one that it stands for

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._arrays import Inputs
-from fusedmlp._backend import Model
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.protocols import Model
 from fusedmlp._devices import Copies
 from fusedmlp._errors import DivergenceError
 from fusedmlp._estimators.table import BLOCK_VALUES
+from fusedmlp._utils.arrays import Inputs
+from fusedmlp._utils.typing import Array, LayerArrays
 
 LEAST_PROBABILITY = 1e-300  # so that each has a logarithm
 LEAST_TRIMMED = 1e-9

@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from fusedmlp import _checks
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.table import FLOAT64
 from fusedmlp._estimators.targets import (
@@ -21,10 +19,12 @@ from fusedmlp._estimators.targets import (
     read_labels,
     read_numbers,
 )
-from fusedmlp._machine import memory_limit
-from fusedmlp._progress import Progress
 from fusedmlp._tabular.base import BaseTabular, Table
 from fusedmlp._tabular.blending import COVERAGE_STEPS
+from fusedmlp._training.progress import Progress
+from fusedmlp._utils import checks
+from fusedmlp._utils.machine import memory_limit
+from fusedmlp._utils.typing import Array
 
 _MOST_CLASSES = 10_000
 _BYTES_PER_PROBABILITY = 100  # At its peak, a fit holds about a dozen float64 arrays of rows by classes.
@@ -236,7 +236,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         -------
         lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         """
-        coverage = _checks.number("coverage", coverage, zero=False, below=1)
+        coverage = checks.number("coverage", coverage, zero=False, below=1)
         predictions, is_known = self._predict(X)
         step = math.ceil(round(coverage * COVERAGE_STEPS, 6))
         for_new, memory = self._fitted.ensemble.half_widths, self._fitted.memory
@@ -244,7 +244,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         widths = for_new[step]
         if not np.isfinite(widths).all():
             most = (np.isfinite(for_new).all(axis=1).sum() - 1) / COVERAGE_STEPS
-            _checks.refuse("coverage", coverage, f"at most {most:g}, which is all that the held-out rows can vouch for")
+            checks.refuse("coverage", coverage, f"at most {most:g}, which is all that the held-out rows can vouch for")
         for_known = memory.ensemble.half_widths if memory else None
         if for_known is not None and np.isfinite(for_known[step]).all():
             widths = self._as_given(np.where(is_known[:, np.newaxis], for_known[step], widths))

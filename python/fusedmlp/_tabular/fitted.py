@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusedmlp._architecture import Array
 from fusedmlp._table import Schema
 from fusedmlp._tabular.ensemble import Ensemble, Members
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.known import KnownEntities
+from fusedmlp._utils.typing import Array
 
 
 @dataclass(frozen=True)

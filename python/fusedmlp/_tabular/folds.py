@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import GroupKFold
 
-from fusedmlp import _checks
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
 from fusedmlp._tabular.related import Entities
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array
 
 _NO_ROWS = np.empty(0, np.intp)
 _FEW_ROWS = 256
@@ -39,7 +39,7 @@ def make_folds(cv: Any, X: Any, y: Array, strata: Array, weights: Array, groups:
         remedy = "Pass a value for each row, such as X['customer']."
         raise ArgumentError(f"groups must have shape {weights.shape}, but has shape {np.shape(groups)}. {remedy}")
     if isinstance(cv, numbers.Number):
-        count = min(_checks.integer("cv", cv, 2), len(rows))
+        count = min(checks.integer("cv", cv, 2), len(rows))
         if count < 2:
             raise ArgumentError("Cross-validation needs two rows, but there is only 1 sample with a weight above 0.")
         if groups is not None:
@@ -54,7 +54,7 @@ def make_folds(cv: Any, X: Any, y: Array, strata: Array, weights: Array, groups:
         return [Fold(np.sort(rows[turns != turn]), np.sort(rows[turns == turn])) for turn in range(count)]
 
     if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
-        _checks.refuse("cv", cv, "a number of folds, a splitter, or a list of (training, held-out) indices")
+        checks.refuse("cv", cv, "a number of folds, a splitter, or a list of (training, held-out) indices")
     splits = cv.split(X, y, groups) if hasattr(cv, "split") else cv
     folds = [_checked(index, split, weights) for index, split in enumerate(splits)]
     if not any(len(fold.held_out) for fold in folds):
@@ -68,7 +68,7 @@ def entity_folds(cv: Any, entities: Entities, strata: Array, weights: Array, see
     rows = np.flatnonzero(weights)
     groups = np.unique(entities.groups[rows], return_inverse=True)[1]
     sizes = np.bincount(groups)
-    count = min(_checks.integer("cv", cv, 2), len(sizes))
+    count = min(checks.integer("cv", cv, 2), len(sizes))
     group_strata = np.empty(len(sizes), strata.dtype)
     group_strata[groups] = strata[rows]
     order = generator.permutation(len(sizes))

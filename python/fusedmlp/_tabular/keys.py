@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from fusedmlp._architecture import Array
+from fusedmlp._utils.typing import Array
 
 LEAST_ENTITIES = 30  # Fewer are an ordinary category.
 _LEAST_REPEATS = 0.02  # the share of rows that repeat an earlier row's key; fewer change no result

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fusedmlp._architecture import Array
+from fusedmlp._utils.typing import Array
 
 # These take about one new entity in 700 for a known one, so no search through possible values can list the known.
 _HASHES = 8

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from fusedmlp import kernels
-from fusedmlp._architecture import Array
+from fusedmlp._utils.typing import Array
 
 _NEIGHBORS = 32
 _SAMPLE = 128

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._encoder import WAVE_ROWS, Encoder
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._architecture.encoder import WAVE_ROWS, Encoder
+from fusedmlp._backend.settings import Factors, Settings, Swaps
 from fusedmlp._optimizers import Adam
-from fusedmlp._settings import Factors, Settings, Swaps
 from fusedmlp._tabular.features import Features
+from fusedmlp._utils.typing import Array, LayerArrays
 from fusedmlp.schedules import Cosine, Schedule
 
 BATCH_ROWS = 256  # at most

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg
 
 from fusedmlp import kernels
-from fusedmlp._architecture import Array
 from fusedmlp._table import Feature, ParsedTable
 from fusedmlp._tabular import neighbors
 from fusedmlp._tabular.keys import LEAST_ENTITIES, Key, KeySearch
+from fusedmlp._utils.typing import Array
 
 Relation = Literal["copies", "key", "near copies", "interpolation"]
 

@@ -15,9 +15,6 @@ from typing import Literal
 
 import numpy as np
 
-from fusedmlp._architecture import Array
-from fusedmlp._history import History
-from fusedmlp._progress import ProgressBar
 from fusedmlp._tabular.efforts import Effort, Ladder, Rung
 from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Members
 from fusedmlp._tabular.folds import Fold
@@ -25,6 +22,9 @@ from fusedmlp._tabular.recipe import batches_in, epochs_for
 from fusedmlp._tabular.stages import Resources, StageTrainer
 from fusedmlp._tabular.training import Examples
 from fusedmlp._tabular.validation import Predictions, Validation
+from fusedmlp._training.history import History
+from fusedmlp._training.progress import ProgressBar
+from fusedmlp._utils.typing import Array
 
 StopReason = Literal["converged", "effort", "time_limit"]
 STOP_REASONS: tuple[StopReason, ...] = ("converged", "effort", "time_limit")  # The last that applies counts.

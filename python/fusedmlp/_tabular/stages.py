@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusedmlp._arrays import View
-from fusedmlp._progress import Progress
 from fusedmlp._tabular.ensemble import Members, probabilities
 from fusedmlp._tabular.folds import Fold
 from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe, batches_in
 from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples, Lesson, StageRun, count_workers
+from fusedmlp._training.progress import Progress
+from fusedmlp._utils.arrays import View
 
 _MARGIN = 0.9  # the share of the time left that is planned for
 _PROBE_STEPS = 10

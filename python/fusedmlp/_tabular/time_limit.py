@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
+from fusedmlp._utils.typing import Array
 
 _GRACE = 0.1  # of the limit
 

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusedmlp._architecture import Architecture, Array
-from fusedmlp._arrays import View
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import threads
-from fusedmlp._epochs import Epochs
 from fusedmlp._errors import DivergenceError
-from fusedmlp._problem import Problem
 from fusedmlp._tabular.ensemble import Member
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe
 from fusedmlp._tabular.turns import take_turns
+from fusedmlp._training.epochs import Epochs
+from fusedmlp._utils.arrays import View
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import CrossEntropy, SquaredError
 
 _ROWS_PER_THREAD = 64  # of a batch; a member gains nothing from more threads than that allows

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fusedmlp._architecture import Array
-from fusedmlp._arrays import View
 from fusedmlp._tabular.blending import fit_calibration, fit_shares, fit_sharpness, half_widths, target_bounds
 from fusedmlp._tabular.ensemble import Ensemble, Members, Stage, probabilities
 from fusedmlp._tabular.training import Examples, mean_and_deviation
+from fusedmlp._utils.arrays import View
+from fusedmlp._utils.typing import Array
 
 _FAVOUR_FOR_LENGTH = 0.3
 _LEAST_SHARE = 0.02  # A stage with less is not worth its time at prediction.

@@ -8,20 +8,21 @@ from typing import Any, Generic, Self, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fusedmlp import _checks, _devices
-from fusedmlp._backend import Model, OptimizerState
-from fusedmlp._chunks import Chunks
-from fusedmlp._claims import exclusively, is_being_trained
-from fusedmlp._epochs import Epochs, Span, piece_key
+from fusedmlp import _devices
+from fusedmlp._backend.problem import Problem, make_problem, require_built_in, resolve_loss
+from fusedmlp._backend.protocols import Learner, Model, OptimizerState
+from fusedmlp._backend.settings import Settings
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError
-from fusedmlp._fit_loop import FitLoop, diverged, require_sound_weights
-from fusedmlp._fit_options import FitOptions
-from fusedmlp._history import History
-from fusedmlp._network import MatrixLike, Network
+from fusedmlp._network.claims import exclusively, is_being_trained
+from fusedmlp._network.network import MatrixLike, Network
 from fusedmlp._optimizers import Adam, Optimizer
-from fusedmlp._problem import Problem, make_problem, require_built_in, resolve_loss
-from fusedmlp._progress import Progress
-from fusedmlp._settings import Settings
+from fusedmlp._training.chunks import Chunks
+from fusedmlp._training.epochs import Epochs, Span, piece_key
+from fusedmlp._training.fit_loop import FitLoop, diverged, require_sound_weights
+from fusedmlp._training.fit_options import FitOptions
+from fusedmlp._training.history import History
+from fusedmlp._training.progress import Progress
+from fusedmlp._utils import checks
 from fusedmlp.losses import Loss, LossFunction, LossLike
 
 T = TypeVar("T")
@@ -126,18 +127,18 @@ class Trainer:
         device: str = "cpu",
     ) -> None:
         if not isinstance(net, Network):
-            _checks.refuse("net", net, "a fusedmlp.Network")
+            checks.refuse("net", net, "a fusedmlp.Network")
         self._net = net
         self._loss = resolve_loss(loss, net._architecture)
         self._settings = Settings(
             net._architecture, optimizer, batch_size, shuffle, l2, dropout, clip_norm, layer_rates, n_threads
         )
-        self._seed = _checks.seed(seed)
+        self._seed = checks.seed(seed)
         self._key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
         self._device = self._checked_device(device)
         # The state waits on the CPU until there is a step to take, so that a trainer loads without its GPU.
         self._learner_model: Model = net._copies.cpu
-        self._learner = self._learner_model.learner()
+        self._learner: Learner = self._learner_model.learner()
         self._epochs = 0
         self._rows_into_epoch = 0  # of the latest, if `partial_fit` has left it unfinished
         self._weight_seen = (0, 0.0)  # the rows so far and their mean weight
@@ -251,7 +252,7 @@ class Trainer:
             data, weight_seen = Chunks(self, X, n_rows, epochs), self._weight_seen
         else:
             if n_rows is not None:
-                _checks.refuse("n_rows", n_rows, "None unless X is a source of chunks")
+                checks.refuse("n_rows", n_rows, "None unless X is a source of chunks")
             data = self._problem(X, y, sample_weight)
             weight_seen = data.rows, data.mean_weight
         held_out = None if validation is None else self._validation_problem(validation)
@@ -276,7 +277,7 @@ class Trainer:
         float
             The mean loss of these rows.
         """
-        n_rows = None if n_rows is None else _checks.integer("n_rows", n_rows)
+        n_rows = None if n_rows is None else checks.integer("n_rows", n_rows)
         piece = self._problem(X, y, sample_weight, weightless_allowed=True)
         rows, mean = self._weight_seen_with(piece.rows, piece.mean_weight)
         piece.mean_weight = mean or 1.0
@@ -296,7 +297,7 @@ class Trainer:
 
     def _validation_problem(self, validation: Any) -> Problem:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-            _checks.refuse("validation", validation, "a tuple: (X, y) or (X, y, sample_weight)")
+            checks.refuse("validation", validation, "a tuple: (X, y) or (X, y, sample_weight)")
         X, y, sample_weight = validation if len(validation) == 3 else (validation[0], validation[1], None)
         return self._problem(X, y, sample_weight, "validation ")
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fusedmlp import _machine
-from fusedmlp._network import Network
+from fusedmlp._network.network import Network
+from fusedmlp._utils import machine
 
 _being_trained: dict[int, object] = {}  # by the network's id
-_machine.after_fork(_being_trained.clear)
+machine.after_fork(_being_trained.clear)
 
 
 def is_being_trained(net: Network) -> bool:

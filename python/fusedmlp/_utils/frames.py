@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture import Array
+from fusedmlp._utils.typing import Array
 
 _FEW_VALUES = 4096
 

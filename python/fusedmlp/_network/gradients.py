@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fusedmlp._architecture import Array
+from fusedmlp._utils.typing import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,16 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fusedmlp import _arrays, _checks, _devices, _problem
-from fusedmlp._architecture import Architecture, Array, LayerArrays
-from fusedmlp._backend import Model
+from fusedmlp import _devices
+from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend import problem as _problem
+from fusedmlp._backend.protocols import Model
+from fusedmlp._backend.settings import thread_count
 from fusedmlp._errors import ArgumentError
-from fusedmlp._gradients import Gradients, Pullback
-from fusedmlp._settings import thread_count
+from fusedmlp._network.gradients import Gradients, Pullback
+from fusedmlp._utils import arrays as _arrays
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array, LayerArrays
 from fusedmlp.losses import LossLike
 
 MatrixLike = Any  # an array-like, a SciPy sparse matrix, or an array on a GPU
@@ -59,7 +63,7 @@ class Network:
         seed: int | None = None,
     ) -> None:
         architecture = Architecture.from_arguments(sizes, activation, output, dtype)
-        self._build(architecture, architecture.initial_layers(_checks.seed(seed)))
+        self._build(architecture, architecture.initial_layers(checks.seed(seed)))
 
     @classmethod
     def from_weights(
@@ -86,8 +90,8 @@ class Network:
         -------
         Network
         """
-        if not _checks.is_sequence(weights) or len(weights) == 0:
-            _checks.refuse("weights", weights, "a list with one matrix for each layer")
+        if not checks.is_sequence(weights) or len(weights) == 0:
+            checks.refuse("weights", weights, "a list with one matrix for each layer")
         matrices = [_arrays.numeric(f"weights[{i}]", matrix) for i, matrix in enumerate(weights)]
         for i, matrix in enumerate(matrices):
             if matrix.ndim != 2 or matrix.size == 0:
@@ -292,7 +296,7 @@ class Network:
         """
         output = self._output(raw)
         if output == "step":
-            _checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
+            checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
         matrix = self._inputs("X", X, n_threads, device)
         rows, output_gradient = matrix.shape[0], _devices.to_host("output_gradient", output_gradient, device)
         gradient = _problem.one_per_row("output_gradient", output_gradient, rows, self.dtype)
@@ -310,7 +314,7 @@ class Network:
         return inputs
 
     def _output(self, raw: bool) -> str:
-        return "identity" if _checks.flag("raw", raw) else self._architecture.output
+        return "identity" if checks.flag("raw", raw) else self._architecture.output
 
     def _forward(
         self, X: MatrixLike, output: str, every_layer: bool, n_threads: int | None, device: str
@@ -326,7 +330,7 @@ class Network:
     def _differentiate(
         self, problem: _problem.Problem, inputs: bool, n_threads: int | None, device: str
     ) -> tuple[float, Pullback]:
-        model, with_inputs = self._copies.to_read(device), _checks.flag("inputs", inputs)
+        model, with_inputs = self._copies.to_read(device), checks.flag("inputs", inputs)
         loss, layers, input_gradient = model.gradients(problem, with_inputs, thread_count(n_threads))
         weights, biases = zip(*layers, strict=True)
         parts = (part for part in (*weights, *biases, input_gradient) if part is not None)
@@ -371,8 +375,8 @@ def _checked_layers(
 
 
 def _checked_arrays(name: str, values: Any, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[Array]:
-    if not _checks.is_sequence(values) or len(values) != len(shapes):
-        _checks.refuse(name, values, f"a list with one array for each of the network's {len(shapes)} layers")
+    if not checks.is_sequence(values) or len(values) != len(shapes):
+        checks.refuse(name, values, f"a list with one array for each of the network's {len(shapes)} layers")
     arrays = [_arrays.numeric(f"{name}[{i}]", value) for i, value in enumerate(values)]
     for i, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
         if array.shape != shape:

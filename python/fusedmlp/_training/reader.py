@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fusedmlp import _checks
 from fusedmlp._errors import checking_a_result
+from fusedmlp._utils import checks
 
 Source = Iterable[Any] | Callable[[], Iterable[Any]]
 
@@ -77,7 +77,7 @@ class Reader(threading.Thread):
         chunks = self._source if isinstance(self._source, Iterable) else self._source()
         with checking_a_result():
             if not isinstance(chunks, Iterable):
-                _checks.refuse("What the source returns", chunks, "an iterable of chunks", "Should it yield them?")
+                checks.refuse("What the source returns", chunks, "an iterable of chunks", "Should it yield them?")
         for chunk in chunks:
             self._results.put((_loaded(chunk), None))
             del chunk

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _frames
-from fusedmlp._architecture import Array
 from fusedmlp._errors import ArgumentError
+from fusedmlp._utils import frames
+from fusedmlp._utils.typing import Array
 
 FINITE_REMEDY = "Fill in or drop missing values (NaN), and rescale huge ones."
 SPARSE_ON_A_GPU = "Sparse input runs only on the CPU. Pass X.toarray(), or use device='cpu'."
@@ -69,7 +69,7 @@ def numeric(name: str, value: Any, remedy: str = "Fill in missing values, and co
         if isinstance(value, np.ndarray) and np.any(mask := getattr(value, "mask", False)):
             raise ArgumentError(f"{place(name, np.argwhere(mask)[0])} is masked. Fill in or drop the missing values.")
         try:
-            value = np.asarray(_frames.values_of(value) if _frames.library_of(value) else value)
+            value = np.asarray(frames.values_of(value) if frames.library_of(value) else value)
         except (TypeError, ValueError) as error:
             if (index := gpu_holding(value)) is not None:
                 raise ArgumentError(

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _arrays, _checks, losses
-from fusedmlp._architecture import Architecture, Array
-from fusedmlp._arrays import Inputs, require
+from fusedmlp import losses
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._errors import ArgumentError
+from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.arrays import Inputs, require
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss, LossFunction, LossLike
 
 _PROBABILITY_SLACK = 0.02  # lets through rows typed to two places, such as 0.33, 0.33, 0.33
@@ -43,21 +45,21 @@ def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunct
     """Check a `loss` argument against the network's output."""
     suitable = [name for name, kind in losses.BY_NAME.items() if architecture.output in kind.outputs]
     if isinstance(loss, type):
-        _checks.refuse("loss", loss.__name__, "an instance, not a class", f"Write {loss.__name__}().")
+        checks.refuse("loss", loss.__name__, "an instance, not a class", f"Write {loss.__name__}().")
     if callable(loss):
         # Whatever is a Loss goes to a built-in kernel, so a callable subclass is passed on as its method.
         return loss.__call__ if isinstance(loss, Loss) else loss
     if type(loss) not in losses.BY_NAME.values():
-        loss = losses.BY_NAME[_checks.choice("loss", suitable[0] if loss is None else loss, losses.BY_NAME)]()
+        loss = losses.BY_NAME[checks.choice("loss", suitable[0] if loss is None else loss, losses.BY_NAME)]()
     assert isinstance(loss, Loss)
     if loss.name not in suitable:
-        _checks.refuse(
+        checks.refuse(
             "loss",
             loss.name,
             f"{' or '.join(map(repr, suitable))} for a network with output={architecture.output!r}",
             f"Change the loss, or build the network with output={loss.outputs[0]!r}.",
         )
-    _checks.one_for_each(f"The {loss.name} setting", loss.setting, architecture.sizes[-1], "outputs", _checks.number)
+    checks.one_for_each(f"The {loss.name} setting", loss.setting, architecture.sizes[-1], "outputs", checks.number)
     return loss
 
 
@@ -85,17 +87,17 @@ def make_problem(
     with np.errstate(over="ignore"):
         mean = float(weights.mean())
     if not (1e-300 < mean < np.inf or (mean == 0 and weightless_allowed)):
-        _checks.refuse(f"The mean of {prefix}sample_weight", mean, "finite and above 0", "Give some row a weight.")
+        checks.refuse(f"The mean of {prefix}sample_weight", mean, "finite and above 0", "Give some row a weight.")
     return Problem(inputs, targets, loss, architecture.output, weights, mean)
 
 
 def one_per_row(name: str, value: Any, rows: int, dtype: np.dtype[Any], remedy: str = "Pass numbers.") -> Array:
     """Check finite numbers of shape (rows,) or (rows, columns)."""
-    array = None if value is None else _arrays.numeric(name, value, remedy)
+    array = None if value is None else arrays.numeric(name, value, remedy)
     if array is None or array.ndim not in (1, 2) or len(array) != rows:
         shown = "is None" if array is None else f"has shape {array.shape}"
         raise ArgumentError(f"{name} must have one value or one row for each of the {rows} rows of X, but {shown}.")
-    _arrays.require_finite(name, array, dtype)
+    arrays.require_finite(name, array, dtype)
     return array
 
 
@@ -116,7 +118,7 @@ def sample_weights(name: str, value: Any, rows: int) -> Array:
     if weights.size != rows:
         raise ArgumentError(f"{name} must have shape ({rows},), but has shape {weights.shape}.")
     require(name, weights, lambda w: w >= 0, "at least 0")
-    return _arrays.cast(weights.reshape(rows), np.dtype(np.float64))
+    return arrays.cast(weights.reshape(rows), np.dtype(np.float64))
 
 
 def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss: Loss | LossFunction) -> Array:
@@ -131,7 +133,7 @@ def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss:
         if y.dtype != np.int64 or y.view(np.uint64).max() >= outputs:
             require(name, y, lambda y: _is_index(y, outputs), f"a class index from 0 to {outputs - 1}", _LABEL_REMEDY)
         return y.reshape(rows).astype(np.int32)  # a copy, so that the indices stay as they were checked
-    if isinstance(loss, losses.Quantile) and one_column and _checks.is_sequence(loss.quantile):
+    if isinstance(loss, losses.Quantile) and one_column and checks.is_sequence(loss.quantile):
         return np.broadcast_to(y.reshape(rows, 1), (rows, outputs))
 
     matrix = one_per_output(name, y, outputs)

@@ -8,13 +8,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fusedmlp import _checks
-from fusedmlp._encoder import Encoder
-
-Array = NDArray[Any]
-LayerArrays = list[tuple[Array, Array]]  # (weights, biases) for each layer, in NumPy's plain layout
+from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._utils import checks
+from fusedmlp._utils.typing import Array
 
 
 class Initialisation(NamedTuple):
@@ -54,15 +51,15 @@ class Architecture:
     @classmethod
     def from_arguments(cls, sizes: Any, activation: object, output: object, dtype: Any) -> Self:
         """Check the arguments of `Network`."""
-        if not _checks.is_sequence(sizes) or len(sizes) < 2:
-            _checks.refuse("sizes", sizes, "a list of layer sizes from inputs to outputs, such as [784, 128, 10]")
-        widths = tuple(_checks.integer(f"sizes[{i}]", size, 1, MAX_WIDTH) for i, size in enumerate(sizes))
-        activations = _checks.one_for_each(
-            "activation", activation, len(widths) - 2, "hidden layers", partial(_checks.choice, options=ACTIVATIONS)
+        if not checks.is_sequence(sizes) or len(sizes) < 2:
+            checks.refuse("sizes", sizes, "a list of layer sizes from inputs to outputs, such as [784, 128, 10]")
+        widths = tuple(checks.integer(f"sizes[{i}]", size, 1, MAX_WIDTH) for i, size in enumerate(sizes))
+        activations = checks.one_for_each(
+            "activation", activation, len(widths) - 2, "hidden layers", partial(checks.choice, options=ACTIVATIONS)
         )
-        output = _checks.choice("output", output, OUTPUTS)
+        output = checks.choice("output", output, OUTPUTS)
         if output == "softmax" and widths[-1] == 1:
-            _checks.refuse(
+            checks.refuse(
                 "output",
                 output,
                 "something else for one output unit, where a softmax is always 1",
@@ -114,5 +111,5 @@ def float_type(dtype: Any, expected: str = "'float32' or 'float64'") -> np.dtype
     except (TypeError, ValueError):
         name = None
     if name not in ("float32", "float64"):
-        _checks.refuse("dtype", dtype, expected)
+        checks.refuse("dtype", dtype, expected)
     return np.dtype(np.float32 if name == "float32" else np.float64)

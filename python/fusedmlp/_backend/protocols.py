@@ -8,10 +8,10 @@ takes inputs as CuPy arrays, and then returns its results as such.
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from fusedmlp._architecture import Array, LayerArrays
-from fusedmlp._arrays import Inputs
-from fusedmlp._problem import Problem
-from fusedmlp._settings import Settings
+from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.settings import Settings
+from fusedmlp._utils.arrays import Inputs
+from fusedmlp._utils.typing import Array, LayerArrays
 
 
 @dataclass(slots=True)

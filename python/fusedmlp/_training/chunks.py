@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusedmlp import _arrays, _checks, _devices
-from fusedmlp._arrays import Csr
-from fusedmlp._epochs import Epochs, Span, piece_key
+from fusedmlp import _devices
+from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.settings import Settings
 from fusedmlp._errors import ArgumentError, UnusableResultError
-from fusedmlp._problem import Problem
-from fusedmlp._reader import END, Reader, Source
-from fusedmlp._settings import Settings
+from fusedmlp._training.epochs import Epochs, Span, piece_key
+from fusedmlp._training.reader import END, Reader, Source
+from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.arrays import Csr
 
 if TYPE_CHECKING:
-    from fusedmlp._trainer import Trainer
+    from fusedmlp._training.trainer import Trainer
 
 _AFRESH = "Pass a function that starts reading afresh at each call, such as the generator function itself."
 
@@ -32,7 +33,7 @@ class Chunks:
 
     def __init__(self, trainer: Trainer, source: Source, n_rows: int | None, epochs: int) -> None:
         if isinstance(source, str | bytes) or not (isinstance(source, Iterable) or callable(source)):
-            _checks.refuse("Without y, X", source, "an iterable of (X, y) chunks, or a function that returns one")
+            checks.refuse("Without y, X", source, "an iterable of (X, y) chunks, or a function that returns one")
         if isinstance(source, Iterator) and epochs > 1:
             raise ArgumentError(f"The chunks come from an iterator, which would be empty in epoch 2. {_AFRESH}")
         if isinstance(source, Iterator) and n_rows is None and callable(trainer.optimizer.learning_rate):
@@ -41,7 +42,7 @@ class Chunks:
                 "use it up. Pass n_rows."
             )
         self._trainer, self._source = trainer, source
-        self._expected_rows = None if n_rows is None else _checks.integer("n_rows", n_rows)
+        self._expected_rows = None if n_rows is None else checks.integer("n_rows", n_rows)
         self._latest: Epochs | None = None  # which holds our copy of a chunk
 
     @property
@@ -128,7 +129,7 @@ class Chunks:
     def _checked(self, chunk: Any, index: int) -> Problem:
         try:
             if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
-                _checks.refuse("A chunk", chunk, "a tuple: (X, y) or (X, y, sample_weight)")
+                checks.refuse("A chunk", chunk, "a tuple: (X, y) or (X, y, sample_weight)")
             X, y, weights = (*chunk, None)[:3]
             return self._trainer._problem(X, y, weights, weightless_allowed=True)
         except ArgumentError as error:
@@ -151,7 +152,7 @@ def _copied(chunk: Problem, trainer: Trainer) -> Problem:
     if isinstance(inputs, Csr):
         inputs = Csr(inputs.values.copy(), inputs.indices.copy(), inputs.starts.copy(), inputs.shape)
     elif isinstance(inputs, np.ndarray):
-        compact = _arrays.cast(inputs, inputs.dtype if inputs.itemsize < dtype.itemsize else dtype)
+        compact = arrays.cast(inputs, inputs.dtype if inputs.itemsize < dtype.itemsize else dtype)
         inputs = compact.copy() if compact is inputs else compact
     else:
         gpu = _devices.find_gpu(trainer.device)

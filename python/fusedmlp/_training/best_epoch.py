@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from fusedmlp._backend import Model
-from fusedmlp._history import History
+from fusedmlp._backend.protocols import Model
+from fusedmlp._training.history import History
 
 
 class BestEpoch:

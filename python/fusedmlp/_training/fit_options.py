@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp import _checks
-from fusedmlp._history import History, StopReason
-from fusedmlp._progress import Progress
+from fusedmlp._training.history import History, StopReason
+from fusedmlp._training.progress import Progress
+from fusedmlp._utils import checks
 
 
 @dataclass(slots=True)
@@ -31,14 +31,14 @@ class FitOptions:
 
     def check(self) -> None:
         """Refuse what a user should not have passed."""
-        _checks.integer("epochs", self.epochs)
-        self.tol = _checks.number("tol", self.tol)
+        checks.integer("epochs", self.epochs)
+        self.tol = checks.number("tol", self.tol)
         if self.restore_best is not None:
-            _checks.flag("restore_best", self.restore_best)
+            checks.flag("restore_best", self.restore_best)
         if self.patience is not None:
-            _checks.integer("patience", self.patience)
+            checks.integer("patience", self.patience)
         if self.time_limit is not None:
-            _checks.number("time_limit", self.time_limit, zero=False)
+            checks.number("time_limit", self.time_limit, zero=False)
         check_callbacks(self.callbacks, "trainer")
         check_progress(self.progress)
         if self.tol > 0 and self.patience is None:
@@ -70,13 +70,13 @@ class FitOptions:
 def check_progress(progress: object) -> None:
     """Check a `progress` argument."""
     if not isinstance(progress, bool | np.bool_) and progress != "auto":
-        _checks.refuse("progress", progress, "True, False or 'auto'")
+        checks.refuse("progress", progress, "True, False or 'auto'")
 
 
 def check_callbacks(callbacks: Any, subject: str) -> None:
     """Check a `callbacks` argument. `subject` is what they are passed first."""
-    if not _checks.is_sequence(callbacks) or not all(map(_is_callback, callbacks)):
-        _checks.refuse("callbacks", callbacks, f"a list of functions, each taking ({subject}, history)")
+    if not checks.is_sequence(callbacks) or not all(map(_is_callback, callbacks)):
+        checks.refuse("callbacks", callbacks, f"a list of functions, each taking ({subject}, history)")
 
 
 def call_back(callbacks: Sequence[Callable[[Any, History], object]], subject: object, history: History) -> bool:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusedmlp import _arrays, _checks
-from fusedmlp._architecture import Array
-from fusedmlp._backend import Learner, Steps
+from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.protocols import Learner, Steps
+from fusedmlp._backend.settings import Settings
 from fusedmlp._errors import UnusableResultError, checking_a_result
 from fusedmlp._native.runtime import derive_key, shuffle
-from fusedmlp._problem import Problem
-from fusedmlp._settings import Settings
+from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 from fusedmlp.schedules import Schedule
 
@@ -119,7 +119,7 @@ class Epochs:
 
 def _rates(rate: Callable[[float], float], epochs: Array) -> Array:
     if isinstance(rate, Schedule):
-        rates = _arrays.cast(rate.rates(epochs), epochs.dtype)
+        rates = arrays.cast(rate.rates(epochs), epochs.dtype)
         if rates.shape == epochs.shape and rates.min() >= 0 and rates.max() < math.inf:
             return rates
     return np.array([_checked_rate(rate(when), when) for when in epochs.tolist()])
@@ -147,4 +147,4 @@ def _checked_rate(rate: object, epoch: float) -> float:
         return rate
     scalar = rate[()] if isinstance(rate, np.ndarray) else rate  # as numpy.where returns
     with checking_a_result():
-        return _checks.number(f"learning_rate({epoch:g})", scalar)
+        return checks.number(f"learning_rate({epoch:g})", scalar)

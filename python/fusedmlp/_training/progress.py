@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any, Literal, Self
 
-from fusedmlp._history import History
+from fusedmlp._training.history import History
 
 Progress = bool | Literal["auto"]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fusedmlp import _checks
-from fusedmlp._architecture import Architecture
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._native.runtime import MAX_THREADS
 from fusedmlp._optimizers import Optimizer
+from fusedmlp._utils import checks
 from fusedmlp.schedules import Schedule
 
 
@@ -47,18 +47,18 @@ class Settings:
     def __post_init__(self) -> None:
         layers = len(self.architecture.sizes) - 1
         if not isinstance(self.optimizer, Optimizer):
-            _checks.refuse("optimizer", self.optimizer, "an optimizer object, such as fm.Adam() or fm.SGD(0.1)")
-        if layers == 1 and not _checks.is_sequence(self.dropout) and self.dropout != 0:
-            _checks.refuse("dropout", self.dropout, "0 for a network with no hidden layer to drop units from")
+            checks.refuse("optimizer", self.optimizer, "an optimizer object, such as fm.Adam() or fm.SGD(0.1)")
+        if layers == 1 and not checks.is_sequence(self.dropout) and self.dropout != 0:
+            checks.refuse("dropout", self.dropout, "0 for a network with no hidden layer to drop units from")
         layer_rates = 1.0 if self.layer_rates is None else self.layer_rates
-        _checks.set_fields(
+        checks.set_fields(
             self,
-            batch_size=None if self.batch_size is None else _checks.integer("batch_size", self.batch_size),
-            shuffle=_checks.flag("shuffle", self.shuffle),
-            l2=_checks.number("l2", self.l2),
-            dropout=_checks.one_for_each("dropout", self.dropout, layers - 1, "hidden layers", dropout_rate),
-            clip_norm=None if self.clip_norm is None else _checks.number("clip_norm", self.clip_norm, zero=False),
-            layer_rates=_checks.one_for_each("layer_rates", layer_rates, layers, "layers", _checks.number),
+            batch_size=None if self.batch_size is None else checks.integer("batch_size", self.batch_size),
+            shuffle=checks.flag("shuffle", self.shuffle),
+            l2=checks.number("l2", self.l2),
+            dropout=checks.one_for_each("dropout", self.dropout, layers - 1, "hidden layers", dropout_rate),
+            clip_norm=None if self.clip_norm is None else checks.number("clip_norm", self.clip_norm, zero=False),
+            layer_rates=checks.one_for_each("layer_rates", layer_rates, layers, "layers", checks.number),
             n_threads=thread_count(self.n_threads),
         )
 
@@ -74,7 +74,7 @@ class Settings:
 
 def dropout_rate(name: str, value: object) -> float:
     """Check the chance that a unit is dropped."""
-    return _checks.number(name, value, below=1)
+    return checks.number(name, value, below=1)
 
 
 def thread_count(n_threads: object) -> int | None:
@@ -82,5 +82,5 @@ def thread_count(n_threads: object) -> int | None:
     if n_threads is None:
         return None
     if isinstance(n_threads, int) and n_threads < 1:
-        _checks.refuse("n_threads", n_threads, "at least 1", "Pass None to have it chosen from the cores allowed.")
-    return _checks.integer("n_threads", n_threads, 1, MAX_THREADS)
+        checks.refuse("n_threads", n_threads, "at least 1", "Pass None to have it chosen from the cores allowed.")
+    return checks.integer("n_threads", n_threads, 1, MAX_THREADS)

@@ -6,18 +6,18 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from fusedmlp._best_epoch import BestEpoch
-from fusedmlp._chunks import Chunks
-from fusedmlp._claims import exclusively
-from fusedmlp._epochs import Epochs, Span
+from fusedmlp._backend.problem import Problem
 from fusedmlp._errors import DivergenceError
-from fusedmlp._fit_options import FitOptions, call_back
-from fusedmlp._history import History
-from fusedmlp._problem import Problem
-from fusedmlp._progress import ProgressBar
+from fusedmlp._network.claims import exclusively
+from fusedmlp._training.best_epoch import BestEpoch
+from fusedmlp._training.chunks import Chunks
+from fusedmlp._training.epochs import Epochs, Span
+from fusedmlp._training.fit_options import FitOptions, call_back
+from fusedmlp._training.history import History
+from fusedmlp._training.progress import ProgressBar
 
 if TYPE_CHECKING:
-    from fusedmlp._trainer import Trainer
+    from fusedmlp._training.trainer import Trainer
 
 Runner = Epochs | Chunks
 

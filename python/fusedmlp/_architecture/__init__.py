@@ -1,0 +1,1 @@
+"""What a network is, apart from the values of its parameters."""

@@ -1,0 +1,1 @@
+"""What a device is asked to do, and the checked values that it is given."""

@@ -1,0 +1,1 @@
+"""The `Network`: its parameters on each device, and the passes that leave them unchanged."""

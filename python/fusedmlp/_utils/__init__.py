@@ -1,0 +1,1 @@
+"""Checks, arrays and facts about the machine, which know nothing of networks."""
