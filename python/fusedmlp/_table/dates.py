@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from math import nan
 
-from babel.dates import get_month_names
 from dateutil import parser
 
 from fusedmlp._table.readings import Reading
@@ -160,6 +159,8 @@ def _month_among(words: list[str], numbers: list[str]) -> str | None:
 @cache
 def _months() -> dict[str, int]:
     """Return the month for each name and each start of a name, in lower case and without accents."""
+    from babel.dates import get_month_names  # The MLP estimators import this module too, and never need Babel.
+
     months: dict[str, int] = {}
     for language in reversed(_LANGUAGES.split()):
         for width, context in (("wide", "format"), ("wide", "stand-alone"), ("abbreviated", "format")):

@@ -3,8 +3,6 @@
 import re
 import unicodedata
 
-from babel.numbers import is_currency
-
 
 def _sizes(names: dict[str, float]) -> dict[str, float]:
     return {name: size for words, size in names.items() for name in words.split(" ")}
@@ -55,7 +53,13 @@ def is_money(unit: str) -> bool:
     sign = re.fullmatch(r"[a-z]{0,2}(\W)", unit)
     if sign:
         return unicodedata.category(sign[1]) == "Sc"
-    return unit in _SHORT_CURRENCIES or (len(unit) == 3 and is_currency(unit.upper()))
+    if unit in _SHORT_CURRENCIES:
+        return True
+    if len(unit) != 3:
+        return False
+    from babel.numbers import is_currency  # The MLP estimators import this module too, and never need Babel.
+
+    return is_currency(unit.upper())
 
 
 def is_money_or_percent(text: str) -> bool:
