@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-from fusedmlp._table import ParsedTable
+from fusedmlp._columns import ParsedTable
 
 
 def table(values):

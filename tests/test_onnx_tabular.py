@@ -9,10 +9,10 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from fusedmlp._columns import Category, Datetime, Schema
+from fusedmlp._columns.times import PARTS
 from fusedmlp._export import onnx_columns
 from fusedmlp._export.onnx_graph import Graph
-from fusedmlp._table import Category, Datetime, Schema
-from fusedmlp._table.times import PARTS
 from raw_tables import KINDS, fitted, outputs, table
 from sklearn.exceptions import NotFittedError
 from support import assert_close

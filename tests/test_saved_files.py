@@ -129,7 +129,6 @@ def test_old_pickles_need_none_of_the_modules_that_they_name():
         paths = sorted(pathlib.Path({str(SAVED)!r}).glob("[!o]*-1.pickle"))
         load = lambda: [pickle.dumps(pickle.loads(path.read_bytes())) for path in paths]
         before = load()
-        sys.modules["fusedmlp._table"] = None
         for package, modules in old_names._OLD_NAMES.items():
             sys.modules.update({{f"fusedmlp.{{module}}": None for module in modules if module != "_file"}})
             old_names.provide(package)

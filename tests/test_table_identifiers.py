@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fusedmlp._columns import ParsedTable, drop_identifiers
 from fusedmlp._errors import ArgumentError
-from fusedmlp._table import ParsedTable, drop_identifiers
 from fusedmlp._tabular.features import Numeric
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from fusedmlp._columns import Feature, ParsedTable
 from fusedmlp._errors import ArgumentError
-from fusedmlp._table import Feature, ParsedTable
 from numpy.testing import assert_array_equal
 
 COLUMNS = {"id": list("pqrs"), "size": [1.5, 2, 3, 4], "Côte": list("abab"), "zone": [7, 7, 9, 9]}
@@ -146,7 +146,7 @@ def test_no_frame_library_is_needed():
     code = """
 import sys
 sys.modules.update(pandas=None, polars=None, pyarrow=None, sklearn=None, scipy=None)
-from fusedmlp._table import ParsedTable
+from fusedmlp._columns import ParsedTable
 rows = [[1, "a"], [2, "a"], [3, None]]
 assert [vector.tolist() for vector in ParsedTable.read(rows).schema.read(rows)] == [[1, 2, 3], [2, 2, 1]]
 """

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from babel.dates import format_date
+from fusedmlp._columns import ParsedTable, read_target
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file import columns
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.upgrade.columns import from_version_1
-from fusedmlp._table import ParsedTable, read_target
 from numpy.testing import assert_allclose, assert_array_equal
 from one_column import infer, read, read_all, table
 

@@ -9,8 +9,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from fusedmlp._columns import Feature, ParsedTable, categories
 from fusedmlp._errors import ArgumentError
-from fusedmlp._table import Feature, ParsedTable, categories
 from numpy.testing import assert_array_equal
 from one_column import infer, read, table
 

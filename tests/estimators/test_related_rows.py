@@ -6,7 +6,7 @@ import fusedmlp as fm
 import numpy as np
 import pandas as pd
 import pytest
-from fusedmlp._table import ParsedTable, drop_identifiers
+from fusedmlp._columns import ParsedTable, drop_identifiers
 from fusedmlp._tabular import neighbors
 from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
 from fusedmlp._tabular.folds import entity_folds

@@ -13,10 +13,10 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 
+from fusedmlp._columns import read_target
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
 from fusedmlp._estimators.table import FLOAT64
-from fusedmlp._table import read_target
 from fusedmlp._utils import arrays, checks
 from fusedmlp._utils.typing import Array
 

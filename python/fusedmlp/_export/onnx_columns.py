@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fusedmlp._columns import RARE, Category, Column, Datetime, Ignored, NumberWithText, Schema
+from fusedmlp._columns.categories import TRUTHS, loosely
+from fusedmlp._columns.spelling import GAPS
+from fusedmlp._columns.times import DAY
 from fusedmlp._errors import ArgumentError
 from fusedmlp._export.onnx_graph import Graph, Term
-from fusedmlp._table import RARE, Category, Column, Datetime, Ignored, NumberWithText, Schema
-from fusedmlp._table.categories import TRUTHS, loosely
-from fusedmlp._table.spelling import GAPS
-from fusedmlp._table.times import DAY
 
 _OUTPUTS = ("label", "probabilities", "prediction")
 _TEXT_OPSET = 20

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fusedmlp._columns import Category, Column, Datetime, Duration, Feature, Ignored, Number, NumberWithText, Schema
+from fusedmlp._columns.drift import PERCENTILES, Profile
+from fusedmlp._columns.numerals import MOST_NUMBERS, Notation
+from fusedmlp._columns.quantities import DECIMALS
+from fusedmlp._columns.times import ORDERS, PARTS
+from fusedmlp._columns.units import SCALES
 from fusedmlp._file.fields import Fields
-from fusedmlp._table import Category, Column, Datetime, Duration, Feature, Ignored, Number, NumberWithText, Schema
-from fusedmlp._table.drift import PERCENTILES, Profile
-from fusedmlp._table.numerals import MOST_NUMBERS, Notation
-from fusedmlp._table.quantities import DECIMALS
-from fusedmlp._table.times import ORDERS, PARTS
-from fusedmlp._table.units import SCALES
 from fusedmlp._tabular.features import Embedded, Features, Numeric, OneHot, Transform
 from fusedmlp._utils import checks
 

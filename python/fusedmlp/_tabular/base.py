@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 from fusedmlp import _devices
 from fusedmlp._backend.problem import sample_weights
 from fusedmlp._backend.settings import thread_count
+from fusedmlp._columns import ParsedTable, Schema, drop_identifiers
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._file import pickles
-from fusedmlp._table import ParsedTable, Schema, drop_identifiers
 from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.fitted import Fitted, Memory

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize
 
-from fusedmlp._table.rounding import roundest
+from fusedmlp._columns.rounding import roundest
 from fusedmlp._tabular.ensemble import probabilities
 from fusedmlp._utils.typing import Array
 

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from fusedmlp._table import Feature
-from fusedmlp._table.rounding import Grid
+from fusedmlp._columns import Feature
+from fusedmlp._columns.rounding import Grid
 from fusedmlp._utils.typing import Array
 
 _FEWEST_KNOTS, _MOST_KNOTS = 32, 1024  # if there are that many values

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusedmlp._table import Schema
+from fusedmlp._columns import Schema
 from fusedmlp._tabular.ensemble import Ensemble, Members
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.known import KnownEntities

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from fusedmlp import kernels
-from fusedmlp._table import Feature, ParsedTable
+from fusedmlp._columns import Feature, ParsedTable
 from fusedmlp._tabular import neighbors
 from fusedmlp._tabular.keys import LEAST_ENTITIES, Key, KeySearch
 from fusedmlp._utils.typing import Array

@@ -8,10 +8,10 @@ import re
 
 import numpy as np
 
-from fusedmlp._table.categories import Category
-from fusedmlp._table.cells import Vector
-from fusedmlp._table.parsed import ParsedTable, identities_of
-from fusedmlp._table.quantities import Number
+from fusedmlp._columns.categories import Category
+from fusedmlp._columns.cells import Vector
+from fusedmlp._columns.parsed import ParsedTable, identities_of
+from fusedmlp._columns.quantities import Number
 
 _FEWEST_ROWS = 20  # Fewer whole numbers are often all different by chance.
 _FEWEST_UNNAMED_ROWS = 100  # for a counter whose name says nothing

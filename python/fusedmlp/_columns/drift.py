@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from fusedmlp._table.categories import FIRST_LEVEL, MISSING, RARE
-from fusedmlp._table.cells import Vector
-from fusedmlp._table.rounding import roughly
+from fusedmlp._columns.categories import FIRST_LEVEL, MISSING, RARE
+from fusedmlp._columns.cells import Vector
+from fusedmlp._columns.rounding import roughly
 
 FEWEST_ROWS = 20  # A smaller batch can be odd by chance, and is not judged.
 PERCENTILES = (0.5, 25, 50, 75, 99.5)

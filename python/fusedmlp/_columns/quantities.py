@@ -6,11 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from fusedmlp._table import units
-from fusedmlp._table.categories import Category
-from fusedmlp._table.cells import Cells, Vector
-from fusedmlp._table.numerals import Layout, Notation, Numerals
-from fusedmlp._table.readings import Readings, plain_numbers, typed
+from fusedmlp._columns import units
+from fusedmlp._columns.categories import Category
+from fusedmlp._columns.cells import Cells, Vector
+from fusedmlp._columns.numerals import Layout, Notation, Numerals
+from fusedmlp._columns.readings import Readings, plain_numbers, typed
 
 DECIMALS = (".", ",")
 

@@ -10,8 +10,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fusedmlp._table import dates, spelling
-from fusedmlp._table.cells import Cells, Vector
+from fusedmlp._columns import dates, spelling
+from fusedmlp._columns.cells import Cells, Vector
 
 RARE, MISSING, FIRST_LEVEL = 0, 1, 2
 MIN_COUNT = 2

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._table import spelling
-from fusedmlp._table.cells import Cells, Vector
+from fusedmlp._columns import spelling
+from fusedmlp._columns.cells import Cells, Vector
 
 # A value under each of two conventions, NaN where it breaks one, and a mark, such as a number's unit.
 # The conventions are a decimal point and a decimal comma, day first and month first, or h:mm and m:ss.

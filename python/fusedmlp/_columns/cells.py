@@ -10,8 +10,8 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from fusedmlp._columns import spelling
 from fusedmlp._errors import ArgumentError
-from fusedmlp._table import spelling
 
 Vector = NDArray[Any]
 

@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fusedmlp._table import dates
-from fusedmlp._table.cells import Cells, Vector
-from fusedmlp._table.readings import Readings, scan, typed
+from fusedmlp._columns import dates
+from fusedmlp._columns.cells import Cells, Vector
+from fusedmlp._columns.readings import Readings, scan, typed
 
 DAY = 86_400
 ORDERS = ("day first", "month first")

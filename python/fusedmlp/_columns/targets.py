@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._table.cells import Vector
-from fusedmlp._table.frames import open_column
-from fusedmlp._table.inference import quantity
-from fusedmlp._table.numerals import Numerals
-from fusedmlp._table.quantities import Number
-from fusedmlp._table.times import DAY, Duration
+from fusedmlp._columns.cells import Vector
+from fusedmlp._columns.frames import open_column
+from fusedmlp._columns.inference import quantity
+from fusedmlp._columns.numerals import Numerals
+from fusedmlp._columns.quantities import Number
+from fusedmlp._columns.times import DAY, Duration
 
 
 def read_target(name: str, values: Any) -> Vector:

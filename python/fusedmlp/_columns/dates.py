@@ -12,7 +12,7 @@ from math import nan
 
 from dateutil import parser
 
-from fusedmlp._table.readings import Reading
+from fusedmlp._columns.readings import Reading
 
 # The marks of a moment that is known in UTC, and of one in GMT, which is also what a British clock shows in winter.
 ZONED, GMT = "ZONED", "GMT"

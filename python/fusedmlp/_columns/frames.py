@@ -9,8 +9,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from fusedmlp._columns import cells, spelling
 from fusedmlp._errors import ArgumentError
-from fusedmlp._table import cells, spelling
 from fusedmlp._utils import checks
 
 

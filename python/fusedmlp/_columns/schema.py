@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from fusedmlp._columns.categories import Category
+from fusedmlp._columns.cells import Vector
+from fusedmlp._columns.drift import FEWEST_ROWS, Profile
+from fusedmlp._columns.frames import Frame, open_frame
+from fusedmlp._columns.inference import Column, Ignored, UsedColumn
+from fusedmlp._columns.quantities import NumberWithText
+from fusedmlp._columns.times import Datetime
 from fusedmlp._errors import ArgumentError, warn_caller
-from fusedmlp._table.categories import Category
-from fusedmlp._table.cells import Vector
-from fusedmlp._table.drift import FEWEST_ROWS, Profile
-from fusedmlp._table.frames import Frame, open_frame
-from fusedmlp._table.inference import Column, Ignored, UsedColumn
-from fusedmlp._table.quantities import NumberWithText
-from fusedmlp._table.times import Datetime
 
 _MOST_NAMED = 10  # columns in a warning
 

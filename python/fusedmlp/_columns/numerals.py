@@ -13,9 +13,9 @@ from typing import Self
 
 import numpy as np
 
-from fusedmlp._table import spelling, units
-from fusedmlp._table.cells import Cells, Vector
-from fusedmlp._table.readings import Readings
+from fusedmlp._columns import spelling, units
+from fusedmlp._columns.cells import Cells, Vector
+from fusedmlp._columns.readings import Readings
 
 MOST_NUMBERS = 6  # in a cell
 

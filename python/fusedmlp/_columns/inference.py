@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusedmlp._table import spelling
-from fusedmlp._table.categories import MISSING, RARE, Category
-from fusedmlp._table.cells import Cells, Vector
-from fusedmlp._table.forms import Forms
-from fusedmlp._table.numerals import Notation, Numerals
-from fusedmlp._table.quantities import Number, NumberWithText
-from fusedmlp._table.readings import Readings, plain_numbers
-from fusedmlp._table.times import Datetime, Duration, unpacked
+from fusedmlp._columns import spelling
+from fusedmlp._columns.categories import MISSING, RARE, Category
+from fusedmlp._columns.cells import Cells, Vector
+from fusedmlp._columns.forms import Forms
+from fusedmlp._columns.numerals import Notation, Numerals
+from fusedmlp._columns.quantities import Number, NumberWithText
+from fusedmlp._columns.readings import Readings, plain_numbers
+from fusedmlp._columns.times import Datetime, Duration, unpacked
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
 _MANY_LEVELS = 20

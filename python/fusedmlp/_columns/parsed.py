@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from fusedmlp._columns import spelling
+from fusedmlp._columns.categories import FIRST_LEVEL
+from fusedmlp._columns.cells import Cells, Vector
+from fusedmlp._columns.drift import Profile
+from fusedmlp._columns.frames import Frame, listed, open_frame
+from fusedmlp._columns.inference import PRESENCE, Ignored, infer
+from fusedmlp._columns.schema import Schema
+from fusedmlp._columns.times import Datetime
 from fusedmlp._errors import ArgumentError
-from fusedmlp._table import spelling
-from fusedmlp._table.categories import FIRST_LEVEL
-from fusedmlp._table.cells import Cells, Vector
-from fusedmlp._table.drift import Profile
-from fusedmlp._table.frames import Frame, listed, open_frame
-from fusedmlp._table.inference import PRESENCE, Ignored, infer
-from fusedmlp._table.schema import Schema
-from fusedmlp._table.times import Datetime
 from fusedmlp._utils import checks
 
 

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fusedmlp._table import spelling, units
-from fusedmlp._table.categories import Category
-from fusedmlp._table.numerals import Layout, Notation, Numerals, Texts
-from fusedmlp._table.quantities import Number, NumberWithText, forms_of
+from fusedmlp._columns import spelling, units
+from fusedmlp._columns.categories import Category
+from fusedmlp._columns.numerals import Layout, Notation, Numerals, Texts
+from fusedmlp._columns.quantities import Number, NumberWithText, forms_of
 
 _COMMON = 5  # rows. A rarer form may be one person's own words, and is not kept.
 _FEW_FORMS = 12  # which nine cells in ten must have between them, for their numbers to be comparable
