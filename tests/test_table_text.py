@@ -36,7 +36,7 @@ def test_one_unit_leaves_the_number_as_it_is_written(form):
     assert infer(texts).kinds == {"x": "number as text"}
     assert_array_equal(read(texts), AMOUNTS)
     assert_array_equal(read(texts, AMOUNTS), AMOUNTS)
-    assert_array_equal(read_target("y", texts), AMOUNTS)
+    assert_array_equal(read_target("y", texts)[0], AMOUNTS)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_one_unit_leaves_the_number_as_it_is_written(form):
 def test_mixed_ways_to_write_one_quantity(texts, expected):
     assert_allclose(read(texts), expected)
     assert_allclose([read(texts, [text])[0] for text in texts], expected)
-    assert_allclose(read_target("y", pd.Series(texts)), expected)
+    assert_allclose(read_target("y", pd.Series(texts))[0], expected)
 
 
 def test_numbers_come_with_the_text_round_them():
@@ -191,10 +191,10 @@ def test_a_target_that_is_no_amount_is_refused(values):
 
 
 def test_a_target_may_have_gaps_or_a_type():
-    assert_array_equal(read_target("y", [None, "n/a"]), [nan, nan])
-    assert_array_equal(read_target("y", np.array([1, 2])), [1, 2])
-    assert_array_equal(read_target("y", ["1 day", "3 days"]), [1, 3])
-    assert_array_equal(read_target("y", pd.Series(pd.to_timedelta([1, None], "h"))), [3600, nan])
+    assert_array_equal(read_target("y", [None, "n/a"])[0], [nan, nan])
+    assert_array_equal(read_target("y", np.array([1, 2]))[0], [1, 2])
+    assert_array_equal(read_target("y", ["1 day", "3 days"])[0], [1, 3])
+    assert_array_equal(read_target("y", pd.Series(pd.to_timedelta([1, None], "h")))[0], [3600, nan])
 
 
 @pytest.mark.parametrize("piece", ["7", "1,", "1 ", "(", "#", "a ", "12:", "2024-"])

@@ -62,7 +62,7 @@ def test_a_drifting_stream_is_unchanged_by_a_reload_after_every_piece(kind, form
         piece = form(X[first : first + 15] * (1 + first)), y[first : first + 15], kind
         partial_fit(model, *piece, sample_weight=np.arange(15) + first)
         loaded = reloaded(partial_fit(loaded, *piece, sample_weight=np.arange(15) + first), tmp_path)
-    assert_same_estimator(loaded, model, X)
+    assert_same_estimator(loaded, model, X * (1 + first))
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "regression"])

@@ -89,6 +89,22 @@ def test_a_target_as_text_gives_the_same_model(spell):
     assert read.score(X, text) == plain.score(X, y)
 
 
+@pytest.mark.parametrize(
+    "regressor",
+    [partial(fm.MLPRegressor, max_iter=3), partial(fm.TabularRegressor, effort="tiny")],
+    ids=["MLP", "Tabular"],
+)
+def test_later_targets_are_read_in_the_unit_of_training(regressor, tmp_path):
+    grams = (1500 + 300 * X[:, 0]).round()
+    mixed = [f"{each:g} g" if each < 1500 else f"{each / 1000:g} kg" for each in grams]
+    kilograms = [f"{each / 1000:g} kg" for each in grams]
+    fm.save(regressor().fit(X, mixed), tmp_path / "model")
+    model = fm.load(tmp_path / "model")
+    assert model.score(X, kilograms) == pytest.approx(model.score(X, grams))
+    with pytest.raises(ValueError, match="where a number in 'kg' is expected"):
+        model.fit(X, kilograms).score(X, mixed)
+
+
 @pytest.mark.parametrize("argument", ["y", "sample_weight", "groups"])
 def test_an_index_in_another_order_is_named(argument):
     frame = pd.DataFrame(X).sample(frac=1, random_state=0)

@@ -6,7 +6,7 @@ from fusedmlp._columns.inference import Column, Ignored
 from fusedmlp._columns.parsed import ParsedTable
 from fusedmlp._columns.quantities import Number, NumberWithText
 from fusedmlp._columns.schema import Feature, Schema, Vectors
-from fusedmlp._columns.targets import read_target
+from fusedmlp._columns.targets import TargetFormat, read_target
 from fusedmlp._columns.times import Datetime, Duration
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "NumberWithText",
     "ParsedTable",
     "Schema",
+    "TargetFormat",
     "Vectors",
     "drop_identifiers",
     "read_target",

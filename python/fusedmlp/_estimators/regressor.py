@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fusedmlp import losses
 from fusedmlp._backend.problem import Problem
+from fusedmlp._columns import TargetFormat
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP
 from fusedmlp._estimators.config import Config
@@ -80,6 +81,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     """
 
     _SCALES_TARGETS = True
+
+    target_formats_: tuple[TargetFormat, ...] = ()  # how a target that came as text is read
 
     def __init__(
         self,
@@ -164,7 +167,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         """
         y, sample_weight = self._for_scoring(X, y, sample_weight)
         predicted = self.predict(X)
-        y = read_numbers("y", y, len(predicted), FLOAT64)
+        y, _ = read_numbers("y", y, len(predicted), FLOAT64, self.target_formats_)
         quantiles = self.loss.quantile if isinstance(self.loss, losses.Quantile) else None
         if not isinstance(quantiles, tuple) or len(quantiles) == 1 or np.size(y) != np.shape(y)[0]:
             return float(r2_score(y, predicted, sample_weight=sample_weight))
@@ -203,7 +206,11 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         return _LOSSES[self.loss]()
 
     def _read_y(self, name: str, y: Any, rows: int, config: Config, fresh: bool, is_piece: bool, classes: Any) -> Array:
-        targets, loss = read_numbers(name, y, rows, FLOAT64 if config.standardize else config.dtype), config.loss
+        dtype, formats = FLOAT64 if config.standardize else config.dtype, () if fresh else self.target_formats_
+        targets, formats = read_numbers(name, y, rows, dtype, formats)
+        if formats != self.target_formats_:
+            self.target_formats_ = formats
+        loss = config.loss
         if isinstance(loss, losses.Poisson):
             arrays.require(name, targets, lambda block: block >= 0, "at least 0 for the Poisson loss")
         matrix = targets.reshape(rows, -1)

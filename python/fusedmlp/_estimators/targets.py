@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 
-from fusedmlp._columns import read_target
+from fusedmlp._columns import TargetFormat, read_target
 from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
 from fusedmlp._estimators.table import FLOAT64
@@ -68,12 +69,19 @@ def check_index_order(name: str, X: Any, y: Any) -> None:
     )
 
 
-def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any], family: Family = "MLP") -> Array:
-    """Check regression targets that must be finite in `dtype`. Text is read as in a table's column."""
+def read_numbers(
+    name: str, y: Any, rows: int, dtype: np.dtype[Any], formats: tuple[TargetFormat, ...], family: Family = "MLP"
+) -> tuple[Array, tuple[TargetFormat, ...]]:
+    """Check regression targets that must be finite in `dtype`, and return them with the formats of their columns.
+
+    Text is read as in a table's column: in these `formats`, unless there are none because no text has been met yet.
+    """
     array = as_column_or_matrix(name, y, rows)
     if array.dtype.kind in "OUT" and any(isinstance(cell, str) and _DIGIT.search(cell) for cell in array.flat):
+        texts = array.reshape(rows, -1).T
+        known = formats if len(formats) == len(texts) else [None] * len(texts)
         try:
-            columns = [read_target(name, column) for column in array.reshape(rows, -1).T]
+            columns, formats = zip(*map(partial(read_target, name), texts, known), strict=True)
         except ArgumentError as error:
             raise ArgumentError(f"{error} If {name} holds labels, use {family}Classifier.") from None
         array = np.column_stack(columns).reshape(array.shape)
@@ -83,7 +91,7 @@ def read_numbers(name: str, y: Any, rows: int, dtype: np.dtype[Any], family: Fam
     array = arrays.numeric(name, array, f"Pass numbers, or use {family}Classifier for labels.")
     if not is_surely_finite(array, dtype, 1):
         arrays.require_finite(name, array, dtype)
-    return array
+    return array, formats
 
 
 def read_labels(name: str, y: Any, rows: int) -> Array:

@@ -2,11 +2,22 @@
 
 import dataclasses
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fusedmlp._columns import Category, Column, Datetime, Duration, Feature, Ignored, Number, NumberWithText, Schema
+from fusedmlp._columns import (
+    Category,
+    Column,
+    Datetime,
+    Duration,
+    Feature,
+    Ignored,
+    Number,
+    NumberWithText,
+    Schema,
+    TargetFormat,
+)
 from fusedmlp._columns.drift import PERCENTILES, Profile
 from fusedmlp._columns.numerals import MOST_NUMBERS, Notation
 from fusedmlp._columns.quantities import DECIMALS
@@ -51,6 +62,19 @@ def build(fields: Fields) -> tuple[Schema, Features]:
     for count in {len(described), len(described if profiles is None else profiles)} - {len(schema.features)}:
         raise ValueError(f"the columns give {len(schema.features)} features, but {count} are described.")
     return schema, Features(tuple(map(_build_transform, described, schema.features)))
+
+
+def describe_target_formats(formats: tuple[TargetFormat, ...]) -> list[dict[str, Any]]:
+    """Return how a regressor reads each target that came as text."""
+    return list(map(_tagged, formats))
+
+
+def build_target_formats(fields: Fields) -> tuple[TargetFormat, ...]:
+    """Undo `describe_target_formats`."""
+    children = fields.children("target_formats")
+    for child in children:
+        child.choice("type", ("number", "duration"))
+    return tuple(cast(TargetFormat, _build_column(child)) for child in children)
 
 
 def _tagged(part: Column | Transform) -> dict[str, Any]:

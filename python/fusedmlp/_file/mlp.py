@@ -10,7 +10,7 @@ from fusedmlp._estimators.base import BaseMLP
 from fusedmlp._estimators.holdout import Holdout
 from fusedmlp._estimators.scaled_network import ScaledNetwork
 from fusedmlp._estimators.state import BestSoFar, Plateau, State
-from fusedmlp._file import estimator, network, scaling, trainer
+from fusedmlp._file import columns, estimator, network, scaling, trainer
 from fusedmlp._file.estimator import supply as supply
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
@@ -24,7 +24,7 @@ _COUNTS = ("n_iter_", "t_")
 _SCORES = ("loss_", "best_loss_", "best_validation_score_")
 _CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")  # as tensors, since a header has a limit
 _SHAPES = ("n_features_in_", "feature_names_in_", "n_layers_", "n_outputs_", "classes_")
-FITTED = (*_COUNTS, *_SCORES, *_CURVES, *_SHAPES, "stop_reason_", "_state", "_labels", "_checked")
+FITTED = (*_COUNTS, *_SCORES, *_CURVES, *_SHAPES, "stop_reason_", "target_formats_", "_state", "_labels", "_checked")
 _OBJECTIVE: dict[str, tuple[type, ...]] = {
     "solver": (str,),
     "loss": tuple(BY_NAME.values()),
@@ -59,6 +59,7 @@ def describe_state(model: BaseMLP) -> dict[str, Any]:
         "feature_names": None if names is None else [str(name) for name in names],
         "feature_scaling": scaling.describe(state.inputs),
         "target_scaling": scaling.describe(state.targets),
+        "target_formats": columns.describe_target_formats(getattr(model, "target_formats_", ())),
         "labels": estimator.describe_labels(model._labels) if isinstance(model, MLPClassifier) else None,
         "assigned_layers": assigned and network.describe_layers(assigned),
         "quantile_ranks": state.quantile_ranks,
@@ -80,6 +81,8 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
         fields.get("target_scaling", None)
     else:
         described.choice("output", ("identity", "exp"))
+        if formats := columns.build_target_formats(fields):
+            model.target_formats_ = formats
     if len(set(net.activation)) > 1:
         checks.refuse("network.activations", net.activation, "all the same")
     model._adopt(_build_state(fields, net, model.random_state))

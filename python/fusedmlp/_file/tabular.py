@@ -26,7 +26,16 @@ from fusedmlp._tabular.training import output_layer
 from fusedmlp._utils.typing import Array
 
 _REPORTED = ("oof_prediction_", "oof_score_", "related_rows_", "stop_reason_")
-FITTED = (*_REPORTED, "n_features_in_", "feature_names_in_", "column_kinds_", "classes_", "_fitted", "_target_shape")
+FITTED = (
+    *_REPORTED,
+    "n_features_in_",
+    "feature_names_in_",
+    "column_kinds_",
+    "classes_",
+    "target_formats_",
+    "_fitted",
+    "_target_shape",
+)
 _GROUPS = ("scales", "wave_table", "level_table")  # the encoder's, in order
 _MOST_WIDTH = 1024  # of the waves and the embedding, which an empty tensor would not bound
 
@@ -55,6 +64,7 @@ def describe_state(model: TabularClassifier | TabularRegressor) -> dict[str, Any
         fields: dict[str, Any] = {"labels": estimator.describe_labels(Labels(model.classes_))}
     else:
         fields = {"is_vector": model._target_shape == (), "bounds": fitted.ensemble.bounds}
+        fields["target_formats"] = columns.describe_target_formats(model.target_formats_)
     stages = fitted.stages
     return fields | {
         **columns.describe(fitted.schema, fitted.features),
@@ -78,6 +88,7 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
         is_vector = fields.get("is_vector", bool)
         bounds = fields.array("bounds", np.float64, (2, 1 if is_vector else None))
         targets = bounds.shape[1]
+        model.target_formats_ = columns.build_target_formats(fields)
         shape = model._target_shape = () if is_vector else (targets,)
 
     schema, features = columns.build(fields)

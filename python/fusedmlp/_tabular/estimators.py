@@ -267,12 +267,12 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         return float(r2_score(self._read_y("y", y, len(predictions)), predictions, sample_weight=sample_weight))
 
     def _learn_y(self, y: Any, rows: int) -> Array:
-        targets = read_numbers("y", y, rows, FLOAT64, "Tabular")
+        targets, self.target_formats_ = read_numbers("y", y, rows, FLOAT64, (), "Tabular")
         self._target_shape: tuple[int, ...] = targets.shape[1:]
         return targets.astype(FLOAT64).reshape(rows, -1)
 
     def _read_y(self, name: str, y: Any, rows: int) -> Array:
-        targets = read_numbers(name, y, rows, FLOAT64, "Tabular").reshape(rows, -1)
+        targets = read_numbers(name, y, rows, FLOAT64, self.target_formats_, "Tabular")[0].reshape(rows, -1)
         outputs = math.prod(self._target_shape)
         if targets.shape[1] != outputs:
             raise ArgumentError(f"{name} must have as many columns as y, {outputs}, but has {targets.shape[1]}.")

@@ -18,6 +18,7 @@ def from_version_1(tree: Tree) -> Tree:
     for name in ("feature_scaling", "target_scaling"):
         if tree[name] is not None:
             tree[name] = _scaling_from_version_1(tree[name])
+    tree["target_formats"] = []
     tree["quantile_ranks"] = None  # Its predictions stay as they were until it trains again.
     return trainer_from_version_1(tree)
 

@@ -14,4 +14,4 @@ def from_version_1(tree: Tree) -> Tree:
     ]
     blend = {name: tree.pop(name) for name in ("sharpness", "shifts", "half_widths") if name in tree}
     report = tree["report"] | {"related_rows_": None, "stop_reason_": None}
-    return tree | {"blend": blend | {"terms": terms}, "memory": None, "report": report}
+    return tree | {"blend": blend | {"terms": terms}, "memory": None, "target_formats": [], "report": report}
