@@ -97,7 +97,8 @@ class Survey:
         longest = _FAR / 2 * _known_steps(columns)
         # Where most rows hold one value, such as 0 or a sentinel, the others may well be faint in a whole batch.
         has_size = (longest < np.inf) & (columns.share > 0.5)
-        least = np.where(has_size, np.maximum(abs(pivot), 1 / self.sums[FACTOR]) / _FAR, 0)
+        usual_step = np.minimum(1 / self.sums[FACTOR], columns.step)  # A sparse column of small values has no factor.
+        least = np.where(has_size, np.maximum(abs(pivot), usual_step) / _FAR, 0)
         return np.column_stack([pivot, least, longest])
 
 
