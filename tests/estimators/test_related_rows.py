@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from fusedmlp._columns import ParsedTable, drop_identifiers
-from fusedmlp._tabular import neighbors
 from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
 from fusedmlp._tabular.folds import entity_folds
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._tabular.recipe import Recipe
-from fusedmlp._tabular.related import find_related_rows
+from fusedmlp._tabular.related import find_related_rows, neighbors
 from model_files import reloaded
 from raw_tables import outputs, table
 from sklearn.metrics import log_loss
@@ -108,11 +107,24 @@ def test_near_copies_are_found_in_a_table_that_is_searched_in_parts(monkeypatch)
     assert search(*jittered(THRICE)).report["entities"] == pytest.approx(PEOPLE, rel=0.05)
 
 
+def test_a_noisy_target_shows_the_copies_among_rows_that_are_often_equal_anyway():
+    generator = np.random.default_rng(0)
+    X, y = generator.integers(6, size=(PEOPLE, 3)), generator.standard_normal(PEOPLE)
+    assert search(X[THRICE[:700]], y[THRICE[:700]]).report["entities"] == PEOPLE
+
+
+def test_a_rounded_measurement_keeps_rows_together_but_recognises_nobody():
+    X, y = visits(who := np.arange(PEOPLE).repeat(5))
+    entities = search(X[["height", "dose"]], y).entities
+    assert len(set(zip(who, entities.groups, strict=True))) == PEOPLE
+    assert entities.key == ()
+
+
 def unrelated_tables():
     generator = np.random.default_rng(0)
     grid, line = generator.integers(4, size=(2000, 4)), generator.standard_normal(1000)
     yield "people", *people(2000)
-    yield "every kind of column", *table(2000)
+    yield "every kind of column", *table(3000)
     yield "a grid", grid, np.sin(grid @ [1, 4, 16, 64])
     yield "dummies", pd.get_dummies(pd.DataFrame(grid).astype(str)), grid.sum(axis=1) + generator.normal(size=2000)
     yield "one measurement in three units", np.column_stack([line, 2.54 * line, line / 12]), line > 0.5

@@ -149,7 +149,8 @@ class Search:
         if self._known is None:
             return False
         known_before, known_after = self._known.least_errors(stages)
-        if known_after < (_SOLVED_CLASSES if self._examples.classes else _SOLVED_NUMBERS) * after:
+        is_only_memory = after > 0.9999 * before
+        if is_only_memory and known_after < (_SOLVED_CLASSES if self._examples.classes else _SOLVED_NUMBERS) * after:
             return False
         share = self._known_share
         return (1 - share) * after + share * known_after < kept * ((1 - share) * before + share * known_before)

@@ -4,7 +4,7 @@ A few rows are matched with the rows most like them, as in record linkage. The c
 often are added to a key one at a time, for as long as rows still share it.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
@@ -95,19 +95,22 @@ class KeySearch:
         self._codes = codes
         self._keys = {column: Key.of(column, vector) for column, vector in codes.items()}
         self._levels = {column: int(vector.max()) + 1 for column, vector in codes.items()}
+        self._chances: dict[frozenset[int], float] = {}  # of the keys tried so far; 1 for those turned down
         self.whole = self.key(list(codes))
 
     def key(self, columns: Sequence[int]) -> Key:
         """Return the key of these columns."""
         return sum((self._keys[column] for column in columns[1:]), self._keys[columns[0]])
 
-    def has_copies(self, targets: Array) -> bool:
-        """Tell whether whole rows are equal beyond chance. `targets` has equal codes for equal targets."""
+    def has_copies(self, targets: Array | None) -> bool:
+        """Tell whether whole rows are equal beyond chance. `targets` numbers the targets, unless they are a column."""
         key = self.whole
         if not key.repeats_enough or len(key.sizes) < LEAST_ENTITIES or len(key.columns) < 2:
             return False
-        with_targets = key + Key.of(max(key.columns) + 1, targets)
-        most = _LIKELY_WITH_TARGETS if with_targets.repeats > 0.95 * key.repeats else _LIKELY
+        most = _SURE
+        if targets is not None:
+            with_targets = key + Key.of(max(key.columns) + 1, targets)
+            most = _LIKELY_WITH_TARGETS if with_targets.repeats > 0.95 * key.repeats else _LIKELY
         return self._chance(key, most) < most
 
     def nested(self, targets_are_alike: TargetTest) -> list[Key]:
@@ -115,9 +118,9 @@ class KeySearch:
         chains = [self._chain(order, targets_are_alike) for order in self._orders()]
         return min(filter(None, chains), key=lambda chain: len(chain[0].sizes), default=[])
 
-    def single(self, targets_are_alike: TargetTest) -> Key | None:
-        """Return the column with the most values among those that name entities by themselves."""
-        for column in sorted(self._keys, key=self._levels.__getitem__, reverse=True):
+    def single(self, columns: Iterable[int], targets_are_alike: TargetTest) -> Key | None:
+        """Return the key with the most values among those of these columns that name entities by themselves."""
+        for column in sorted(columns, key=self._levels.__getitem__, reverse=True):
             self._check_time()
             key = self._keys[column]
             if LEAST_ENTITIES <= self._levels[column] < len(key.hashes) and self._names_entities(
@@ -168,9 +171,13 @@ class KeySearch:
                 continue
             if len(key.columns) < 2 or len(key.sizes) < LEAST_ENTITIES or not key.repeats_enough:
                 continue
-            most = _LIKELY if key.shared > 0.8 else _SURE
-            if (chance := self._chance(key, most)) < most and self._names_entities(key, targets_are_alike):
-                (sure if chance < _SURE else likely).append(key)
+            if (columns := frozenset(key.columns)) not in self._chances:
+                most = _LIKELY if key.shared > 0.8 else _SURE
+                chance = self._chance(key, most)
+                is_key = chance < most and self._names_entities(key, targets_are_alike)
+                self._chances[columns] = chance if is_key else 1.0
+            if self._chances[columns] < _LIKELY:
+                (sure if self._chances[columns] < _SURE else likely).append(key)
         return sure or likely
 
     def _prefixes(self, order: Sequence[int]) -> Iterator[Key]:
