@@ -26,7 +26,7 @@ lint: .venv/.built .venv/.group-lint
 	$(BIN)/mypy
 
 docs: .venv/.built .venv/.group-docs
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --clean
 
 # Each builds the kernels in its own way and tests that build. docs/platforms.md says what they need.
 sanitize qemu-check wheel-check: build/checks/.ready
