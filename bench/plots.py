@@ -1,5 +1,6 @@
-"""A sweep, drawn."""
+"""The benchmarks' charts."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from libraries import OURS, OURS_ON_GPU
@@ -9,6 +10,26 @@ from results import Contest, Contests, crossover, is_on_gpu, points, uses_tf32
 
 _COLOURS = {OURS: "#000000", "JAX": "#0072b2", "PyTorch": "#d55e00", "scikit-learn": "#009e73", "ONNX": "#cc79a7"}
 _WORK = {"train": "Training", "predict": "Prediction"}
+
+
+def draw_fits(fits: Contests, path: Path, hardware: str, spell: Callable[[float], str]) -> None:
+    """Save a pair of bars for each table, with our time for a fit below scikit-learn's, and the slowest table first."""
+    names = sorted(fits, key=lambda name: fits[name]["scikit-learn"].median)
+    figure = Figure(figsize=(8, 1.2 + 0.34 * len(names)), layout="constrained")
+    axes = figure.subplots()
+    for library, shift, colour in (("scikit-learn", 0.2, "#b0b7bf"), (OURS, -0.2, "#0072b2")):
+        seconds = [fits[name][library].median for name in names]
+        bars = axes.barh([place + shift for place in range(len(names))], seconds, 0.4, color=colour, label=library)
+        axes.bar_label(bars, [spell(each) for each in seconds], padding=3, fontsize=8)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_xticks([])
+    axes.margins(x=0.08, y=0.02)
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    axes.set_title("Time to fit MLPClassifier or MLPRegressor for 50 epochs", loc="left")
+    axes.set_xlabel(hardware, loc="left", color="dimgrey", fontsize=8)
+    figure.savefig(path, dpi=110)
 
 
 def draw_sweep(sweep: Contests, path: Path, title: str) -> None:

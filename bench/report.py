@@ -1,4 +1,4 @@
-"""Write the tables and plots of the manual from pytest-benchmark's JSON files.
+"""Write the tables and plots of the manual and the README from pytest-benchmark's JSON files.
 
 A table goes between ``<!-- name -->`` and ``<!-- end -->``. Those that the files do not cover stay as they are, and one
 that has no place on a page is printed. Each time is a median, each ratio is that of two figures in its row as they are
@@ -6,11 +6,11 @@ printed, and bold marks a loss to a peer.
 """
 
 import argparse
+import math
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
-from operator import truediv
 from pathlib import Path
 
 from libraries import OURS, OURS_ON_GPU
@@ -18,6 +18,14 @@ from results import Contest, Contests, Result, Run, fastest_peer, points
 
 DOCS = Path(__file__).parent.parent / "docs"
 Rows = Iterator[Iterable[str]]
+README_PEERS = ("JAX", "PyTorch", "scikit-learn")
+README_CASES = (  # by their ids in cases.py
+    "4-16-2-b32-Gaussian",
+    "54-100-7-b200-Gaussian",
+    "105-256-256-256-2-b256-adult",
+    "784-256-128-10-b128-Fashion-MNIST",
+    "1024-1024-1024-10-b1024-Gaussian",
+)
 
 
 def rounded(value: float) -> float:
@@ -83,6 +91,24 @@ def training(contests: Contests) -> Rows:
             shares = f"{inputs:.0%}, {statistics.mean(hidden):.0%}"
         times = (time_of(contest, label) for label in labels)
         yield info["network"], f"{info['batch']:,}", info["data"], shares, *times, speed_up(contest)
+
+
+def speed_ups(contests: Contests) -> Rows:
+    """Tabulate our speed-up over each library's fastest set-up, on a few networks and on the one where it is least."""
+
+    def leads(contest: Contest) -> dict[str, float]:
+        ratios = {label: ratio(result, contest[OURS]) for label, result in contest.items()}
+        by_peer = {peer: [ratios[label] for label in contest if label.startswith(peer)] for peer in README_PEERS}
+        return {peer: min(each) for peer, each in by_peer.items() if each}
+
+    by_case = {name: leads(contest) for name, contest in contests.items() if OURS in contest}
+    worst = min(by_case, key=lambda name: min(by_case[name].values(), default=math.inf), default=None)
+    yield "Layers", "Batch", "Data", *(f"than {peer}" for peer in README_PEERS)
+    for name in dict.fromkeys([*README_CASES, worst]):
+        if name in by_case:
+            info, found = contests[name][OURS].info, by_case[name]
+            cells = (spell_speed_up(found[peer]) if peer in found else "" for peer in README_PEERS)
+            yield info["network"], f"{info['batch']:,}", info["data"], *cells
 
 
 def whole_fit(contests: Contests) -> Rows:
@@ -155,42 +181,45 @@ def tables(contests: Contests) -> Rows:
     yield "Geometric mean", "", "", "", "", spell_speed_up(statistics.geometric_mean(leads)), "", "", ""
 
 
-def tabular(contests: Contests) -> Rows:
-    """Tabulate CatBoost's results, and each effort's over those."""
+def over_peer(value: float, places: int) -> str:
+    """Spell our error or time over a peer's."""
+    text = f"{value:.{places}f}"
+    return f"**{text}**" if float(text) > 1 else text
 
-    def figures(result: Result) -> list[float]:
-        return [result.info["error"], result.info["brier"], result.median]
 
-    def cell(ratios: Iterable[float]) -> str:
-        spelt = (f"{ratio:.{places}f}" for ratio, places in zip(ratios, (3, 3, 2), strict=True))
-        return " / ".join(f"**{text}**" if float(text) > 1 else text for text in spelt)
+def tabular_errors(contests: Contests) -> Rows:
+    """Tabulate CatBoost's error and Brier score, and each effort's over those."""
+    peer, *efforts = labels_of(contests)
 
-    peer, *efforts = next(iter(contests.values()))
-    yield "Table", f"{peer}: error / Brier / time", *(f"`{effort}`" for effort in efforts), "Data by"
-    for name, contest in contests.items():
-        error, brier, seconds = theirs = figures(contest[peer])
-        ours = (cell(map(truediv, figures(contest[effort]), theirs)) for effort in efforts)
-        yield (
-            name,
-            f"{three_digits(error)} / {three_digits(brier)} / {duration(seconds)}",
-            *ours,
-            contest[peer].info["credit"],
+    def cells(measure: str, among: Collection[Contest]) -> list[str]:
+        theirs, *ours = (
+            statistics.geometric_mean(contest[label].info[measure] for contest in among) for label in (peer, *efforts)
         )
+        return [three_digits(theirs) if len(among) == 1 else "", *(over_peer(each / theirs, 3) for each in ours)]
 
-    def overall(label: str) -> list[float]:
-        errors, briers, seconds = zip(*(figures(contest[label]) for contest in contests.values()), strict=True)
-        return [statistics.geometric_mean(errors), statistics.geometric_mean(briers), sum(seconds)]
+    headings = [f"`{effort}`" for effort in efforts]
+    yield "Table", f"{peer} error", *headings, f"{peer} Brier", *headings
+    for name, contest in contests.items():
+        yield name, *cells("error", [contest]), *cells("brier", [contest])
+    yield "Geometric mean", *cells("error", contests.values()), *cells("brier", contests.values())
 
-    ours = (cell(map(truediv, overall(effort), overall(peer))) for effort in efforts)
-    yield "Geometric means, total time", duration(overall(peer)[-1]), *ours, ""
+
+def tabular_times(contests: Contests) -> Rows:
+    """Tabulate CatBoost's time, and each effort's over that."""
+    peer, *efforts = labels_of(contests)
+
+    def cells(among: Collection[Contest]) -> list[str]:
+        theirs, *ours = (sum(contest[label].median for contest in among) for label in (peer, *efforts))
+        return [duration(theirs), *(over_peer(each / theirs, 2) for each in ours)]
+
+    yield "Table", f"{peer} time", *(f"`{effort}`" for effort in efforts), "Data by"
+    for name, contest in contests.items():
+        yield name, *cells([contest]), contest[peer].info["credit"]
+    yield "Total", *cells(contests.values()), ""
 
 
 def tabular_thirds(contests: Contests) -> Rows:
     """Tabulate each fit's error and time, with each effort's error over CatBoost's."""
-
-    def spell(error_ratio: float) -> str:
-        return f"**{error_ratio:.3f}**" if round(error_ratio, 3) > 1 else f"{error_ratio:.3f}"
-
     peer, *efforts = labels_of(contests)
     headings = (text for effort in efforts for text in (f"`{effort}` error", "Ratio", "Time"))
     yield "Table", f"{peer} error", "Time", *headings, "Data by"
@@ -200,15 +229,16 @@ def tabular_thirds(contests: Contests) -> Rows:
         cells = [f"{errors[peer]:g}", time_of(contest, peer)]
         for effort in efforts:
             ratios[effort].append(errors[effort] / errors[peer])
-            cells += [f"{errors[effort]:g}", spell(ratios[effort][-1]), time_of(contest, effort)]
+            cells += [f"{errors[effort]:g}", over_peer(ratios[effort][-1], 3), time_of(contest, effort)]
         yield name, *cells, contest[peer].info["credit"]
-    means = (text for effort in efforts for text in ("", spell(statistics.geometric_mean(ratios[effort])), ""))
+    means = (text for effort in efforts for text in ("", over_peer(statistics.geometric_mean(ratios[effort]), 3), ""))
     yield "Geometric mean", "", "", *means, ""
 
 
 # For each marker, the suite that it shows and the function that tabulates it.
 TABLES = {
     "training": ("training", training),
+    "speed-ups": ("training", speed_ups),
     "whole fit": ("whole fit", whole_fit),
     "prediction": ("prediction", partial(beside_peers, "Rows")),
     "training by batch": ("sweep", partial(sweep, "train")),
@@ -222,7 +252,8 @@ TABLES = {
     "threads": ("threads", threads),
     "findings": ("findings", findings),
     "tables": ("tables", tables),
-    "tabular": ("tabular", tabular),
+    "tabular errors": ("tabular", tabular_errors),
+    "tabular times": ("tabular", tabular_times),
     "tabular thirds": ("tabular thirds", tabular_thirds),
 }
 GPU_WORK = {
@@ -256,11 +287,11 @@ def sections(run: Run) -> dict[str, str]:
     versions = ", ".join(f"{name} {version}" for name, version in run.machine["versions"].items())
     software = f"with Python {run.machine['python_version']}, {versions}"
     # These have commands of their own, so they may come from another machine than the rest of their page.
-    for name, peer in {"tables": "scikit-learn", "tabular": "catboost", "tabular thirds": "catboost"}.items():
+    for name, peer in {"tables": "scikit-learn", "tabular times": "catboost", "tabular thirds": "catboost"}.items():
         if name in parts:
             parts[name] += f"\n\nMeasured on {processor(run)}, with {peer} {run.machine['versions'][peer]}."
-    if "threads" in parts:
-        parts["threads"] += f"\n\nMeasured on {processor(run)}."
+    for name in {"threads", "speed-ups"} & parts.keys():
+        parts[name] += f"\n\nMeasured on {processor(run)}."
     if "training" in parts:
         parts["machine"] = f"Measured on {processor(run)}, {software}."
     if "gpu" in run.suites:
@@ -272,18 +303,24 @@ def sections(run: Run) -> dict[str, str]:
 
 def rewrite_pages(run: Run) -> None:
     """Put this run's tables and plots in the manual."""
-    from plots import draw_sweep  # Only this needs Matplotlib.
+    from plots import draw_fits, draw_sweep  # Only this needs Matplotlib.
 
     for suite in {"sweep", "gpu"} & run.suites.keys():
         draw_sweep(run.suites[suite], DOCS / f"pictures/{suite}.png", hardware(run, suite))
+    if "tables" in run.suites:
+        draw_fits(run.suites["tables"], DOCS / "pictures/fits.png", processor(run), duration)
     for name, text in sections(run).items():
-        page = DOCS / ("tables.md" if name.startswith("tabular") else "performance.md")
-        old = page.read_text(encoding="utf-8")
-        if place := re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", old, re.DOTALL):
-            # The blank lines keep the comments out of the table.
-            page.write_text(f"{old[: place.start(1)]}\n{text}\n\n{old[place.end(1) :]}", encoding="utf-8")
-        else:
-            print(f"{page.name} has no place for <!-- {name} -->\n\n{text}\n")
+        if not any(replace_section(page, name, text) for page in (*DOCS.glob("*.md"), *DOCS.parent.glob("README.md"))):
+            print(f"No page has a place for <!-- {name} -->\n\n{text}\n")
+
+
+def replace_section(page: Path, name: str, text: str) -> bool:
+    """Put the text after its marker, and tell whether the page has one."""
+    old = page.read_text(encoding="utf-8")
+    if place := re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", old, re.DOTALL):
+        # The blank lines keep the comments out of the table.
+        page.write_text(f"{old[: place.start(1)]}\n{text}\n\n{old[place.end(1) :]}", encoding="utf-8")
+    return place is not None
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -17,7 +17,7 @@ def test_the_crossover_is_where_the_gpu_leads_for_good(gpu, expected):
 def write_run(path, benchmarks):
     """Each benchmark is its group, its seconds and its information."""
     machine = {"cpu": {"count": 2, "brand_raw": "A CPU"}, "gpu": "A GPU", "instruction_set": "avx2"}
-    machine |= {"python_version": "3", "versions": {}}
+    machine |= {"python_version": "3", "versions": {"scikit-learn": "1", "catboost": "1"}}
     saved = [{"group": group, "stats": {"data": seconds}, "extra_info": info} for group, seconds, info in benchmarks]
     path.write_text(json.dumps({"machine_info": machine, "benchmarks": saved}))
     return str(path)
@@ -60,3 +60,42 @@ def test_a_speed_up_is_the_ratio_of_the_printed_medians_and_only_a_loss_is_bold(
     ]
     report.main(["--print", write_run(tmp_path / "run.json", benchmarks)])
     assert "| ahead | 1 ms | 9 s | 8 ms | 8.00 |\n| behind | 1 s | 250 ms |  | **0.25** |" in capsys.readouterr().out
+
+
+def test_the_readme_gets_its_chart_and_its_table_with_the_worst_case(tmp_path, monkeypatch):
+    ours = {report.README_CASES[0]: 1.0, "worst": 4.0, "left out": 2.0}
+    steps = [
+        (case, [seconds], {"suite": "training", "label": label, "network": case, "batch": 8, "data": "Gaussian"})
+        for case, our_seconds in ours.items()
+        for label, seconds in {"fusedmlp": our_seconds, "JAX": 9.0, "JAX on one core": 3.0, "PyTorch": 8.0}.items()
+    ]
+    fits = [
+        ("adult", [1.0], {"suite": "tables", "label": label, "shape": [9, 2], "error": 0.1, "credit": ""})
+        for label in ("fusedmlp", "scikit-learn")
+    ]
+    for _, _, info in steps:
+        info["nonzero"] = [1, 0.5]
+    monkeypatch.setattr(report, "DOCS", tmp_path / "docs")
+    (tmp_path / "docs/pictures").mkdir(parents=True)
+    (tmp_path / "README.md").write_text("<!-- speed-ups -->\n<!-- end -->\n")
+    report.main([write_run(tmp_path / "run.json", steps + fits)])
+
+    assert (
+        f"| --- |\n| {report.README_CASES[0]} | 8 | Gaussian | 3.00 | 8.00 |  |\n"
+        "| worst | 8 | Gaussian | **0.75** | 2.00 |  |\n\nMeasured on"
+    ) in (tmp_path / "README.md").read_text()
+    assert (tmp_path / "docs/pictures/fits.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_tabular_estimators_errors_and_times_are_over_catboosts(tmp_path, capsys):
+    figures = {"one": {"CatBoost": (0.1, 2.0), "fast": (0.2, 1.0)}, "two": {"CatBoost": (8, 1.0), "fast": (1, 5.0)}}
+    benchmarks = [
+        (table, [seconds], {"suite": "tabular", "label": label, "error": error, "brier": 1, "credit": "Its maker"})
+        for table, contest in figures.items()
+        for label, (error, seconds) in contest.items()
+    ]
+    report.main(["--print", write_run(tmp_path / "run.json", benchmarks)])
+    printed = capsys.readouterr().out
+    assert "| one | 0.1 | **2.000** | 1 | 1.000 |\n" in printed
+    assert "| Geometric mean |  | 0.500 |  | 1.000 |\n" in printed
+    assert "| two | 1 s | **5.00** | Its maker |\n| Total | 3 s | **2.00** |  |\n" in printed
