@@ -113,48 +113,56 @@ class Network:
 
 
 @dataclass
-class EncodedNetwork(Network):
-    """The last three of its weights are the scales, the waves and the table of an encoder."""
+class TabularNetwork(Network):
+    """Its first three weights are those of a periodic layer, an embedding and a scale. Their biases are empty."""
 
-    encoder: object
+    periodic: object
+    embedding: object
 
     @classmethod
-    def of(cls, architecture, layers):
-        weights, biases = ([array.astype(float) for array in arrays] for arrays in zip(*layers, strict=True))
-        return cls(weights, biases, architecture.activations, architecture.output, architecture.encoder)
+    def of(cls, architecture, parameters):
+        layers = range(len(architecture.layers))
+        weights = [parameters[f"{i}.weights"].astype(float) for i in layers]
+        biases = [parameters.get(f"{i}.biases", np.empty(0)).astype(float) for i in layers]
+        return cls(weights, biases, architecture.activations, architecture.output, *architecture.layers[:2])
 
-    def plain(self):
-        return Network(self.weights[:-3], self.biases[:-3], self.activations, self.output)
+    def parameters(self):
+        return dict(enumerate(array for pair in zip(self.weights, self.biases, strict=True) for array in pair))
+
+    def dense(self):
+        return Network(self.weights[3:], self.biases[3:], self.activations, self.output)
 
     def encode(self, X):
-        """The values before their scales, the periodic numbers, each wave's angles, and the rows of the table."""
-        e, (waves, table) = self.encoder, self.weights[-2:]
-        plain, numbers, codes = np.split(np.asarray(X, float), [e.plain, e.plain + e.periodic], axis=1)
-        waves = waves.reshape(e.waves, 5, e.periodic)
-        angles = 2 * np.pi * (waves[:, 0] * numbers[:, None] + waves[:, 1])
-        mixed = np.einsum("rwn,wmn->rmn", np.cos(angles), waves[:, 2:])
-        levels = codes.astype(int) + np.cumsum([0, *e.levels])[:-1]
-        return np.hstack([plain, mixed.reshape(len(X), -1), table[levels].reshape(len(X), -1)]), numbers, angles, levels
+        """The values before their scales, the periodic numbers, each cosine's angles, and the embedding's rows."""
+        p, (cosines, vectors) = self.periodic, self.weights[:2]
+        plain, numbers, codes = np.split(np.asarray(X, float), [p.first, p.first + p.columns], axis=1)
+        cosines = cosines.reshape(p.cosines, 5, p.columns)
+        angles = 2 * np.pi * (cosines[:, 0] * numbers[:, None] + cosines[:, 1])
+        sums = np.einsum("rwn,wmn->rmn", np.cos(angles), cosines[:, 2:]).reshape(len(X), -1)
+        levels = codes.astype(int) + np.cumsum([0, *self.embedding.levels])[:-1]
+        return np.hstack([plain, sums, vectors[levels].reshape(len(X), -1)]), numbers, angles, levels
 
     def layers(self, X):
-        return self.plain().layers(self.encode(X)[0] * self.weights[-3])
+        return self.dense().layers(self.encode(X)[0] * self.weights[2])
 
     def gradients(self, X, y, loss, row_weights=None, masks=None):
-        e, (scales, waves, table) = self.encoder, self.weights[-3:]
+        p, (cosines, vectors, scales) = self.periodic, self.weights[:3]
         unscaled, numbers, angles, levels = self.encode(X)
-        value, weights, biases, delta = self.plain().gradients(unscaled * scales, y, loss, row_weights, masks)
-        _, for_mixed, for_embedded = np.split(delta * scales, [e.plain, e.plain + 3 * e.periodic], axis=1)
-        for_mixed, mixes = for_mixed.reshape(len(X), 3, e.periodic), waves.reshape(e.waves, 5, e.periodic)[:, 2:]
-        for_turns = -2 * np.pi * np.sin(angles) * np.einsum("rmn,wmn->rwn", for_mixed, mixes)
-        for_waves = [
+        value, weights, biases, delta = self.dense().gradients(unscaled * scales, y, loss, row_weights, masks)
+        _, for_sums, for_embedded = np.split(delta * scales, [p.first, p.first + 3 * p.columns], axis=1)
+        for_sums = for_sums.reshape(len(X), 3, p.columns)
+        amplitudes = cosines.reshape(p.cosines, 5, p.columns)[:, 2:]
+        for_turns = -2 * np.pi * np.sin(angles) * np.einsum("rmn,wmn->rwn", for_sums, amplitudes)
+        for_cosines = [
             np.einsum("rwn,rn->wn", for_turns, numbers)[:, None],
             for_turns.sum(axis=0)[:, None],
-            np.einsum("rwn,rmn->wmn", np.cos(angles), for_mixed),
+            np.einsum("rwn,rmn->wmn", np.cos(angles), for_sums),
         ]
-        for_table = np.zeros_like(table)
-        np.add.at(for_table, levels, for_embedded.reshape(*levels.shape, e.embedding))
-        own = [(delta * unscaled).sum(axis=0, keepdims=True), np.hstack(for_waves).reshape(waves.shape), for_table]
-        return value, weights + own, biases + self.biases[-3:], None
+        for_vectors = np.zeros_like(vectors)
+        np.add.at(for_vectors, levels, for_embedded.reshape(*levels.shape, self.embedding.width))
+        for_scales = (delta * unscaled).sum(axis=0, keepdims=True)
+        own = [np.hstack(for_cosines).reshape(cosines.shape), for_vectors, for_scales]
+        return value, own + weights, self.biases[:3] + biases, None
 
 
 def split_mix(key, counter):
@@ -200,6 +208,7 @@ def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
     trained = [i for i in range(2 * layers) if groups[i % layers][0] > 0]
     row_weights = np.ones(rows) if sample_weight is None else sample_weight / np.mean(sample_weight)
     batches = np.split(np.arange(rows), range(settings.batch_size or rows, rows, settings.batch_size or rows))
+    hidden_biases = net.biases[-1 - len(net.activations) : -1]
     history, t = [], 0
 
     for epoch in range(epochs):
@@ -209,8 +218,8 @@ def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
             batch, t = order[positions], t + 1
             fade = settings.fade(epoch + step / len(batches)) if getattr(settings, "fade", None) else 1
             masks = [
-                dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, len(net.biases[i]), rate * fade)
-                for i, rate in enumerate(settings.dropout)
+                dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, len(biases), rate * fade)
+                for i, (rate, biases) in enumerate(zip(settings.dropout, hidden_biases, strict=True))
             ]
             inputs = X[batch]
             if swaps := getattr(settings, "swaps", None):

@@ -6,7 +6,7 @@ import fusedmlp as fm
 import gpus
 import numpy as np
 import pytest
-import test_encoder
+import test_input_layers
 from fusedmlp import _devices
 from fusedmlp._cuda import source
 from fusedmlp._utils.arrays import View
@@ -34,16 +34,16 @@ def run(cupy, dtype):
     for function in (fm.kernels.silu, fm.kernels.softmax):
         assert_close(function(X.astype(dtype), device="cuda"), function(X), dtype)
 
-    run_encoder(dtype)
+    run_input_layers(dtype)
 
 
-def run_encoder(dtype):
+def run_input_layers(dtype):
     """With more rows than a block takes at once."""
     results = []
     for device in ("cuda", "cpu"):
-        architecture, model, _, X, y = test_encoder.case(test_encoder.ENCODERS["mixed"], dtype, 300, device)
-        test_encoder.train(architecture, model, View(X, np.arange(299, -1, -1)), y, epochs=1, batch_size=300)
-        results.append(test_encoder.flat(model.get_layers()))
+        architecture, model, _, X, y = test_input_layers.case(test_input_layers.INPUTS["mixed"], dtype, 300, device)
+        test_input_layers.train(architecture, model, View(X, np.arange(299, -1, -1)), y, epochs=1, batch_size=300)
+        results.append(test_input_layers.flat(model.get_parameters()))
     assert_close(*results, dtype)
 
 

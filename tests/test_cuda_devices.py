@@ -385,13 +385,14 @@ def test_what_was_trained_on_a_gpu_loads_where_there_is_none(machine):
 def test_only_a_loaded_network_falls_back_for_prediction_and_it_says_so_once(machine):
     net = random_network([5, 3])
     loaded = pickle.loads(pickle.dumps(net))
-    assert copy.copy(net)._for_prediction("cuda").gpu is open_gpu(0)
+    loaded.replicas.was_loaded = True  # as an estimator's is
+    assert loaded.replicas.to_predict("cuda").gpu is open_gpu(0)
     remove_the_driver(machine)
     with pytest.raises(DeviceError):
-        net._for_prediction("cuda")
+        net.replicas.to_predict("cuda")
     with pytest.warns(UserWarning, match="saved with device='cuda', but predicts on the CPU.*no NVIDIA driver"):
-        assert loaded._for_prediction("cuda") is loaded._on("cpu")
-    assert loaded._for_prediction("cuda") is loaded._on("cpu")  # A second warning would fail the test.
+        assert loaded.replicas.to_predict("cuda") is loaded.replicas.to_write("cpu")
+    assert loaded.replicas.to_predict("cuda") is loaded.replicas.to_write("cpu")  # A second warning would fail.
 
 
 @pytest.mark.parametrize("clip_norm", [None, 1e30])

@@ -8,14 +8,14 @@ from fusedmlp._cuda import feed
 from fusedmlp._cuda.model import CudaModel
 from fusedmlp._utils.arrays import View
 from support import assert_close
-from test_encoder import ENCODERS, LOSS, case, flat, train
+from test_input_layers import INPUTS, LOSS, case, flat, train
 
 ROWS = 200
 FOLDS = [np.arange(first, ROWS, 5)[::-1].copy() for first in range(3)]
 
 
 def member(dtype="float32"):
-    architecture, model, _, X, y = case(ENCODERS["plain"], dtype, ROWS, "cuda")
+    architecture, model, _, X, y = case(INPUTS["plain"], dtype, ROWS, "cuda")
     return architecture, model, X, y
 
 
@@ -42,18 +42,18 @@ def test_members_share_one_upload_until_the_last_problem_goes(machine):
     assert machine.used_bytes == idle_bytes
 
 
-@pytest.mark.parametrize("encoder", ["plain", "mixed"])
+@pytest.mark.parametrize("columns", ["plain", "mixed"])
 @pytest.mark.parametrize("room", [None, 0.5, 0], ids=["for the matrix", "for the rows", "for neither"])
-def test_a_view_gives_the_bits_of_its_rows(encoder, room, cupy, monkeypatch):
+def test_a_view_gives_the_bits_of_its_rows(columns, room, cupy, monkeypatch):
     rows, outcomes = FOLDS[1], []
     for as_view in (False, True):
-        architecture, model, _, X, y = case(ENCODERS[encoder], "float32", ROWS, "cuda")
+        architecture, model, _, X, y = case(INPUTS[columns], "float32", ROWS, "cuda")
         if room is not None:
             monkeypatch.setattr(model.gpu, "free_bytes", lambda X=X: room * X.nbytes / feed._MOST_OF_FREE_MEMORY)
         inputs = View(X, rows) if as_view else X[rows]
         problem = make_problem(architecture, LOSS, inputs, y[rows], rows % 3)
         losses = model.mean_loss(problem, None), train(architecture, model, inputs, y[rows], batch_size=16)[1]
-        outcomes.append((losses, flat(model.get_layers()).tobytes(), predict(model, inputs).tobytes()))
+        outcomes.append((losses, flat(model.get_parameters()).tobytes(), predict(model, inputs).tobytes()))
     assert outcomes[0] == outcomes[1]
 
 

@@ -13,6 +13,7 @@ from fusedmlp._backend.protocols import Steps
 from fusedmlp._cuda import feed, plan, workspace
 from fusedmlp._cuda.gpu import Gpu, open_gpu
 from fusedmlp._cuda.launches import Launches
+from fusedmlp._devices import new_learner
 from fusedmlp._optimizers import ScikitLearnAdam
 from fusedmlp._training import epochs as _epochs
 from fusedmlp._training.fit_options import FitOptions
@@ -179,7 +180,7 @@ def test_a_view_and_the_estimators_settings_train_as_on_the_cpu(rows, fits, cupy
         view = View(X.astype(np.float32), rows, np.linspace(-1, 1, 7), np.linspace(0.5, 2, 7))
         problem = replace(trainer._problem(X[: view.shape[0]], y[: view.shape[0]], None), inputs=view)
         history = trainer._fit(problem, problem, FitOptions(epochs=2), (problem.rows, 1.0))
-        predictions = trainer.net._on(device).forward(view, "softmax", False, None)[0]
+        predictions = trainer.net.replicas.to_write(device).forward(view, "softmax", False, None)[0]
         outcomes.append([history.loss, history.validation_loss, parameters(trainer.net), predictions])
     for on_gpu, on_cpu in zip(*outcomes, strict=True):
         assert_close(on_gpu, on_cpu, "float64")
@@ -194,7 +195,7 @@ def test_several_models_train_in_the_launches_of_one(path, clip_norm, cupy, monk
 
     def prepare(net, rate):
         trainer = fm.Trainer(copy.copy(net), batch_size=8, l2=0.1, dropout=0.25, clip_norm=clip_norm, device="cuda")
-        learner = trainer.net._on("cuda").learner()
+        learner = new_learner(trainer.net.replicas.to_write("cuda"))
         steps = Steps(0, np.full(3, rate), np.full(3, 0.1), dropout_key=int(1000 * rate))
         return trainer.net, learner, learner.prepare(trainer._problem(X, y, None), trainer._settings, None), steps
 

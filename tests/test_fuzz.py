@@ -12,15 +12,15 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse
-from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._architecture.encoder import Encoder
 from fusedmlp._backend.problem import make_problem
 from fusedmlp._backend.settings import Factors, Settings
 from fusedmlp._cpu import isa
 from fusedmlp._cpu.model import CpuModel
+from fusedmlp._devices import new_learner
 from fusedmlp._training.epochs import Epochs
 from fusedmlp._utils.arrays import View
 from support import EDGE_WIDTHS, HIDDEN, OBJECTIVES, assert_close, parameters, random_data, random_network
+from test_input_layers import architecture_with, input_layers
 
 LEAST_CASES = 10
 TYPES = [*"?bBhHiIqQefd", ">f2", ">f4", ">f8", ">i2", ">u8"]
@@ -126,34 +126,33 @@ def networks(dice):
     assert_same(outcome(nets[0], X, y, weights, 1), outcome(nets[1], *disguised, dice.threads))
 
 
-def encoders(dice):
+def tabular_networks(dice):
     levels = tuple(dice.size(200) for _ in range(dice.pick([0, 1, 3])))
     plain, periodic = (dice.pick([0, dice.size(70), dice.size(70)]) for _ in range(2))
-    encoder = Encoder(plain if plain + periodic or levels else 1, periodic, dice.size(12), levels, dice.size(70))
-    sizes, rows = (encoder.outputs, dice.size(140), 3), dice.size(600)
-    architecture = Architecture(sizes, (dice.pick(HIDDEN),), "softmax", dice.dtype, encoder)
-    shapes = zip(architecture.group_shapes, architecture.bias_counts, strict=True)
-    layers = [(dice.generator.normal(0, 0.1, shape), dice.generator.normal(0, 0.1, count)) for shape, count in shapes]
+    plain = plain if plain + periodic or levels else 1
+    first = input_layers(plain, periodic, dice.size(12), levels, dice.size(70))
+    architecture, rows = architecture_with(first, dice.size(140), dice.pick(HIDDEN), dice.dtype), dice.size(600)
+    parameters = {name: dice.generator.normal(0, 0.1, each.shape) for name, each in architecture.parameters.items()}
     codes = (dice.generator.integers(-1, count + 1, rows) for count in levels)  # some are out of range
-    X = np.column_stack([dice.numbers(rows, encoder.plain + periodic), *codes]).astype(dice.dtype)
+    X = np.column_stack([dice.numbers(rows, plain + periodic), *codes]).astype(dice.dtype)
     y, order = dice.generator.integers(3, size=rows), dice.generator.permutation(rows)
-    groups = tuple(Factors(*(dice.pick([1, 1, 0]) for _ in range(3))) for _ in layers)
+    groups = tuple(Factors(*(dice.pick([1, 1, 0]) for _ in range(3))) for _ in architecture.layers)
     options = dice.optimizer(), max(dice.size(rows), rows // 20), True, 0.01, 0.25, dice.pick([None, 0.5]), None
 
     def outcome(X, n_threads):
         model, problem = CpuModel(architecture), make_problem(architecture, fm.losses.CrossEntropy(), X, y, None)
-        for index, layer in enumerate(layers):
-            model.set_layer(index, *layer)
-        yield from itertools.chain(*model.gradients(problem, False, n_threads)[1])
+        for name, array in parameters.items():
+            model.set_parameter(name, array)
+        yield from model.gradients(problem, False, n_threads)[1].values()
         settings = Settings(architecture, *options, n_threads, 0, groups, None)
-        yield Epochs(model.learner(), problem, settings).run(0, 7)[0]
+        yield Epochs(new_learner(model), problem, settings).run(0, 7)[0]
         yield from (model.parameters, *model.forward(X, "softmax", False, n_threads))
 
     scaling = dice.pick([(), (np.zeros(X.shape[1]), np.ones(X.shape[1]))])
     assert_same(outcome(X, 1), outcome(View(dice.disguise(X[order]), np.argsort(order), *scaling), dice.threads))
 
 
-SHARES = {products: 0.1, activations: 0.05, networks: 0.55, encoders: 0.3}  # of the time
+SHARES = {products: 0.1, activations: 0.05, networks: 0.55, tabular_networks: 0.3}  # of the time
 
 
 @pytest.mark.parametrize("kind", SHARES)

@@ -241,7 +241,7 @@ def test_bad_arguments_open_no_figure(draw, sizes, options, message):
 
 def test_a_networks_repr_says_how_to_build_its_like():
     net = fm.Network([4, 8, 6, 1], activation=["tanh", "gelu"], output="exp", dtype="float64")
-    assert eval(repr(net), vars(fm).copy())._architecture == net._architecture
+    assert eval(repr(net), vars(fm).copy()).architecture == net.architecture
 
 
 def test_the_walk_through_shows_every_picture_that_its_script_draws(tmp_path):

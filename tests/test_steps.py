@@ -122,7 +122,7 @@ def test_every_schedule_is_right_and_the_same_on_any_threads(schedule, clip_norm
         seed=0,
         n_threads=2,
     )
-    assert is_planned(net._model.planner.steps(make_problem(net._architecture, first.loss, X, y, None), batch, 2))
+    assert is_planned(net.replicas.home.planner.steps(make_problem(net.architecture, first.loss, X, y, None), batch, 2))
 
     trainers, weights = [copy.deepcopy(first) for _ in range(3)], np.arange(rows) % 5
     check_run(first, X, y, epochs=1, sample_weight=weights)

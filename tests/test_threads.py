@@ -35,8 +35,8 @@ def test_the_tuner_follows_a_change():
 def plan_of(sizes, batch, rows, n_threads=None):
     net = fm.Network(sizes)
     X, y = np.broadcast_to(np.float32(0), (rows, sizes[0])), np.zeros(rows, int)
-    problem = make_problem(net._architecture, fm.losses.CrossEntropy(), X, y, None)
-    return net._model.planner.steps(problem, batch, n_threads)
+    problem = make_problem(net.architecture, fm.losses.CrossEntropy(), X, y, None)
+    return net.replicas.home.planner.steps(problem, batch, n_threads)
 
 
 def test_only_a_doubtful_automatic_count_is_tuned(monkeypatch):

@@ -1,18 +1,17 @@
-"""Devices by name, and one network's parameters across them. The CUDA backend loads when it is first asked for."""
+"""Devices by name, and the way into each backend. The CUDA backend loads when it is first asked for."""
 
 from __future__ import annotations
 
 import re
-import threading
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._backend.protocols import Model
+from fusedmlp._backend.protocols import Learner, Model
+from fusedmlp._cpu.learner import CpuLearner
 from fusedmlp._cpu.model import CpuModel
-from fusedmlp._errors import ArgumentError, DeviceError
+from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array
@@ -42,12 +41,13 @@ def numeric(name: str, value: Any, device: str) -> Any:
 
 def as_inputs(name: str, value: Any, architecture: Architecture, device: str) -> _arrays.Inputs:
     """Check the shape and type of an input matrix, which may lie on this GPU."""
-    if type(value) is np.ndarray and value.dtype is architecture.dtype:  # The rest would show in a call on one row.
-        _arrays.require_shape(name, value, architecture.sizes[0])
+    # This is the fast path. The full checks would dominate the time of a prediction for one row.
+    if type(value) is np.ndarray and value.dtype is architecture.dtype:
+        _arrays.require_shape(name, value, architecture.inputs)
         return value
     if device == "cpu" or (matrix := _borrow(name, value, device)) is None:
-        return _arrays.as_inputs(name, value, architecture.sizes[0], architecture.dtype)
-    _arrays.require_shape(name, matrix, architecture.sizes[0])
+        return _arrays.as_inputs(name, value, architecture.inputs, architecture.dtype)
+    _arrays.require_shape(name, matrix, architecture.inputs)
     with _require_gpu(device).active():
         inputs: Array = matrix.astype(architecture.dtype, copy=False)
     return inputs
@@ -97,71 +97,19 @@ def _require_gpu(device: str) -> Gpu:
     return open_gpu(int(full_name(device).removeprefix("cuda:")))
 
 
-class Copies:
-    """A network's parameters: at *home* on the device that last changed them, and copied to others on demand."""
+def new_gpu_model(architecture: Architecture, device: str) -> Model:
+    """Return parameters of zero on this GPU."""
+    from fusedmlp._cuda.model import CudaModel
 
-    __slots__ = (
-        "_architecture",
-        "_copying",
-        "_current",
-        "_has_warned",
-        "_home_name",
-        "_models",
-        "cpu",
-        "home",
-        "was_loaded",
-    )
+    return CudaModel(architecture, _require_gpu(device))
 
-    def __init__(self, architecture: Architecture) -> None:
-        self._architecture, self._copying = architecture, threading.Lock()
-        self.cpu = CpuModel(architecture)  # current or not
-        self._models: dict[str, Model] = {"cpu": self.cpu}  # A learner is tied to its model, so each one is kept.
-        self.home: Model = self.cpu
-        self._home_name = "cpu"
-        self.was_loaded = self._has_warned = False
-        self.changed()
 
-    def changed(self) -> None:
-        """Take note that the model at home has been written to."""
-        self._current = {self._home_name: self.home}
+def new_learner(model: Model) -> Learner:
+    """Return a new optimizer state for a model, on its device."""
+    if isinstance(model, CpuModel):
+        return CpuLearner(model)
+    from fusedmlp._cuda.learner import CudaLearner
+    from fusedmlp._cuda.model import CudaModel
 
-    def to_read(self, device: Any) -> Model:
-        """Return an up-to-date model on this device."""
-        current = self._current
-        if type(device) is str and device in current:
-            return current[device]
-        name = full_name(device)
-        with self._copying:  # or a slow reader could overwrite a model that another thread has begun to train
-            current = self._current  # A change during the copy replaces this, so that the copy is forgotten.
-            if name not in current:
-                if name not in self._models:
-                    self._models[name] = self._new_model(name)
-                for index, layer in enumerate(self.home.get_layers()):
-                    self._models[name].set_layer(index, *layer)
-                current[name] = self._models[name]
-            return current[name]
-
-    def to_read_with_fallback(self, device: str) -> Model:
-        """As `to_read`, but what was loaded where the GPU is missing is read on the CPU, with one warning."""
-        if self.was_loaded:
-            try:
-                find_gpu(device)
-            except DeviceError as error:
-                if not self._has_warned:
-                    message = f"This model was saved with device={device!r}, but predicts on the CPU. {error}"
-                    warnings.warn(message, stacklevel=3)
-                    self._has_warned = True
-                device = "cpu"
-        return self.to_read(device)
-
-    def to_write(self, device: Any) -> Model:
-        """Return an up-to-date model on this device, and make it the home."""
-        if (model := self.to_read(device)) is not self.home:
-            self.home, self._home_name = model, full_name(device)
-        self.changed()
-        return model
-
-    def _new_model(self, name: str) -> Model:
-        from fusedmlp._cuda.model import CudaModel
-
-        return CudaModel(self._architecture, _require_gpu(name))
+    assert isinstance(model, CudaModel)
+    return CudaLearner(model)

@@ -1,10 +1,22 @@
 """The public classes, which are known by their names so that using one does not load the others."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, ClassVar
 
 from fusedmlp._errors import ArgumentError
 
 _PACKAGE = "fusedmlp"
+
+
+class Pickled:
+    """A class whose pickles hold the tree of its model file. It must come before any other base that pickles.
+
+    The file's package depends on every such class, so it is that package which fills in the two methods.
+    """
+
+    __slots__ = ()
+    __getstate__: ClassVar[Callable[[Any], dict[str, Any]]]
+    __setstate__: ClassVar[Callable[[Any, dict[str, Any]], None]]
 
 
 def publish(objects: Iterable[object]) -> None:

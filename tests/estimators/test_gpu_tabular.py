@@ -16,7 +16,7 @@ def test_both_devices_train_the_same_tabular_model(kind, cupy, monkeypatch):
     monkeypatch.setitem(EFFORTS, "tiny", raw_tables.tiny(4, members=2, swaps=0.1))
     X = raw_tables.table(20, seed=1)[0]
     on_gpu, on_cpu = (raw_tables.fitted(kind, 60, device=device) for device in ("cuda", "cpu"))
-    assert all(member.copies.home is not member.copies.cpu for member in raw_tables.members(on_gpu))
+    assert all(member.net.replicas.home is not member.net.replicas.cpu for member in raw_tables.members(on_gpu))
     np.testing.assert_allclose(raw_tables.outputs(on_gpu, X), raw_tables.outputs(on_cpu, X), atol=1e-3)
 
 

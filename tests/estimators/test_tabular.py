@@ -177,7 +177,8 @@ def test_no_held_out_target_reaches_a_member(kind, monkeypatch):
         by_fold.append(members(kind(effort="tiny", cv=halves, random_state=0).fit(X, y))[:1])
         by_set.append(members(kind(effort="tiny", random_state=0).fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])))
     for first, second in (by_fold, by_set):
-        np.testing.assert_equal(*([(m.layers, m.offset, m.scale) for m in each] for each in (first, second)))
+        held = ([(m.net.replicas.home.get_parameters(), m.offset, m.scale) for m in each] for each in (first, second))
+        np.testing.assert_equal(*held)
 
 
 @pytest.mark.parametrize("cv", [None, GroupKFold(3)])
@@ -276,7 +277,7 @@ def test_many_levels_are_learnt_in_little_memory(monkeypatch):
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert members(model)[0].architecture.encoder.levels == (100_002,)
+    assert members(model)[0].net.architecture.input_layers.embedding.levels == (100_002,)
     assert peak < 300e6  # A byte for each row and level would be 40 GB.
 
 

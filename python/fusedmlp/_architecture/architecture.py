@@ -1,52 +1,79 @@
-"""What a network is, apart from its parameters, and how those start out."""
+"""A network's description: its list of layers, and the table of their named parameters."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._architecture.layers import Dense, Embedding, Layer, Periodic, Scale
 from fusedmlp._utils import checks
-from fusedmlp._utils.typing import Array
+from fusedmlp._utils.typing import Array, LayerArrays, Parameters
 
-
-class Initialisation(NamedTuple):
-    """Weights start uniform, with variance gain² / fan_in, or gain² / the mean of fan_in and fan_out."""
-
-    gain: float
-    averages_fans: bool
-
-
-_HE = Initialisation(math.sqrt(2), averages_fans=False)  # a rectifier passes half of the variance
-_GLOROT = Initialisation(1, averages_fans=True)
-
-# The tests run over this table.
-ACTIVATIONS = {
-    "identity": _GLOROT,
-    "sigmoid": Initialisation(4, averages_fans=True),  # its slope at 0 is 1/4
-    "tanh": _GLOROT,
-    "relu": _HE,
-    "leaky_relu": _HE,
-    "gelu": _HE,
-    "silu": _HE,
-}
+ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu")  # The tests run over these.
 OUTPUTS = ("softmax", "sigmoid", "identity", "exp", "step")
 MAX_WIDTH = 2**31 - 1  # sparse column indices have 32 bits
 
 
+class Parameter(NamedTuple):
+    """One array of a network's parameters."""
+
+    layer: int  # an index into the list of layers
+    role: str  # "weights" or "biases"
+    shape: tuple[int, ...]
+
+
+class InputLayers(NamedTuple):
+    """The layers that may come before the dense ones. Both backends run the three as one kernel."""
+
+    periodic: Periodic
+    embedding: Embedding
+    scale: Scale
+
+
 @dataclass(frozen=True, slots=True)
 class Architecture:
-    """Layer sizes from inputs to outputs, each hidden layer's activation, the output function and the float type."""
+    """The width of a row of inputs, the layers, the function after the last of them, and the float type.
 
-    sizes: tuple[int, ...]
-    activations: tuple[str, ...]
+    The layers are dense, after any `InputLayers`. The last has no activation of its own.
+    """
+
+    inputs: int
+    layers: tuple[Layer, ...]
     output: str
     dtype: np.dtype[Any]
-    encoder: Encoder | None = None  # whose outputs are then the first of the sizes
+    # The other fields follow from those.
+    parameters: dict[str, Parameter] = field(init=False, compare=False)  # by names such as "0.weights"
+    input_layers: InputLayers | None = field(init=False, compare=False)
+    sizes: tuple[int, ...] = field(init=False, compare=False)  # the first dense layer's inputs, then each one's units
+    activations: tuple[str, ...] = field(init=False, compare=False)  # of the dense layers but the last
+
+    def __post_init__(self) -> None:
+        parameters, widths = {}, [self.inputs]
+        for index, layer in enumerate(self.layers):
+            for role, shape in layer.shapes(widths[-1]).items():
+                parameters[f"{index}.{role}"] = Parameter(index, role, shape)
+            widths.append(layer.outputs(widths[-1]))
+        dense = [layer for layer in self.layers if isinstance(layer, Dense)]
+        checks.set_fields(
+            self,
+            parameters=parameters,
+            input_layers=_input_layers(self.inputs, self.layers[: -len(dense)]),
+            sizes=tuple(widths[-len(dense) - 1 :]),
+            activations=tuple(layer.activation for layer in dense[:-1]),
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.sizes)  # Hashing every layer would show in the time of a small `partial_fit`.
+
+    @classmethod
+    def dense(cls, sizes: Sequence[int], activations: Sequence[str], output: str, dtype: np.dtype[Any]) -> Self:
+        """Describe dense layers alone, from their sizes and the hidden ones' activations."""
+        pairs = zip(sizes[1:], (*activations, "identity"), strict=True)
+        return cls(sizes[0], tuple(Dense(*pair) for pair in pairs), output, dtype)
 
     @classmethod
     def from_arguments(cls, sizes: Any, activation: object, output: object, dtype: Any) -> Self:
@@ -65,43 +92,53 @@ class Architecture:
                 "something else for one output unit, where a softmax is always 1",
                 "Use output='sigmoid' for two classes, or output='identity' for regression.",
             )
-        return cls(widths, activations, output, float_type(dtype))
+        return cls.dense(widths, activations, output, float_type(dtype))
+
+    @property
+    def first_dense(self) -> int:
+        """The index of the first dense layer."""
+        return len(self.input_layers or ())
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        """Each layer's (fan_in, fan_out)."""
+        """Each dense layer's (fan_in, fan_out)."""
         return list(pairwise(self.sizes))
 
     @property
-    def group_shapes(self) -> list[tuple[int, int]]:
-        """The shapes of the layers, and then of any encoder's groups. A backend keeps those as layers too."""
-        return self.shapes + (self.encoder.shapes if self.encoder else [])
-
-    @property
-    def bias_counts(self) -> list[int]:
-        """For each of `group_shapes`."""
-        return [*self.sizes[1:], *(0 for _ in self.group_shapes[len(self.shapes) :])]
-
-    @property
-    def columns(self) -> int:
-        """The width of a row of inputs."""
-        return self.encoder.inputs if self.encoder else self.sizes[0]
+    def weight_shapes(self) -> list[tuple[int, ...]]:
+        """The shape of every layer's weights."""
+        return [parameter.shape for parameter in self.parameters.values() if parameter.role == "weights"]
 
     @property
     def n_parameters(self) -> int:
         """The number of weights and biases."""
-        return sum((fan_in + 1) * fan_out for fan_in, fan_out in self.shapes)
+        return sum(prod(parameter.shape) for parameter in self.parameters.values())
 
-    def initial_layers(self, seed: int) -> Iterator[tuple[Array, Array]]:
-        """Draw each layer's weights and biases. A seed gives both float types the same values."""
-        generator = np.random.default_rng(seed)
-        for (fan_in, fan_out), activation in zip(self.shapes, (*self.activations, "identity"), strict=True):
-            gain, averages_fans = ACTIVATIONS[activation]
-            limit = gain * math.sqrt(3 / ((fan_in + fan_out) / 2 if averages_fans else fan_in))
-            weights = generator.random((fan_in, fan_out), np.float32)
-            weights -= 0.5
-            weights *= 2 * limit
-            yield weights, np.zeros(fan_out)
+    def by_layer(self, arrays: Parameters) -> list[dict[str, Array]]:
+        """Sort arrays that are named like the parameters by layer, and then by role."""
+        layers: list[dict[str, Array]] = [{} for _ in self.layers]
+        for name, parameter in self.parameters.items():
+            layers[parameter.layer][parameter.role] = arrays[name]
+        return layers
+
+    def pairs(self, arrays: Parameters) -> LayerArrays:
+        """Return the weights and biases of each dense layer."""
+        return [(layer["weights"], layer["biases"]) for layer in self.by_layer(arrays)[self.first_dense :]]
+
+    def named(self, pairs: LayerArrays) -> Parameters:
+        """Undo `pairs`."""
+        names = (name for name, parameter in self.parameters.items() if parameter.layer >= self.first_dense)
+        return dict(zip(names, (array for pair in pairs for array in pair), strict=True))
+
+
+def _input_layers(inputs: int, layers: tuple[Layer, ...]) -> InputLayers | None:
+    match layers:
+        case ():
+            return None
+        case (Periodic() as periodic, Embedding() as embedding, Scale() as scale):
+            if periodic.first + periodic.columns + len(embedding.levels) == inputs:
+                return InputLayers(periodic, embedding, scale)
+    raise ValueError(f"The backends cannot run {layers} on {inputs} columns before the dense layers.")
 
 
 def float_type(dtype: Any, expected: str = "'float32' or 'float64'") -> np.dtype[Any]:

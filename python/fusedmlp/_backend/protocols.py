@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.settings import Settings
 from fusedmlp._utils.arrays import Inputs
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._utils.typing import Array, Parameters
 
 
 @dataclass(slots=True)
@@ -29,8 +29,8 @@ class Steps:
 class OptimizerState:
     """What an optimizer remembers, in a form that any backend can resume from."""
 
-    moments: list[LayerArrays]  # none for plain SGD, the velocity for momentum, two decaying sums for Adam
-    beta_sums: Array  # (groups, 2): what divides those sums into means
+    moments: list[Parameters]  # none for plain SGD, the velocity for momentum, two decaying sums for Adam
+    beta_sums: Array  # (layers, 2): what divides those sums into means
 
 
 class Run(Protocol):
@@ -69,13 +69,13 @@ class Learner(Protocol):
 
 
 class Model(Protocol):
-    """A network's parameters on the device."""
+    """A network's parameters on one device."""
 
-    def get_layers(self) -> LayerArrays:
+    def get_parameters(self) -> Parameters:
         """Copy the parameters from the device."""
 
-    def set_layer(self, index: int, weights: Array, biases: Array) -> None:
-        """Copy one layer's parameters to the device."""
+    def set_parameter(self, name: str, array: Array) -> None:
+        """Copy one of the architecture's parameters to the device."""
 
     def checkpoint(self) -> Any:
         """Copy the parameters."""
@@ -97,8 +97,5 @@ class Model(Protocol):
 
     def gradients(
         self, problem: Problem, with_inputs: bool, n_threads: int | None
-    ) -> tuple[float, LayerArrays, Array | None]:
+    ) -> tuple[float, Parameters, Array | None]:
         """Return the loss over all the rows, and its gradient for the parameters and the inputs."""
-
-    def learner(self) -> Learner:
-        """Return a new optimizer state."""

@@ -11,13 +11,13 @@ from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.protocols import OptimizerState, Steps
 from fusedmlp._backend.settings import Settings
 from fusedmlp._cpu import threads
+from fusedmlp._cpu.model import CpuModel
 from fusedmlp._cpu.plan import Plan
 from fusedmlp._optimizers import Adam
 from fusedmlp._utils import arrays
 from fusedmlp._utils.typing import Array
 
 if TYPE_CHECKING:
-    from fusedmlp._cpu.model import CpuModel
     from fusedmlp._native import engine
 
 
@@ -53,7 +53,7 @@ class CpuLearner:
 
     def _reset(self, moments: int) -> None:
         self._moments = [self._model.new_vector() for _ in range(moments)]
-        self._beta_sums = np.zeros((len(self._model.architecture.group_shapes), 2))
+        self._beta_sums = np.zeros((len(self._model.architecture.layers), 2))
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CpuRun:
         model, optimizer = self._model, settings.optimizer
@@ -113,7 +113,7 @@ class CpuLearner:
 
     def set_state(self, state: OptimizerState) -> None:
         self._reset(len(state.moments))
-        for vector, layers in zip(self._moments, state.moments, strict=True):
-            for index, layer in enumerate(layers):
-                self._model.pack(vector, index, *layer)
+        for vector, moment in zip(self._moments, state.moments, strict=True):
+            for name, array in moment.items():
+                self._model.pack(vector, name, array)
         self._beta_sums[:] = state.beta_sums

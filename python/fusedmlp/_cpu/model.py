@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -9,13 +11,12 @@ import numpy as np
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import isa, threads
-from fusedmlp._cpu.learner import CpuLearner
 from fusedmlp._cpu.plan import Plan, Planner
 from fusedmlp._cpu.python_loss import PythonLoss
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import machine
 from fusedmlp._utils.arrays import Inputs, View
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._utils.typing import Array, Parameters
 from fusedmlp.losses import Loss
 
 if TYPE_CHECKING:
@@ -42,16 +43,25 @@ def is_surely_finite(array: Array, dtype: np.dtype[Any], n_threads: int | None) 
         return all(is_within(team, values[first : first + _SCAN_PER_CALL], limit) for first in starts)
 
 
+def _as_groups(architecture: Architecture) -> Any:
+    shapes, first, encoder = architecture.weight_shapes, architecture.first_dense, None
+    if layers := architecture.input_layers:
+        encoder = SimpleNamespace(plain=layers[0].first, periodic=layers[0].columns, levels=layers[1].levels)
+        shapes = [*shapes[first:], shapes[2], *shapes[:2]]
+    common = {"sizes": architecture.sizes, "activations": architecture.activations, "columns": architecture.inputs}
+    return SimpleNamespace(group_shapes=shapes, encoder=encoder, **common)
+
+
 class CpuModel:
     """The CPU's `fusedmlp._backend.Model`. Passes that only read it may run in many threads at once."""
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
         self.engine = isa.engine(isa.selected, architecture.dtype)
-        weights = [fan_in * fan_out for fan_in, fan_out in architecture.group_shapes]
+        weights = list(map(math.prod, architecture.weight_shapes))
         # First in Python's integers, which cannot overflow. One layer at a time also exists in the plain layout.
         self.require_memory(sum(weights) + max(weights), "A network")
-        self.layout: engine.Model = self.engine.Model(architecture)
+        self.layout: engine.Model = self.engine.Model(_as_groups(architecture))
         self.require_memory(self.layout.size + max(weights), "A network")
         self.parameters = self.new_vector()
         self.planner = Planner(architecture, self.engine.PANEL_WIDTH)
@@ -67,24 +77,30 @@ class CpuModel:
         room = np.zeros(self.layout.size + _CACHE_LINE // itemsize, self.architecture.dtype)
         return room[-room.ctypes.data % _CACHE_LINE // itemsize :][: self.layout.size]
 
-    def pack(self, vector: Array, index: int, weights: Array, biases: Array) -> None:
-        """Copy one layer into a vector."""
-        dtype = self.architecture.dtype
-        self.layout.pack(vector, index, _arrays.cast(weights, dtype), _arrays.cast(biases, dtype))
+    def _group(self, vector: Array, layer: int) -> tuple[int, dict[str, Array]]:
+        first, shape = self.architecture.first_dense, self.architecture.weight_shapes[layer]
+        index = layer - first if layer >= first else len(self.architecture.shapes) + (layer + 1) % 3
+        weights, biases = np.empty(shape, vector.dtype), np.empty(shape[1] * (layer >= first), vector.dtype)
+        self.layout.unpack(vector, index, weights, biases)
+        return index, {"weights": weights, "biases": biases}
 
-    def unpack(self, vector: Array) -> LayerArrays:
-        """Copy every layer out of a vector."""
-        shapes = zip(self.architecture.group_shapes, self.architecture.bias_counts, strict=True)
-        layers = [(np.empty(shape, vector.dtype), np.empty(biases, vector.dtype)) for shape, biases in shapes]
-        for index, layer in enumerate(layers):
-            self.layout.unpack(vector, index, *layer)
-        return layers
+    def pack(self, vector: Array, name: str, array: Array) -> None:
+        """Copy one named array into a vector."""
+        layer, role, _ = self.architecture.parameters[name]
+        index, group = self._group(vector, layer)
+        group[role] = _arrays.cast(array, vector.dtype)
+        self.layout.pack(vector, index, *group.values())
 
-    def get_layers(self) -> LayerArrays:
+    def unpack(self, vector: Array) -> Parameters:
+        """Copy every named array out of a vector."""
+        rows = self.architecture.parameters.items()
+        return {name: self._group(vector, layer)[1][role] for name, (layer, role, _) in rows}
+
+    def get_parameters(self) -> Parameters:
         return self.unpack(self.parameters)
 
-    def set_layer(self, index: int, weights: Array, biases: Array) -> None:
-        self.pack(self.parameters, index, weights, biases)
+    def set_parameter(self, name: str, array: Array) -> None:
+        self.pack(self.parameters, name, array)
 
     def read(self, of_biases: bool) -> tuple[Array, ...]:
         """Return read-only copies of every layer's weights, or of its biases."""
@@ -103,9 +119,6 @@ class CpuModel:
     def is_finite(self, vector: Array) -> bool:
         """Tell whether a vector is free of NaN and infinity."""
         return bool(self.engine.is_within(threads.ALONE, vector, _LARGEST[vector.dtype]))
-
-    def learner(self) -> CpuLearner:
-        return CpuLearner(self)
 
     def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
         return isinstance(inputs, np.ndarray) and is_surely_finite(inputs, self.architecture.dtype, n_threads)
@@ -134,7 +147,7 @@ class CpuModel:
 
     def gradients(
         self, problem: Problem, with_inputs: bool, n_threads: int | None
-    ) -> tuple[float, LayerArrays, Array | None]:
+    ) -> tuple[float, Parameters, Array | None]:
         dtype = self.architecture.dtype
         self.require_memory(3 * self.layout.size, "The gradient of a network")
         input_gradient = None

@@ -3,6 +3,7 @@
 Sums follow the chunks and their parts, so only the shapes may decide those. The rest of a plan changes no result.
 """
 
+import math
 from typing import NamedTuple
 
 from fusedmlp._architecture.architecture import Architecture
@@ -48,8 +49,10 @@ class Planner:
     """Makes plans for one architecture."""
 
     def __init__(self, architecture: Architecture, panel_width: int) -> None:
-        sizes, weights = architecture.sizes, [fan_in * fan_out for fan_in, fan_out in architecture.group_shapes]
-        self._weights, self._first_weights, self._first_width = sum(weights), weights[0], sizes[1]
+        sizes = architecture.sizes
+        weights = list(map(math.prod, architecture.weight_shapes))
+        self._weights = sum(weights)
+        self._first_weights, self._first_width = sizes[0] * sizes[1], sizes[1]  # of the first dense layer
         self._panel_width = panel_width
         self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
         self._dense_chunk = _chunk_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))

@@ -26,7 +26,7 @@ def matmul(gpu: Gpu, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
         if left.size == 0 or right.size == 0:
             shape = len(left), right.shape[1]
             return np.zeros(shape, dtype) if is_on_host(left) else gpu.zeros(shape, dtype)
-        layer = CudaModel(Architecture(right.shape, (), "identity", dtype), gpu)
+        layer = CudaModel(Architecture.dense(right.shape, (), "identity", dtype), gpu)
         arrays.copy_matrix(gpu, layer.layout.matrix(layer.parameters, 0), _on_device(gpu, right, dtype, "K"))
     results = layer.forward(left, "identity", False, None, ieee=True)
     assert results is not None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._architecture.architecture import InputLayers
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.gpu import Gemm, Launch
 from fusedmlp._cuda.layout import divide_up, padded
@@ -25,7 +25,7 @@ class Launches:
         self._workspaces, self._space, self._plan = workspaces, workspaces[0], workspaces[0].plan
         model = self._space.model
         self._sizes, self._layout, self._dtype = model.architecture.sizes, model.layout, model.architecture.dtype
-        self._encoder = model.architecture.encoder
+        self._encoder = model.architecture.input_layers
         jobs = np.concatenate([space.job for space in workspaces], dtype=self._space.job.dtype)
         self._jobs = arrays.upload(model.gpu, jobs)
 
@@ -69,9 +69,9 @@ class Launches:
         cleared_quads = math.prod(self._layout.shapes[-1]) // 4 * self._space.trains_encoder
         return self._launch("encode", divide_up(max(rows * padded(self._sizes[0]), cleared_quads), THREADS), 0, chunk)
 
-    def _encoder_gradient(self, chunk: Array, encoder: Encoder) -> Launch:
-        table_blocks = len(encoder.levels) * encoder.embedding
-        warps = encoder.outputs + encoder.waves * encoder.periodic
+    def _encoder_gradient(self, chunk: Array, layers: InputLayers) -> Launch:
+        table_blocks = len(layers.embedding.levels) * layers.embedding.width
+        warps = self._sizes[0] + layers.periodic.cosines * layers.periodic.columns
         blocks = table_blocks + divide_up(warps * CONSTANTS["WARP"], THREADS)
         shared_bytes = THREADS * (self._dtype.itemsize + 4)  # a term and a level for each thread
         return self._launch("encoder_gradient", blocks, shared_bytes, chunk, table_blocks, parts=self._plan.parts)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._utils import arrays, checks
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._utils.typing import Array, Parameters
 
 _MOST_WIDTH = 1 << 30  # the kernels count a row's elements in 32 bits, with room to round up
 _ALIGNMENT = 64  # elements: cuBLAS is fastest on matrices that start on a multiple of 256 bytes
@@ -29,10 +29,12 @@ class Layout:
     """
 
     def __init__(self, architecture: Architecture) -> None:
-        if (widest := max(map(max, architecture.group_shapes))) > _MOST_WIDTH:
+        if (widest := max(map(max, architecture.weight_shapes))) > _MOST_WIDTH:
             checks.refuse("Each of sizes", widest, f"at most {_MOST_WIDTH:,} on a GPU")
         self._architecture = architecture
-        self.shapes = [(padded(fan_in) + 1, padded(fan_out)) for fan_in, fan_out in architecture.group_shapes]
+        shapes = architecture.weight_shapes
+        order = sorted(range(len(shapes)), key=self.group_of)
+        self.shapes = [(padded(shapes[i][0]) + 1, padded(shapes[i][1])) for i in order]
         extents = (_ALIGNMENT * divide_up(rows * columns, _ALIGNMENT) for rows, columns in self.shapes)
         *self.offsets, self.size = accumulate(extents, initial=0)
 
@@ -41,16 +43,25 @@ class Layout:
         (rows, columns), offset = self.shapes[index], self.offsets[index]
         return vector[offset : offset + rows * columns].reshape(rows, columns)
 
-    def views(self, vector: Array) -> LayerArrays:
-        """View each layer's weights and biases, without their padding."""
-        matrices = (self.matrix(vector, index) for index in range(len(self.shapes)))
-        groups = zip(matrices, self._architecture.group_shapes, self._architecture.bias_counts, strict=True)
-        return [(matrix[:fan_in, :fan_out], matrix[-1, :biases]) for matrix, (fan_in, fan_out), biases in groups]
+    def rows(self, vector: Array, name: str) -> Array:
+        """View the padded rows that hold one named array."""
+        layer, role, shape = self._architecture.parameters[name]
+        matrix = self.matrix(vector, self.group_of(layer))
+        return matrix[-1:] if role == "biases" else matrix[: shape[0]]
 
-    def pack(self, index: int, weights: Array, biases: Array) -> Array:
-        """Return one layer's matrix."""
-        (fan_in, fan_out), dtype = weights.shape, self._architecture.dtype
-        matrix = np.zeros(self.shapes[index], dtype)
-        matrix[:fan_in, :fan_out] = arrays.cast(weights, dtype)
-        matrix[-1, : len(biases)] = arrays.cast(biases, dtype)
-        return matrix
+    def group_of(self, layer: int) -> int:
+        """Return a layer's place in the vector."""
+        first = self._architecture.first_dense
+        return layer - first if layer >= first else len(self._architecture.shapes) + (layer + 1) % 3
+
+    def pad(self, name: str, array: Array) -> Array:
+        """Return one named array in the shape of its `rows`."""
+        matrix = np.atleast_2d(arrays.cast(array, self._architecture.dtype))
+        return np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % 4)))
+
+    def views(self, vector: Array) -> Parameters:
+        """View each named array without its padding."""
+        return {
+            name: self.rows(vector, name)[0 if role == "biases" else slice(None), : shape[-1]]
+            for name, (_, role, shape) in self._architecture.parameters.items()
+        }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,13 +14,11 @@ from fusedmlp._backend.settings import Settings
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda.gpu import DeviceArray
 from fusedmlp._cuda.layout import divide_up
+from fusedmlp._cuda.model import CudaModel
 from fusedmlp._cuda.runner import Runner
 from fusedmlp._cuda.workspace import Workspace
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._utils.typing import Array
-
-if TYPE_CHECKING:
-    from fusedmlp._cuda.model import CudaModel
 
 
 class CudaRun:
@@ -61,7 +58,7 @@ class CudaLearner:
             self._reset(0)
 
     def _reset(self, moments: int) -> None:
-        beta_sums = self._gpu.zeros((len(self._model.architecture.group_shapes), 2), np.float64)
+        beta_sums = self._gpu.zeros((len(self._model.architecture.layers), 2), np.float64)
         self._moments, self._beta_sums = [self._model.new_vector() for _ in range(moments)], beta_sums
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CudaRun:
@@ -120,8 +117,8 @@ class CudaLearner:
     def set_state(self, state: OptimizerState) -> None:
         with self._gpu.active():
             self._reset(len(state.moments))
-            for vector, layers in zip(self._moments, state.moments, strict=True):
-                for index, layer in enumerate(layers):
-                    self._model.pack(vector, index, *layer)
+            for vector, moment in zip(self._moments, state.moments, strict=True):
+                for name, array in moment.items():
+                    self._model.pack(vector, name, array)
             self._beta_sums.set(state.beta_sums)
             self._gpu.wait()

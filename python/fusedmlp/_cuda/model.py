@@ -13,14 +13,13 @@ from fusedmlp._cuda import arrays
 from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._cuda.layout import Layout
-from fusedmlp._cuda.learner import CudaLearner
 from fusedmlp._cuda.runner import Runner
 from fusedmlp._cuda.sharing import share_inputs, with_shared_inputs
 from fusedmlp._cuda.workspace import Task, Workspace
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import machine
 from fusedmlp._utils.arrays import SPARSE_ON_A_GPU, Csr, Inputs
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._utils.typing import Array, Parameters
 
 
 class CudaModel:
@@ -41,22 +40,22 @@ class CudaModel:
         """Return zeros in the parameters' layout."""
         return self.gpu.zeros(self.layout.size, self.architecture.dtype)
 
-    def pack(self, vector: DeviceArray, index: int, weights: Array, biases: Array) -> None:
-        """Copy one layer into a vector."""
-        matrix: DeviceArray = self.layout.matrix(vector, index)
-        matrix.set(self.layout.pack(index, weights, biases))
+    def pack(self, vector: DeviceArray, name: str, array: Array) -> None:
+        """Copy one named array into a vector."""
+        rows: DeviceArray = self.layout.rows(vector, name)
+        rows.set(self.layout.pad(name, array))
 
-    def unpack(self, vector: DeviceArray) -> LayerArrays:
-        """Copy every layer out of a vector, to the host."""
-        return [(weights.copy(), biases.copy()) for weights, biases in self.layout.views(vector.get())]
+    def unpack(self, vector: DeviceArray) -> Parameters:
+        """Copy every named array out of a vector, to the host."""
+        return {name: view.copy() for name, view in self.layout.views(vector.get()).items()}
 
-    def get_layers(self) -> LayerArrays:
+    def get_parameters(self) -> Parameters:
         with self.gpu.active():
             return self.unpack(self.parameters)
 
-    def set_layer(self, index: int, weights: Array, biases: Array) -> None:
+    def set_parameter(self, name: str, array: Array) -> None:
         with self.gpu.active():
-            self.pack(self.parameters, index, weights, biases)
+            self.pack(self.parameters, name, array)
             self.gpu.wait()  # The next call may come on another stream.
 
     def checkpoint(self) -> DeviceArray:
@@ -67,9 +66,6 @@ class CudaModel:
         with self.gpu.active():
             self.gpu.copy(self.parameters, checkpoint)
             self.gpu.wait()
-
-    def learner(self) -> CudaLearner:
-        return CudaLearner(self)
 
     def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
         if is_on_host(_dense(inputs)):
@@ -110,10 +106,10 @@ class CudaModel:
 
     def gradients(
         self, problem: Problem, with_inputs: bool, n_threads: int | None
-    ) -> tuple[float, LayerArrays, Array | None]:
-        if with_inputs and self.architecture.encoder:
+    ) -> tuple[float, Parameters, Array | None]:
+        if with_inputs and self.architecture.input_layers:
             raise ValueError("there is no gradient for an encoder's inputs")
-        every_group = [(1.0, 1.0, 1.0)] * len(self.architecture.group_shapes)
+        every_group = [(1.0, 1.0, 1.0)] * len(self.architecture.layers)
         task = replace(self.scoring_task(problem), factors=every_group, input_gradient=with_inputs)
         with self.gpu.active():
             input_gradient = self._new_result(problem.inputs, self.architecture.sizes[0]) if with_inputs else None
@@ -124,11 +120,11 @@ class CudaModel:
                 if input_gradient is not None:
                     self._export(input_gradient[positions], space.deltas[0])
             if is_on_host(problem.inputs):
-                layers = self.unpack(space.parts[0])
+                gradients = self.unpack(space.parts[0])
             else:
                 views = self.layout.views(space.parts[0])
-                layers = [(arrays.contiguous(self.gpu, w), arrays.contiguous(self.gpu, b)) for w, b in views]
-            return runner.sum_losses(windows) / problem.rows, layers, input_gradient
+                gradients = {name: arrays.contiguous(self.gpu, view) for name, view in views.items()}
+            return runner.sum_losses(windows) / problem.rows, gradients, input_gradient
 
     def scoring_task(self, problem: Problem) -> Task:
         """Return the task of finding a problem's loss, as one batch."""

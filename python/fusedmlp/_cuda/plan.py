@@ -81,12 +81,12 @@ def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: in
 
     large = 2 * _SMALL_TILE
     tiles = (tile_side(divide_up(rows, large) * divide_up(size, large) * (size > _SMALL_TILE)) for size in sizes)
-    elements = sum(fan_in * fan_out for fan_in, fan_out in architecture.group_shapes)
+    elements = sum(fan_in * fan_out for fan_in, fan_out in architecture.weight_shapes)
     most_parts = max(min(rows // _LEAST_PART_ROWS, _MOST_PARTS, _MOST_PART_ELEMENTS // elements), 1)
     gradient_tile = tile_side(gradient_tiles(large) * most_parts)
     parts = min(max(2 * gpu.multiprocessors // max(gradient_tiles(gradient_tile), 1), 1), most_parts)
 
-    row_bytes = (architecture.columns + sizes[-1]) * itemsize
+    row_bytes = (architecture.inputs + sizes[-1]) * itemsize
     window_rows = min(_MOST_WINDOW_WORK // sum(weights), _MOST_WINDOW_BYTES // row_bytes)
     window = min(max(window_rows // rows, 1), _MOST_WINDOW_CHUNKS, batches) if rows == batch_rows else 1
     lanes = min(lanes_for(sizes[-1]), THREADS // narrow.rows if narrow else THREADS)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._architecture.architecture import InputLayers
 from fusedmlp._backend.settings import Swaps
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda.arrays import address
@@ -64,11 +64,11 @@ class Workspace:
         trained = (i for i, is_trained in enumerate(self.is_trained, 1) if is_trained)
         self.lowest_delta = 0 if task.input_gradient or self.trains_encoder else next(trained, self.depth)
         self.is_chunked = task.batch_rows > plan.chunk_rows
-        if task.swaps and not model.architecture.encoder:
+        if task.swaps and not model.architecture.input_layers:
             raise ValueError("swaps need an encoder")
         self.most_steps = min(max(_KEPT_LOSSES // divide_up(task.batch_rows, plan.chunk_rows), 1), task.batches)
         self.is_settled = task.optimizer is None or task.clip_norm is not None or self.is_chunked
-        has_other_kernels = any(plan.by_cublas) or model.architecture.encoder is not None
+        has_other_kernels = any(plan.by_cublas) or model.architecture.input_layers is not None
         self.updates_from_registers = not (self.is_settled or plan.parts > 1 or has_other_kernels)
 
         # The tiles come in three runs: those of the gradient kernel, those of cuBLAS or an encoder, and the frozen.
@@ -92,8 +92,8 @@ class Workspace:
             data=self.feed.describe(task.weight_scale),
             objective=self._objective(),
         )
-        if model.architecture.encoder:
-            self.job["encoder"] = self._encoder(model.architecture.encoder)
+        if model.architecture.input_layers:
+            self.job["encoder"] = self._encoder(model.architecture.input_layers)
         if task.factors:
             self.job["gradient"] = self._gradient()
         if task.optimizer is not None:
@@ -119,7 +119,9 @@ class Workspace:
             shapes = ((plan.chunk_rows, padded(size)) for size in sizes)
             return [self._gpu.empty(s, self._dtype) if need else None for s, need in zip(shapes, needed, strict=True)]
 
-        keeps_all = plan.narrow is None or task.every_layer or bool(task.factors) or bool(model.architecture.encoder)
+        keeps_all = (
+            plan.narrow is None or task.every_layer or bool(task.factors) or bool(model.architecture.input_layers)
+        )
         has_deltas = [self.lowest_delta <= i < self.depth for i in range(self.depth + 1)]
         self.values = buffers([keeps_all] * self.depth + [True])
         self.deltas = [*buffers(has_deltas)[:-1], self.values[-1]]
@@ -140,18 +142,19 @@ class Workspace:
             dropouts=[address(self._dropouts[i - 1] if rate > 0 else None) for i, rate in enumerate(dropout)],
         )
 
-    def _encoder(self, encoder: Encoder) -> Array:
+    def _encoder(self, layers: InputLayers) -> Array:
+        shapes = [self.model.architecture.weight_shapes[i] for i in (2, 0, 1)]
         scales, waves, table = (
             self._struct("Group", offset=offset, stride=padded(columns), rows=rows)
-            for offset, (rows, columns) in zip(self.model.layout.offsets[self.depth :], encoder.shapes, strict=True)
+            for offset, (rows, columns) in zip(self.model.layout.offsets[self.depth :], shapes, strict=True)
         )
         swaps = self.task.swaps
         return self._struct(
             "Encoder",
-            table_starts=self._upload(np.cumsum([0, *encoder.levels], dtype=np.int32)),
-            plain=encoder.plain,
-            periodic=encoder.periodic,
-            embedding=encoder.embedding,
+            table_starts=self._upload(np.cumsum([0, *layers.embedding.levels], dtype=np.int32)),
+            plain=layers.periodic.first,
+            periodic=layers.periodic.columns,
+            embedding=layers.embedding.width,
             scales=scales,
             waves=waves,
             table=table,

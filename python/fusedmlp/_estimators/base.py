@@ -25,7 +25,7 @@ from fusedmlp._estimators.table import FLOAT64, read_table
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.training import Call
 from fusedmlp._file import pickles
-from fusedmlp._network.network import MatrixLike, Network, _checked_layers, _read_only
+from fusedmlp._network.network import MatrixLike, Network, checked_layers, read_only
 from fusedmlp._utils.not_stored import require_stored
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
@@ -150,22 +150,23 @@ class BaseMLP(BaseEstimator):
     @property
     def feature_offset_(self) -> Array:
         """What is subtracted from each column of X before the network sees it."""
-        return _read_only(self._fitted().model.inputs.offset.copy())
+        return read_only(self._fitted().model.inputs.offset.copy())
 
     @property
     def feature_scale_(self) -> Array:
         """What each column of X is then divided by."""
-        return _read_only(self._fitted().model.inputs.scale.copy())
+        return read_only(self._fitted().model.inputs.scale.copy())
 
     def _assign(self, weights: Any, biases: Any) -> None:
         state = self._state
         model, net = state.model, state.model.net
-        wide = Architecture(net.sizes, net.activation, net.output, FLOAT64)
-        checked = _checked_layers(wide, weights, biases, ("coefs_", "intercepts_"))
+        wide = Architecture.dense(net.sizes, net.activation, net.output, FLOAT64)
+        checked = checked_layers(wide, weights, biases, ("coefs_", "intercepts_"))
         layers = [(np.array(w, FLOAT64), np.array(b, FLOAT64)) for w, b in checked]
         with np.errstate(all="ignore"):
             own_weights, own_biases = zip(*model.with_user_layers(layers), strict=True)
-        net._set_layers(_checked_layers(net._architecture, own_weights, own_biases, ("coefs_", "intercepts_")))
+        own = checked_layers(net.architecture, own_weights, own_biases, ("coefs_", "intercepts_"))
+        net.replicas.assign(net.architecture.named(own).items())
         model.layers, state.origin = layers, "user"
 
     def _adopt(self, state: State) -> None:
@@ -263,7 +264,7 @@ class _Layers(list[Array]):
     """A list of read-only arrays, in which assigning to an item changes the estimator. Copies are plain lists."""
 
     def __init__(self, estimator: BaseMLP, attribute: str, arrays: list[Array]) -> None:
-        super().__init__(map(_read_only, arrays))
+        super().__init__(map(read_only, arrays))
         self._estimator, self._state, self._attribute = weakref.ref(estimator), weakref.ref(estimator._state), attribute
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -19,21 +19,28 @@ from fusedmlp._utils.typing import Array, LayerArrays
 def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> str | None:
     """Minimise the loss over all the rows. Return why it stopped short of converging, if it did."""
     estimator, config, net = monitor.estimator, monitor.config, monitor.state.model.net
-    model, shapes, history, start = net._on(config.device), net._architecture.shapes, History(), time.monotonic()
+    model, shapes, history, start = (
+        net.replicas.to_write(config.device),
+        net.architecture.shapes,
+        History(),
+        time.monotonic(),
+    )
     n_weights = sum(map(math.prod, shapes))
     ends = np.cumsum([*map(math.prod, shapes), *net.sizes[1:]])
     l2 = config.alpha / (problem.rows * monitor.mean_weight)
-    accepted, first_loss = _flat(model.get_layers()), math.nan
+    accepted, first_loss = _flat(net.architecture.pairs(model.get_parameters())), math.nan
 
     def move_to(vector: Array) -> None:
         parts = [vector[first:end] for first, end in zip([0, *ends], ends, strict=False)]
-        for index, shape in enumerate(shapes):
-            net._on(config.device).set_layer(index, parts[index].reshape(shape), parts[len(shapes) + index])
+        layers = [(parts[index].reshape(shape), parts[len(shapes) + index]) for index, shape in enumerate(shapes)]
+        net.replicas.to_write(config.device)
+        net.replicas.assign(net.architecture.named(layers).items())
 
     def loss_and_gradient(vector: Array) -> tuple[float, Array]:
         nonlocal first_loss
         move_to(vector)
-        loss, layers, _ = model.gradients(problem, False, config.n_threads)
+        loss, gradients, _ = model.gradients(problem, False, config.n_threads)
+        layers = net.architecture.pairs(gradients)
         if config.device != "cpu":  # where the gradient stays, if X is there
             layers = [(to_host("gradient", w, config.device), to_host("gradient", b, config.device)) for w, b in layers]
         gradient, weights = _flat(layers), vector[:n_weights]

@@ -54,7 +54,9 @@ class Monitor:
             estimator.validation_scores_, estimator.validation_loss_curve_ = [], []
         if state.best is not None:
             estimator.best_validation_score_ = state.best.score
-            self._best_weights = like(state.model.net, state.best.layers, config.dtype)._on(config.device).checkpoint()
+            self._best_weights = (
+                like(state.model.net, state.best.layers, config.dtype).replicas.to_write(config.device).checkpoint()
+            )
         self._configure()
 
     def __call__(self, trainer: object, history: History) -> bool:
@@ -107,7 +109,7 @@ class Monitor:
         """Under early stopping, go back to the weights of the best score."""
         self.state.model.layers = self.state.best = None
         if self._best_weights is not None:
-            self.state.model.net._on(self.config.device).restore(self._best_weights)
+            self.state.model.net.replicas.to_write(self.config.device).restore(self._best_weights)
 
     def require_progress(self, history: History) -> None:
         """Refuse to pass off a first fit that only blew up, or one that was never scored, as trained."""
@@ -128,10 +130,12 @@ class Monitor:
         if score > estimator.best_validation_score_:
             estimator.best_validation_score_ = score
             if self.config.early_stopping:
-                model = self.state.model.net._model
+                model = self.state.model.net.replicas.home
                 self._best_weights, self.state.best = model.checkpoint(), None
                 if estimator.callbacks:  # Nothing else can save the estimator before the fit ends.
-                    self.state.best = BestSoFar(score, model.get_layers(), self.validation_checksum)
+                    self.state.best = BestSoFar(
+                        score, self.state.model.net.architecture.pairs(model.get_parameters()), self.validation_checksum
+                    )
         return -math.inf if math.isnan(score) else score
 
     def _judge(self, value: float) -> bool:
@@ -157,4 +161,4 @@ class Monitor:
         rate = state.plateau.rate
         if config.learning_rate == "invscaling":
             rate *= (self.estimator.t_ + 1) ** -config.power_t
-        state.trainer._settings = trainer_settings(config, state.model.net._architecture, rate, self.mean_weight)
+        state.trainer._settings = trainer_settings(config, state.model.net.architecture, rate, self.mean_weight)

@@ -19,7 +19,7 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.table import FLOAT64
 from fusedmlp._estimators.targets import read_numbers
 from fusedmlp._estimators.training import Call
-from fusedmlp._network.network import MatrixLike, _read_only
+from fusedmlp._network.network import MatrixLike, read_only
 from fusedmlp._training.history import History
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import arrays, checks
@@ -177,12 +177,12 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     @property
     def target_offset_(self) -> Array:
         """What is subtracted from each target before the network trains on it."""
-        return _read_only(self._fitted().model.targets.offset.copy())
+        return read_only(self._fitted().model.targets.offset.copy())
 
     @property
     def target_scale_(self) -> Array:
         """What each target is then divided by."""
-        return _read_only(self._fitted().model.targets.scale.copy())
+        return read_only(self._fitted().model.targets.scale.copy())
 
     def _predicted(self, raw: Array) -> Array:
         scaling = self._state.model.targets

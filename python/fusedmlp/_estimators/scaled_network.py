@@ -1,16 +1,14 @@
 """A network that works in standardised units, and how it looks in the user's."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table
-from fusedmlp._network.network import Network
+from fusedmlp._network.network import Network, refuse_overflow
 from fusedmlp._utils.typing import Array, LayerArrays
 
 Place = tuple[str, int | None]  # a device, and a number of threads
@@ -40,7 +38,8 @@ class ScaledNetwork:
         The columns marked as kept are the exception: their weights stay as they are, the right size for standardised
         values. For such an input the biases keep the predictions the same at its old offset.
         """
-        layers = [(weights.astype(FLOAT64), biases.astype(FLOAT64)) for weights, biases in self.net._model.get_layers()]
+        own = self.net.architecture.pairs(self.net.replicas.home.get_parameters())
+        layers = [(weights.astype(FLOAT64), biases.astype(FLOAT64)) for weights, biases in own]
         weights, biases = layers[0]
         weights *= np.where(kept_inputs, 1, inputs.scale / self.inputs.scale)[:, np.newaxis]
         biases += (inputs.offset - self.inputs.offset) / inputs.scale @ weights
@@ -91,30 +90,19 @@ class ScaledNetwork:
 
     def _forward_block(self, table: Table, block: Any, every_layer: bool, place: Place) -> list[Array]:
         net, (device, n_threads) = self.net, place
-        model = net._for_prediction(device)
+        model = net.replicas.to_predict(device)
         values = model.forward(self.inputs.inputs(block, net.dtype), "identity", every_layer, n_threads)
         if values is None:
             # Either X is at fault, or it lies so far from the training data that float32 overflows.
             table.require_finite(FLOAT64, n_threads)
-            net, device = like(net, model.get_layers(), FLOAT64), "cpu" if model is net._copies.cpu else device
-            values = net._on(device).forward(self.inputs.inputs(block, FLOAT64), "identity", every_layer, n_threads)
-        return net._refuse_overflow("outputs") if values is None else values
+            device = "cpu" if model is net.replicas.cpu else device
+            net = like(net, net.architecture.pairs(model.get_parameters()), FLOAT64)
+            model = net.replicas.to_write(device)
+            values = model.forward(self.inputs.inputs(block, FLOAT64), "identity", every_layer, n_threads)
+        return refuse_overflow(net, "outputs") if values is None else values
 
 
 def like(net: Network, layers: LayerArrays, dtype: np.dtype[Any]) -> Network:
     """Return a network of the same form, with other parameters."""
     weights, biases = zip(*layers, strict=True)
     return Network.from_weights(weights, biases, activation=net.activation, output=net.output, dtype=dtype)
-
-
-def initial_network(architecture: Architecture, activation: str, random: np.random.RandomState) -> Network:
-    """Return a network with the very weights that scikit-learn would draw."""
-
-    def draws() -> Iterator[tuple[Array, Array]]:
-        for shape in architecture.shapes:
-            limit = math.sqrt((2 if activation == "sigmoid" else 6) / sum(shape))
-            yield random.uniform(-limit, limit, shape), random.uniform(-limit, limit, shape[1])
-
-    net = Network.__new__(Network)
-    net._build(architecture, draws())  # which refuses sizes beyond the memory before anything is drawn
-    return net

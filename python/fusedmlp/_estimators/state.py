@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._architecture.initializers import like_scikit_learn
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.holdout import Holdout
-from fusedmlp._estimators.scaled_network import ScaledNetwork, initial_network, like
+from fusedmlp._estimators.scaled_network import ScaledNetwork, like
 from fusedmlp._estimators.standardizer import Standardizer
 from fusedmlp._estimators.table import Table
-from fusedmlp._network.network import Network
+from fusedmlp._network.network import Network, new_network
 from fusedmlp._training.trainer import Trainer, progress_of, resume
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array, LayerArrays
@@ -70,7 +71,7 @@ class State:
     def draw(cls, architecture: Architecture, config: Config, random_state: object, scales_targets: bool) -> Self:
         """Begin from random weights."""
         random = random_generator(random_state)
-        net = initial_network(architecture, config.activation, random)
+        net = new_network(architecture, like_scikit_learn(architecture, config.activation, random))
         return cls.start(net, config, random_state, random, scales_targets)
 
     def resumed(self, config: Config, output: str, random_state: object, share_weights: bool) -> "State":
@@ -91,7 +92,7 @@ class State:
         reseeded = random_state is not self.random_state and random_state != self.random_state
         if reseeded or config.dtype != net.dtype or not share_weights:
             seed = _draw_seed(random_generator(random_state)) if reseeded else None
-            layers = net._model.get_layers()
+            layers = net.architecture.pairs(net.replicas.home.get_parameters())
             if config.dtype != net.dtype:  # Assigned weights may have more digits than the network kept.
                 layers = self.model.with_user_layers(self.model.layers) if self.model.layers else layers
             state.replace_network(layers, config.dtype, seed)

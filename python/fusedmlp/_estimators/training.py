@@ -202,7 +202,7 @@ class Call:
         if fresh:
             hidden = config.hidden_layer_sizes
             sizes, activations = (rows.X.shape[1], *hidden, outputs), (config.activation,) * len(hidden)
-            architecture = Architecture(sizes, activations, output, config.dtype)
+            architecture = Architecture.dense(sizes, activations, output, config.dtype)
             estimator._adopt(State.draw(architecture, config, estimator.random_state, estimator._SCALES_TARGETS))
         else:
             estimator._state = estimator._state.resumed(config, output, estimator.random_state, self._is_piece)
@@ -235,7 +235,9 @@ class Call:
             net, score = state.model.net, estimator._default_score(y, problem)
 
             def default_score(_: History) -> float:
-                raw = net._model.forward(net._model.inputs_of(problem), "identity", False, config.n_threads)
+                raw = net.replicas.home.forward(
+                    net.replicas.home.inputs_of(problem), "identity", False, config.n_threads
+                )
                 return math.nan if raw is None else score(_devices.to_host("scores", raw[0], config.device))
 
             return default_score

@@ -10,7 +10,7 @@ from fusedmlp._tabular.features import FARTHEST, LARGEST, SMALLEST, SOFT_LIMIT, 
 
 
 class Rows(NamedTuple):
-    """The three parts of an encoder's input, as matrices. None stands for one with no columns."""
+    """The three parts of a member's inputs, as matrices. None stands for one with no columns."""
 
     plain: Term | None
     periodic: Term | None

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.typing import DTypeLike
 
-from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._export.onnx_graph import Graph
+from fusedmlp._architecture.layers import COSINE_ROWS, Dense, Embedding, Periodic, Scale
+from fusedmlp._export.onnx_graph import Graph, Term
 from fusedmlp._network.network import Network
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._utils.typing import Array
 
 _LEAKY_SLOPE = 0.01
 _TAIL_LIMIT = 9.0  # The normal distribution has 1e-19 beyond it.
@@ -25,18 +25,47 @@ def add_model(graph: Graph, net: Network) -> None:
 
 def raw_outputs(graph: Graph, net: Network, inputs: str) -> str:
     """Add the layers, without the output function."""
-    values = add_layers(graph, net._architecture, net._model.get_layers(), inputs)
+    values = add_layers(graph, net, [graph.term(inputs)]).name
     # A graph cannot refuse a row that is not finite, and an activation may hide it. x - x is NaN for those alone.
     fault = graph.node("ReduceSum", graph.node("Sub", inputs, inputs), graph.constant([1], np.int64))
     return graph.node("Add", values, fault)
 
 
-def add_layers(graph: Graph, architecture: Architecture, layers: LayerArrays, values: str) -> str:
-    """Add each layer's product, and the hidden ones' activations."""
-    for (weights, biases), name in zip(layers, (*architecture.activations, "identity"), strict=True):
-        values = graph.node("Gemm", values, graph.constant(weights), graph.constant(biases))
-        values = function(graph, name, values, architecture.dtype)
-    return values
+def add_layers(graph: Graph, net: Network, parts: list[Term | None]) -> Term:
+    """Add each layer in turn.
+
+    The rows come as matrices that lie side by side. Dense layers take one. The input layers take three: the plain
+    numbers, the periodic numbers and the codes, with None for any that has no columns.
+    """
+    arrays = net.architecture.by_layer(net.replicas.home.get_parameters())
+    for layer, own in zip(net.architecture.layers, arrays, strict=True):
+        match layer, parts:
+            case Periodic(), [plain, numbers, codes]:
+                parts = [plain, numbers and _periodic(graph, layer, own["weights"], numbers), codes]
+            case Embedding(), [plain, numbers, codes]:
+                parts = [plain, numbers, codes and _embedding(graph, layer, own["weights"], codes)]
+            case Scale(), _:
+                parts = [graph.apply("Concat", *filter(None, parts), axis=1) * own["weights"]]
+            case Dense(), [Term() as values]:
+                sums = values.apply("Gemm", own["weights"], own["biases"])
+                parts = [graph.term(function(graph, layer.activation, sums.name, net.dtype))]
+            case _:
+                raise NotImplementedError(f"fm.to_onnx lacks the layer {layer}.")
+    assert parts[0]
+    return parts[0]
+
+
+def _periodic(graph: Graph, layer: Periodic, weights: Array, numbers: Term) -> Term:
+    frequencies, phases, *amplitudes = weights.reshape(layer.cosines, COSINE_ROWS, layer.columns).swapaxes(0, 1)
+    turns = numbers.apply("Unsqueeze", [1]) * frequencies + phases
+    # Whole turns go first, since a large angle would lose digits.
+    cosines = ((turns - turns.apply("Round")) * weights.dtype.type(2 * np.pi)).apply("Cos")
+    return graph.apply("Concat", *((cosines * each).apply("ReduceSum", [1], keepdims=0) for each in amplitudes), axis=1)
+
+
+def _embedding(graph: Graph, layer: Embedding, weights: Array, codes: Term) -> Term:
+    starts = np.cumsum([0, *layer.levels[:-1]], dtype=np.int64)
+    return graph.apply("Gather", weights, codes + starts).apply("Flatten")
 
 
 def function(graph: Graph, name: str, z: str, dtype: DTypeLike) -> str:

@@ -3,7 +3,6 @@
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fusedmlp._architecture.encoder import MIXES, WAVE_ROWS
 from fusedmlp._export.onnx_columns import add_columns
 from fusedmlp._export.onnx_estimators import add_label
 from fusedmlp._export.onnx_features import Rows, add_features
@@ -70,22 +69,8 @@ def _are_known(graph: Graph, known: KnownEntities, rows: Rows) -> Term:
 
 def _outputs(graph: Graph, member: Member, rows: Rows) -> Term:
     """Mirror `Member.outputs`."""
-    architecture, encoder = member.architecture, member.architecture.encoder
-    assert encoder
-    *layers, (scales, _), (waves, _), (table, _) = member.layers
-    pieces = [rows.plain] if rows.plain else []
-    if rows.periodic:
-        waves = waves.reshape(encoder.waves, WAVE_ROWS, encoder.periodic)
-        turns = rows.periodic.apply("Unsqueeze", [1]) * waves[:, 0] + waves[:, 1]
-        # Whole turns go first, since a large angle would lose digits.
-        cosines = ((turns - turns.apply("Round")) * np.float32(2 * np.pi)).apply("Cos")
-        pieces += [(cosines * waves[:, 2 + mix]).apply("ReduceSum", [1], keepdims=0) for mix in range(MIXES)]
-    if rows.codes:
-        starts = np.cumsum([0, *encoder.levels[:-1]], dtype=np.int64)
-        pieces.append(graph.apply("Gather", table, rows.codes + starts).apply("Flatten"))
-    encoded = graph.apply("Concat", *pieces, axis=1) * scales
-    raw = graph.term(add_layers(graph, architecture, layers, encoded.name)).cast(np.float64)
-    return raw * np.array([0.0, 1.0]) if architecture.output == "sigmoid" else raw * member.scale + member.offset
+    raw = add_layers(graph, member.net, list(rows)).cast(np.float64)
+    return raw * np.array([0.0, 1.0]) if member.net.output == "sigmoid" else raw * member.scale + member.offset
 
 
 def _probabilities(logits: Term) -> Term:

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from fusedmlp._architecture.architecture import ACTIVATIONS, OUTPUTS
+from fusedmlp._architecture.layers import Dense
 from fusedmlp._errors import ArgumentError
 from fusedmlp._network.network import Network
 
@@ -43,15 +44,23 @@ _LAYERS: dict[str, tuple[Any, dict[str, tuple[object, ...]]]] = {
 
 def to_sequential(net: Network, raw: bool) -> Any:
     """Do `to_torch`'s work."""
-    layers, functions = [], (*net.activation, "identity" if raw else net.output)
-    for (weights, biases), function in zip(net._model.get_layers(), functions, strict=True):
-        linear = nn.Linear(*weights.shape, device="meta")  # which draws nothing from the user's random numbers
-        linear.weight, linear.bias = (nn.Parameter(torch.from_numpy(a.copy())) for a in (weights.T, biases))
-        layers.append(linear)
-        if function != "identity":
-            kind, settings = _LAYERS[function]
-            layers.append(kind(**{name: values[0] for name, values in settings.items()}))
-    return nn.Sequential(*layers)
+    modules = []
+    arrays = net.architecture.by_layer(net.replicas.home.get_parameters())
+    for layer, own in zip(net.architecture.layers, arrays, strict=True):
+        if not isinstance(layer, Dense):
+            raise NotImplementedError(f"fm.to_torch lacks the layer {layer}.")
+        linear = nn.Linear(*own["weights"].shape, device="meta")  # which draws nothing from the user's random numbers
+        linear.weight = nn.Parameter(torch.from_numpy(own["weights"].T.copy()))
+        linear.bias = nn.Parameter(torch.from_numpy(own["biases"]))
+        modules += [linear, *_modules_for(layer.activation)]
+    return nn.Sequential(*modules, *_modules_for("identity" if raw else net.output))
+
+
+def _modules_for(function: str) -> list[Any]:
+    if function == "identity":
+        return []
+    kind, settings = _LAYERS[function]
+    return [kind(**{name: values[0] for name, values in settings.items()})]
 
 
 def from_sequential(sequential: Any, output: str | None) -> Network:

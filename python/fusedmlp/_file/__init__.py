@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from fusedmlp._errors import ArgumentError
+from fusedmlp._file import pickles
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.kinds import KINDS, codec
 from fusedmlp._file.network import NotFiniteError, require_finite
 from fusedmlp._file.upgrade import FORMAT_VERSION, upgrade
-from fusedmlp._public import kind_of
+from fusedmlp._public import Pickled, kind_of
 from fusedmlp._training.history import History
 from fusedmlp._training.trainer import Trainer
 from fusedmlp._utils import checks
 from fusedmlp._version import __version__
+
+Pickled.__getstate__ = pickles.get_state
+Pickled.__setstate__ = pickles.set_state
 
 
 def save(model: object, path: str | os.PathLike[str]) -> None:

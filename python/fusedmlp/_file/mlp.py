@@ -86,7 +86,7 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
     if len(set(net.activation)) > 1:
         checks.refuse("network.activations", net.activation, "all the same")
     model._adopt(_build_state(fields, net, model.random_state))
-    net._copies.was_loaded = isinstance(model.device, str) and model.device != "cpu"
+    net.replicas.was_loaded = isinstance(model.device, str) and model.device != "cpu"
     model.n_features_in_ = net.sizes[0]
     if (names := fields.get("feature_names", list, None)) is not None:
         if len(names) != net.sizes[0] or not all(isinstance(name, str) for name in names):
@@ -155,7 +155,7 @@ def _build_state(fields: Fields, net: Network, random_state: object) -> State:
     targets = scaling.build(fields.optional_child("target_scaling"), net.sizes[-1], is_target=True)
     assigned = None
     if fields.get("assigned_layers") is not None:
-        assigned = network.build_layers(fields, "assigned_layers", net._architecture, np.float64)
+        assigned = network.build_layers(fields, "assigned_layers", net.architecture, np.float64)
     training = fields.child("training")
     earlier, checksums = training.optional_child("earlier_random_state"), training.optional_child("data_checksums")
     return State(
@@ -206,5 +206,5 @@ def _build_plateau(fields: Fields | None) -> Plateau:
 def _build_best(fields: Fields | None, net: Network) -> BestSoFar | None:
     if fields is None:
         return None
-    layers = network.build_layers(fields, "layers", net._architecture, net.dtype)
+    layers = network.build_layers(fields, "layers", net.architecture, net.dtype)
     return BestSoFar(fields.get("score", float), layers, fields.integer("validation_checksum"))

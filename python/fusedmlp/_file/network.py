@@ -1,4 +1,4 @@
-"""A network in a file, and anything else that has a matrix and a vector for each of its layers."""
+"""A network in a file, and anything else that has an array for each of its parameters."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
-from fusedmlp._network.network import Network
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._network.network import Network, initialize
+from fusedmlp._utils.typing import Array, LayerArrays, Parameters
 
 FITTED = ()
 _LAYER_TENSOR = re.compile(r"(?!attributes\.|parameters\.).*\d\.(weights|biases)")
@@ -27,7 +27,7 @@ def describe_state(net: Network) -> dict[str, Any]:
         "dtype": net.dtype.name,
         "activations": list(net.activation),
         "output": net.output,
-        "layers": describe_layers(net._model.get_layers()),
+        "layers": net.architecture.by_layer(net.replicas.home.get_parameters()),
     }
 
 
@@ -37,7 +37,7 @@ def restore_state(net: Network, fields: Fields) -> None:
     shapes = [layer.array("weights", dtype, (None, None), finite=False).shape for layer in fields.children("layers")]
     sizes = [shape[0] for shape in shapes[:1]] + [shape[1] for shape in shapes]
     architecture = Architecture.from_arguments(sizes, fields.get("activations", list), fields.get("output", str), dtype)
-    net._build(architecture, build_layers(fields, "layers", architecture, architecture.dtype))
+    initialize(net, architecture, build_parameters(fields, "layers", architecture, architecture.dtype).items())
 
 
 describe = describe_state  # A network has nothing else.
@@ -63,15 +63,23 @@ def describe_layers(layers: Iterable[tuple[Array, Array]]) -> list[dict[str, Arr
 
 
 def require_finite(tensors: Mapping[str, Array]) -> None:
-    """Refuse to write layers that `build_layers` would refuse to read."""
+    """Refuse to write layers that `build_parameters` would refuse to read."""
     if not all(np.isfinite(tensor).all() for name, tensor in tensors.items() if _LAYER_TENSOR.fullmatch(name)):
         raise NotFiniteError("The model cannot be saved: its weights or its optimizer's state are not finite.")
 
 
+def build_parameters(fields: Fields, key: str, architecture: Architecture, dtype: DTypeLike) -> Parameters:
+    """Read an array for each parameter of the dense layers, from a list with the fields of each of those."""
+    layers, first, depth = fields.children(key), architecture.first_dense, len(architecture.shapes)
+    if len(layers) != depth:
+        raise ValueError(f"{fields.name(key)} must have the network's {depth} layers, but has {len(layers)}.")
+    return {
+        name: layers[layer - first].array(role, dtype, shape)
+        for name, (layer, role, shape) in architecture.parameters.items()
+        if layer >= first
+    }
+
+
 def build_layers(fields: Fields, key: str, architecture: Architecture, dtype: DTypeLike) -> LayerArrays:
-    """Undo `describe_layers`, for layers of these shapes."""
-    layers, shapes = fields.children(key), architecture.shapes
-    if len(layers) != len(shapes):
-        raise ValueError(f"{fields.name(key)} must have the network's {len(shapes)} layers, but has {len(layers)}.")
-    pairs = zip(layers, shapes, strict=True)
-    return [(layer.array("weights", dtype, shape), layer.array("biases", dtype, shape[1:])) for layer, shape in pairs]
+    """Undo `describe_layers`."""
+    return architecture.pairs(build_parameters(fields, key, architecture, dtype))

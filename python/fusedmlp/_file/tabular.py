@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,17 +9,19 @@ import numpy as np
 
 from fusedmlp import _tabular
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._architecture.encoder import Encoder
+from fusedmlp._architecture.layers import Dense, Embedding, Periodic, Scale
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._file import columns, estimator, network
 from fusedmlp._file.estimator import supply as supply
 from fusedmlp._file.fields import Fields
+from fusedmlp._network.network import new_network
 from fusedmlp._tabular import TabularClassifier, TabularRegressor
 from fusedmlp._tabular.blending import COVERAGE_STEPS
 from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Member, Members, Stage
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.fitted import Fitted, Memory
 from fusedmlp._tabular.known import KnownEntities
+from fusedmlp._tabular.recipe import with_input_layers
 from fusedmlp._tabular.search import STOP_REASONS
 from fusedmlp._tabular.training import output_layer
 from fusedmlp._utils.typing import Array
@@ -36,8 +37,8 @@ FITTED = (
     "_fitted",
     "_target_shape",
 )
-_GROUPS = ("scales", "wave_table", "level_table")  # the encoder's, in order
-_MOST_WIDTH = 1024  # of the waves and the embedding, which an empty tensor would not bound
+_WEIGHTS_FIELD = {Periodic: "wave_table", Embedding: "level_table", Scale: "scales"}  # of a member
+_MOST_WIDTH = 1024  # of the cosines and the embedding, which an empty tensor would not bound
 
 
 def describe(model: TabularClassifier | TabularRegressor) -> dict[str, Any]:
@@ -154,44 +155,46 @@ def _build_known(fields: Fields, features: Features) -> KnownEntities:
 
 
 def _describe_stage(members: Members) -> dict[str, Any]:
-    architecture = members[0].architecture
-    assert architecture.encoder
+    architecture = members[0].net.architecture
+    assert architecture.input_layers
     return {
         "hidden": list(architecture.sizes[1:-1]),
         "activations": list(architecture.activations),
-        "waves": architecture.encoder.waves,
-        "embedding": architecture.encoder.embedding,
+        "waves": architecture.input_layers.periodic.cosines,
+        "embedding": architecture.input_layers.embedding.width,
         "members": list(map(_describe_member, members)),
     }
 
 
 def _describe_member(member: Member) -> dict[str, Any]:
-    layers, depth = member.layers, len(member.architecture.shapes)
-    return {
-        **{name: weights for name, (weights, _) in zip(_GROUPS, layers[depth:], strict=True)},
-        "layers": network.describe_layers(layers[:depth]),
-        "offset": member.offset,
-        "scale": member.scale,
-    }
+    architecture = member.net.architecture
+    fields: dict[str, Any] = {"layers": [], "offset": member.offset, "scale": member.scale}
+    arrays = architecture.by_layer(member.net.replicas.home.get_parameters())
+    for layer, own in zip(architecture.layers, arrays, strict=True):
+        if isinstance(layer, Dense):
+            fields["layers"].append(own)
+        else:
+            fields[_WEIGHTS_FIELD[type(layer)]] = own["weights"]
+    return fields
 
 
 def _build_stage(fields: Fields, features: Features, outputs: int, output: str) -> Members:
-    plain, periodic, _ = features.widths
-    waves, embedding = (fields.integer(name, 1, _MOST_WIDTH) for name in ("waves", "embedding"))
-    encoder = Encoder(plain, periodic, waves, features.levels, embedding)
-    sizes = [encoder.outputs, *fields.get("hidden", list), outputs]
-    architecture = Architecture.from_arguments(sizes, fields.get("activations", list), output, "float32")
-    members = tuple(_build_member(each, replace(architecture, encoder=encoder)) for each in fields.children("members"))
+    cosines, width = (fields.integer(name, 1, _MOST_WIDTH) for name in ("waves", "embedding"))
+    sizes = [sum(features.widths), *fields.get("hidden", list), outputs]
+    dense = Architecture.from_arguments(sizes, fields.get("activations", list), output, "float32")
+    architecture = with_input_layers(dense, features, cosines, width)
+    members = tuple(_build_member(each, architecture) for each in fields.children("members"))
     if not members:
         raise ValueError(f"{fields.name('members')} must not be empty.")
     return members
 
 
 def _build_member(fields: Fields, architecture: Architecture) -> Member:
-    layers = network.build_layers(fields, "layers", architecture, np.float32)
-    shapes = zip(_GROUPS, architecture.group_shapes[len(layers) :], strict=True)
-    layers += [(fields.array(name, np.float32, shape), np.empty(0)) for name, shape in shapes]
+    parameters = network.build_parameters(fields, "layers", architecture, np.float32)
+    for name, (layer, _, shape) in architecture.parameters.items():
+        if field := _WEIGHTS_FIELD.get(type(architecture.layers[layer])):
+            parameters[name] = fields.array(field, np.float32, shape)
     offset, scale = (fields.array(name, np.float64, architecture.sizes[-1:]) for name in ("offset", "scale"))
-    member = Member(architecture, layers, offset, scale)
-    member.copies.was_loaded = True  # so that it predicts on the CPU if its GPU is missing
-    return member
+    net = new_network(architecture, parameters.items())
+    net.replicas.was_loaded = True  # so that it predicts on the CPU if its GPU is missing
+    return Member(net, offset, scale)

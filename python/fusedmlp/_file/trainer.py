@@ -84,7 +84,7 @@ def describe_progress(trainer: Trainer) -> dict[str, Any]:
         "rows_seen": int(rows),
         "mean_sample_weight": float(mean_weight),
         "memory": memory,
-        **dict(zip(names, map(network.describe_layers, optimizer.moments), strict=True)),
+        **dict(zip(names, map(trainer.net.architecture.by_layer, optimizer.moments), strict=True)),
         **({"beta_sums": optimizer.beta_sums} if memory == "adam" else {}),
     }
 
@@ -92,7 +92,7 @@ def describe_progress(trainer: Trainer) -> dict[str, Any]:
 def build_progress(fields: Fields, net: Network) -> TrainerProgress:
     """Undo `describe_progress`."""
     memory, shape = fields.choice("memory", _MOMENTS), (len(net.sizes) - 1, 2)
-    moments = [network.build_layers(fields, name, net._architecture, net.dtype) for name in _MOMENTS[memory]]
+    moments = [network.build_parameters(fields, name, net.architecture, net.dtype) for name in _MOMENTS[memory]]
     beta_sums = fields.array("beta_sums", np.float64, shape) if memory == "adam" else np.zeros(shape)
     weight_seen = fields.integer("rows_seen"), fields.number("mean_sample_weight")
     epochs, rows_into_epoch = fields.integer("epochs"), fields.integer("rows_into_epoch")

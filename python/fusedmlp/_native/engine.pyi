@@ -4,7 +4,6 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._cpu.plan import Plan
 
 _Array: TypeAlias = NDArray[Any]
@@ -20,7 +19,7 @@ class Matrix:
     def set_view(self, rows: _Array | None, offsets: _Array | None, factors: _Array | None) -> None: ...
 
 class Model:
-    def __init__(self, architecture: Architecture) -> None: ...
+    def __init__(self, architecture: Any) -> None: ...
     @property
     def size(self) -> int: ...
     def pack(self, vector: _Array, index: int, weights: _Array, biases: _Array) -> None: ...

@@ -25,5 +25,5 @@ def exclusively(net: Network) -> Iterator[None]:
         yield
     finally:
         if _being_trained.get(name) is claim:
-            net._copies.changed()
+            net.replicas.changed()
             del _being_trained[name]

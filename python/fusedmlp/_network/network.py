@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fusedmlp import _devices
+from fusedmlp._architecture import initializers
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend import problem as _problem
-from fusedmlp._backend.protocols import Model
 from fusedmlp._backend.settings import thread_count
 from fusedmlp._errors import ArgumentError
 from fusedmlp._network.gradients import Gradients, Pullback
+from fusedmlp._network.replicas import Replicas
+from fusedmlp._public import Pickled
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array, LayerArrays
@@ -21,7 +23,7 @@ from fusedmlp.losses import LossLike
 MatrixLike = Any  # an array-like, a SciPy sparse matrix, or an array on a GPU
 
 
-class Network:
+class Network(Pickled):
     """A multilayer perceptron.
 
     Parameters
@@ -49,9 +51,10 @@ class Network:
     (1, 3)
     """
 
-    __slots__ = ("__weakref__", "_architecture", "_copies")
-    _architecture: Architecture
-    _copies: _devices.Copies
+    __slots__ = ("__weakref__", "architecture", "replicas")
+    # These two are for the rest of this package, and are no part of the public interface.
+    architecture: Architecture
+    replicas: Replicas
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class Network:
         seed: int | None = None,
     ) -> None:
         architecture = Architecture.from_arguments(sizes, activation, output, dtype)
-        self._build(architecture, architecture.initial_layers(checks.seed(seed)))
+        initialize(self, architecture, initializers.by_activation(architecture, checks.seed(seed)))
 
     @classmethod
     def from_weights(
@@ -102,58 +105,33 @@ class Network:
         sizes = [len(matrices[0]), *(matrix.shape[1] for matrix in matrices)]
         architecture = Architecture.from_arguments(sizes, activation, output, dtype)
         network = cls.__new__(cls)
-        network._build(architecture, _checked_layers(architecture, matrices, biases))
+        initialize(network, architecture, architecture.named(checked_layers(architecture, matrices, biases)).items())
         return network
-
-    def _build(self, architecture: Architecture, layers: Iterable[tuple[Array, Array]]) -> None:
-        self._architecture, self._copies = architecture, _devices.Copies(architecture)
-        self._set_layers(layers)
-
-    def _set_layers(self, layers: Iterable[tuple[Array, Array]]) -> None:
-        for index, layer in enumerate(layers):
-            self._model.set_layer(index, *layer)
-        self._copies.changed()
-
-    @property
-    def _model(self) -> Model:
-        """The model on the device that last changed the parameters, for reading."""
-        return self._copies.home
-
-    def _on(self, device: str) -> Model:
-        """Return the up-to-date model on a device, which the caller may change.
-
-        Copies on other devices are taken to be stale from now. Call this again if any may have been read since.
-        """
-        return self._copies.to_write(device)
-
-    def _for_prediction(self, device: str) -> Model:
-        """Return a model to read on a remembered device, or on the CPU if this was loaded where that is missing."""
-        return self._copies.to_read_with_fallback(device)
 
     @property
     def sizes(self) -> tuple[int, ...]:
         """The width of each layer, from inputs to outputs."""
-        return self._architecture.sizes
+        return self.architecture.sizes
 
     @property
     def activation(self) -> tuple[str, ...]:
         """Each hidden layer's activation."""
-        return self._architecture.activations
+        return self.architecture.activations
 
     @property
     def output(self) -> str:
         """The function after the last layer."""
-        return self._architecture.output
+        return self.architecture.output
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the parameters and of all arithmetic."""
-        return self._architecture.dtype
+        return self.architecture.dtype
 
     @property
     def n_parameters(self) -> int:
         """The number of weights and biases."""
-        return self._architecture.n_parameters
+        return self.architecture.n_parameters
 
     @property
     def weights(self) -> tuple[Array, ...]:
@@ -174,18 +152,19 @@ class Network:
         self._write(biases, of_biases=True)
 
     def _read(self, of_biases: bool) -> tuple[Array, ...]:
-        copies = self._copies
-        if copies.home is copies.cpu:
-            return copies.cpu.read(of_biases)
-        return tuple(_read_only(layer[of_biases]) for layer in copies.home.get_layers())
+        replicas = self.replicas
+        if replicas.home is replicas.cpu:
+            return replicas.cpu.read(of_biases)
+        return tuple(read_only(pair[of_biases]) for pair in self.architecture.pairs(replicas.home.get_parameters()))
 
     def _write(self, arrays: Sequence[ArrayLike], of_biases: bool) -> None:
-        copies = self._copies
-        if copies.home is copies.cpu and copies.cpu.write(of_biases, arrays):  # A target network does this every step.
-            copies.changed()
+        replicas = self.replicas
+        # This is the fast path, since reinforcement learning assigns a target network's weights at every step.
+        if replicas.home is replicas.cpu and replicas.cpu.write(of_biases, arrays):
+            replicas.changed()
         else:
             weights, biases = (self.weights, arrays) if of_biases else (arrays, self.biases)
-            self._set_layers(_checked_layers(self._architecture, weights, biases))
+            replicas.assign(self.architecture.named(checked_layers(self.architecture, weights, biases)).items())
 
     def predict(self, X: MatrixLike, *, raw: bool = False, n_threads: int | None = None, device: str = "cpu") -> Array:
         """Compute the output layer's values.
@@ -204,7 +183,7 @@ class Network:
         -------
         ndarray of shape (rows, outputs)
         """
-        output = self._architecture.output if raw is False else self._output(raw)
+        output = self.architecture.output if raw is False else self._output(raw)
         return self._forward(X, output, False, n_threads, device)[0]
 
     def activations(self, X: MatrixLike, *, n_threads: int | None = None, device: str = "cpu") -> tuple[Array, ...]:
@@ -258,10 +237,10 @@ class Network:
         -------
         Gradients
         """
-        resolved = _problem.resolve_loss(loss, self._architecture)
-        matrix = self._inputs("X", X, n_threads, device)
+        resolved = _problem.resolve_loss(loss, self.architecture)
+        matrix = checked_inputs(self, "X", X, n_threads, device)
         y, sample_weight = _devices.to_host("y", y, device), _devices.to_host("sample_weight", sample_weight, device)
-        problem = _problem.make_problem(self._architecture, resolved, matrix, y, sample_weight)
+        problem = _problem.make_problem(self.architecture, resolved, matrix, y, sample_weight)
         value, pullback = self._differentiate(problem, inputs, n_threads, device)
         return Gradients(pullback.weights, pullback.biases, pullback.inputs, value)
 
@@ -297,7 +276,7 @@ class Network:
         output = self._output(raw)
         if output == "step":
             checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
-        matrix = self._inputs("X", X, n_threads, device)
+        matrix = checked_inputs(self, "X", X, n_threads, device)
         rows, output_gradient = matrix.shape[0], _devices.to_host("output_gradient", output_gradient, device)
         gradient = _problem.one_per_row("output_gradient", output_gradient, rows, self.dtype)
         gradient = _problem.one_per_output("output_gradient", gradient, self.sizes[-1])
@@ -305,54 +284,31 @@ class Network:
         problem = _problem.Problem(matrix, gradient, _problem.Linear(), output, None, 1 / rows)
         return self._differentiate(problem, inputs, n_threads, device)[1]
 
-    def _inputs(self, name: str, X: MatrixLike, n_threads: int | None, device: str = "cpu") -> _arrays.Inputs:
-        """Check an input matrix in full."""
-        model = self._copies.to_read(device)
-        inputs = _devices.as_inputs(name, X, self._architecture, device)
-        if not model.is_surely_finite(inputs, thread_count(n_threads)):
-            _devices.require_finite(name, inputs, self.dtype)
-        return inputs
-
     def _output(self, raw: bool) -> str:
-        return "identity" if checks.flag("raw", raw) else self._architecture.output
+        return "identity" if checks.flag("raw", raw) else self.architecture.output
 
     def _forward(
         self, X: MatrixLike, output: str, every_layer: bool, n_threads: int | None, device: str
     ) -> list[Array]:
-        model = self._copies.to_read(device)
-        inputs = _devices.as_inputs("X", X, self._architecture, device)
+        model = self.replicas.to_read(device)
+        inputs = _devices.as_inputs("X", X, self.architecture, device)
         results = model.forward(inputs, output, every_layer, thread_count(n_threads))
         if results is None:  # The backend looks as it goes, which saves a pass over X when all is well.
             _devices.require_finite("X", inputs, self.dtype)
-            self._refuse_overflow("outputs")
+            refuse_overflow(self, "outputs")
         return results
 
     def _differentiate(
         self, problem: _problem.Problem, inputs: bool, n_threads: int | None, device: str
     ) -> tuple[float, Pullback]:
-        model, with_inputs = self._copies.to_read(device), checks.flag("inputs", inputs)
-        loss, layers, input_gradient = model.gradients(problem, with_inputs, thread_count(n_threads))
-        weights, biases = zip(*layers, strict=True)
+        model, with_inputs = self.replicas.to_read(device), checks.flag("inputs", inputs)
+        loss, gradients, input_gradient = model.gradients(problem, with_inputs, thread_count(n_threads))
+        weights, biases = zip(*self.architecture.pairs(gradients), strict=True)
         parts = (part for part in (*weights, *biases, input_gradient) if part is not None)
         finite = (np.isfinite(p).all() if isinstance(p, np.ndarray) else model.is_surely_finite(p, None) for p in parts)
         if not (np.isfinite(loss) and all(finite)):
-            self._refuse_overflow("loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
+            refuse_overflow(self, "loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
         return loss, Pullback(weights, biases, input_gradient)
-
-    def _refuse_overflow(self, what: str, suspect: str = "") -> NoReturn:
-        wider = ", or use dtype='float64'" if self.dtype == np.float32 else ""
-        raise ArgumentError(f"The {what} for this X are not finite in {self.dtype}. {suspect}Rescale the data{wider}.")
-
-    def __getstate__(self) -> dict[str, Any]:
-        from fusedmlp._file import pickles
-
-        return pickles.get_state(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        from fusedmlp._file import pickles
-
-        pickles.set_state(self, state)
-        self._copies.was_loaded = True
 
     def __repr__(self) -> str:
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)
@@ -360,14 +316,45 @@ class Network:
         return f"Network({list(self.sizes)},{hidden} output={self.output!r}, dtype={self.dtype.name!r})"
 
 
-def _read_only(array: Array) -> Array:
+def initialize(net: Network, architecture: Architecture, parameters: Iterable[tuple[str, Array]]) -> None:
+    """Give a network its architecture, and then the checked values of its named parameters."""
+    net.architecture = architecture
+    net.replicas = Replicas(architecture)
+    net.replicas.assign(parameters)
+
+
+def new_network(architecture: Architecture, parameters: Iterable[tuple[str, Array]]) -> Network:
+    """Return a network of any architecture, with these checked values of its named parameters."""
+    net = Network.__new__(Network)
+    initialize(net, architecture, parameters)
+    return net
+
+
+def checked_inputs(net: Network, name: str, X: MatrixLike, n_threads: int | None, device: str) -> _arrays.Inputs:
+    """Check an input matrix in full."""
+    model = net.replicas.to_read(device)
+    inputs = _devices.as_inputs(name, X, net.architecture, device)
+    if not model.is_surely_finite(inputs, thread_count(n_threads)):
+        _devices.require_finite(name, inputs, net.dtype)
+    return inputs
+
+
+def refuse_overflow(net: Network, what: str, suspect: str = "") -> NoReturn:
+    """Raise because finite inputs gave results that are not finite."""
+    wider = ", or use dtype='float64'" if net.dtype == np.float32 else ""
+    raise ArgumentError(f"The {what} for this X are not finite in {net.dtype}. {suspect}Rescale the data{wider}.")
+
+
+def read_only(array: Array) -> Array:
+    """Freeze an array that nothing else refers to."""
     array.flags.writeable = False
     return array.view()  # A view of a read-only array cannot be made writeable again.
 
 
-def _checked_layers(
+def checked_layers(
     architecture: Architecture, weights: Any, biases: Any, names: tuple[str, str] = ("weights", "biases")
 ) -> LayerArrays:
+    """Check a user's weights and biases for the dense layers."""
     shapes, dtype = architecture.shapes, architecture.dtype
     matrices = _checked_arrays(names[0], weights, shapes, dtype)
     vectors = _checked_arrays(names[1], biases, [shape[1:] for shape in shapes], dtype)

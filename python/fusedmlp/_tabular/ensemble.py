@@ -6,32 +6,25 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.protocols import Model
-from fusedmlp._devices import Copies
 from fusedmlp._errors import DivergenceError
 from fusedmlp._estimators.table import BLOCK_VALUES
+from fusedmlp._network.network import Network
 from fusedmlp._utils.arrays import Inputs
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._utils.typing import Array
 
 LEAST_PROBABILITY = 1e-300  # so that each has a logarithm
 LEAST_TRIMMED = 1e-9
 LEAST_TO_TRIM = 3  # members of a stage
 
 
+@dataclass(frozen=True, eq=False)
 class Member:
-    """One network. A regressor's was trained on ``(y - offset) / scale``; a classifier's has 0 and 1 there."""
+    """A network and its units. A regressor's learnt ``(y - offset) / scale``; a classifier's has 0 and 1 there."""
 
-    def __init__(self, architecture: Architecture, layers: LayerArrays, offset: Array, scale: Array) -> None:
-        self.architecture, self.offset, self.scale = architecture, offset, scale
-        self.copies = Copies(architecture)
-        for index, layer in enumerate(layers):
-            self.copies.cpu.set_layer(index, *layer)
-
-    @property
-    def layers(self) -> LayerArrays:
-        """A copy of the parameters: the layers, and then the encoder's groups."""
-        return self.copies.home.get_layers()
+    net: Network
+    offset: Array
+    scale: Array
 
     def outputs(self, model: Model, inputs: Inputs, n_threads: int | None) -> Array:
         """Return targets in their own units, or a logit for each class, from one of this member's models."""
@@ -39,7 +32,7 @@ class Member:
         if results is None:  # The inputs are bounded.
             raise DivergenceError.of("a member's outputs are not finite", "Check y and sample_weight for wild values.")
         outputs: Array = results[0] * self.scale + self.offset
-        return np.hstack([np.zeros_like(outputs), outputs]) if self.architecture.output == "sigmoid" else outputs
+        return np.hstack([np.zeros_like(outputs), outputs]) if self.net.output == "sigmoid" else outputs
 
 
 Members = tuple[Member, ...]
@@ -68,10 +61,10 @@ class Ensemble:
 
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
         """Return targets or probabilities, in float64."""
-        first = self.stages[0].members[0]
-        if first.copies.to_read_with_fallback(device) is first.copies.cpu:
+        first = self.stages[0].members[0].net
+        if first.replicas.to_predict(device) is first.replicas.cpu:
             device = "cpu"
-        rows = max(BLOCK_VALUES // first.architecture.sizes[-1], 1)
+        rows = max(BLOCK_VALUES // first.sizes[-1], 1)
         blocks = (matrix[start : start + rows] for start in range(0, len(matrix), rows))
         return np.concatenate([self.finish(self._blend(block, device, n_threads)) for block in blocks])
 
@@ -81,7 +74,7 @@ class Ensemble:
             share = stage.share / (len(stage.members) - 2 * self.trims)
             lowest, highest = np.array(np.inf), np.array(-np.inf)
             for member in stage.members:
-                outputs = member.outputs(member.copies.to_read(device), matrix, n_threads)
+                outputs = member.outputs(member.net.replicas.to_read(device), matrix, n_threads)
                 if self.bounds is None:
                     outputs = probabilities(stage.sharpness * outputs)
                 total = total + share * outputs

@@ -69,7 +69,7 @@ class StageTrainer:
         self._pace = (trained - start) / self._work(recipe, len(rows), sum(epochs))
 
         member = run.members[0]
-        outputs = member.outputs(member.copies.home, View(self._examples.matrix, rows), resources.n_threads)
+        outputs = member.outputs(member.net.replicas.home, View(self._examples.matrix, rows), resources.n_threads)
         predicted = time.monotonic()
         if self._examples.classes:
             probabilities(outputs)

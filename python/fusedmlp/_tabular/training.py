@@ -11,6 +11,7 @@ import numpy as np
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import threads
+from fusedmlp._devices import new_learner
 from fusedmlp._errors import DivergenceError
 from fusedmlp._tabular.ensemble import Member
 from fusedmlp._tabular.features import Features
@@ -104,9 +105,7 @@ class StageRun:
         generators = [np.random.default_rng(seed) for seed in seeds.spawn(len(lessons))]
         self._keys = [int(generator.integers(2**63)) for generator in generators]
         self.members = tuple(
-            Member(
-                architecture, recipe.initial_layers(architecture, each.biases, i, generator), each.offset, each.scale
-            )
+            Member(recipe.network(architecture, each.biases, i, generator), each.offset, each.scale)
             for i, (each, generator) in enumerate(zip(lessons, generators, strict=True), first)
         )
 
@@ -121,8 +120,10 @@ class StageRun:
     def _train(self, i: int, device: str, cores: int, deadline: float) -> Iterator[None]:
         member, problem = self.members[i], self._lessons[i].problem
         n_threads = max(min(cores, min(problem.rows, BATCH_ROWS) // _ROWS_PER_THREAD), 1)
-        settings = self._recipe.settings(member.architecture, self._features, problem.rows, self._epochs[i], n_threads)
-        learner = member.copies.to_write(device).learner()
+        settings = self._recipe.settings(
+            member.net.architecture, self._features, problem.rows, self._epochs[i], n_threads
+        )
+        learner = new_learner(member.net.replicas.to_write(device))
         runner = Epochs(learner, problem, settings)
 
         def report(share: float) -> None:

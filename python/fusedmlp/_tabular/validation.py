@@ -57,7 +57,7 @@ class Validation:
         places = np.cumsum(counts > 0) - 1
         for member, own in zip(members, held_out, strict=True):
             if len(own):
-                results = member.outputs(member.copies.home, View(examples.matrix, own), self._n_threads)
+                results = member.outputs(member.net.replicas.home, View(examples.matrix, own), self._n_threads)
                 outputs[places[own]] += results / counts[own, np.newaxis]
         sharpness = 1.0
         if examples.classes:

@@ -40,7 +40,7 @@ class FitLoop:
         in_callback = False
         with exclusively(trainer._net), ProgressBar(options.progress, options.epochs, history) as bar:
             before = trainer._begin(weight_seen)
-            best = BestEpoch(history, options.tol, trainer._net._model if options.restores_best else None)
+            best = BestEpoch(history, options.tol, trainer._net.replicas.home if options.restores_best else None)
             try:
                 while history.stop_reason is None:
                     if runner is None or runner.settings is not trainer._settings:
@@ -69,13 +69,13 @@ class FitLoop:
         trainer._rows_into_epoch = 0
         span = Span(epoch, call_end=None if history.loss else epoch + options.epochs)
         loss, whole = runner.run(epoch, trainer._key, options.deadline, bar.show, span)
-        trainer._net._copies.changed()  # for the callbacks, which may read it on another device
+        trainer._net.replicas.changed()  # for the callbacks, which may read it on another device
         history.loss.append(loss)
         if not math.isfinite(loss):
             raise diverged(f"the loss became {loss}", len(history.loss))
         if self._validation is not None:
             start = time.monotonic()
-            loss = trainer._net._model.mean_loss(self._validation, trainer.n_threads)
+            loss = trainer._net.replicas.home.mean_loss(self._validation, trainer.n_threads)
             options.validation_seconds = time.monotonic() - start
             # Later on, an outlying row that overflows only makes its epoch a bad one. Now, nothing would be the best.
             if not math.isfinite(loss) and not history.validation_loss:
@@ -88,7 +88,7 @@ class FitLoop:
         """Settle on the final weights."""
         trainer, data, losses = self._trainer, self._data, self._history.loss
         if isinstance(data, Problem):
-            best.judge_last_step(lambda: trainer._net._model.mean_loss(data, trainer.n_threads))
+            best.judge_last_step(lambda: trainer._net.replicas.home.mean_loss(data, trainer.n_threads))
         # Patience would otherwise hand back untrained weights as converged. In a later fit the first loss may be
         # so small that doubling it is only noise.
         if self._options.patience and best.only_got_worse and trainer._epochs == len(losses):

@@ -14,7 +14,7 @@ from fusedmlp._backend.protocols import Learner, Model, OptimizerState
 from fusedmlp._backend.settings import Settings
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError
 from fusedmlp._network.claims import exclusively, is_being_trained
-from fusedmlp._network.network import MatrixLike, Network
+from fusedmlp._network.network import MatrixLike, Network, checked_inputs
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._training.chunks import Chunks
 from fusedmlp._training.epochs import Epochs, Span, piece_key
@@ -129,16 +129,16 @@ class Trainer:
         if not isinstance(net, Network):
             checks.refuse("net", net, "a fusedmlp.Network")
         self._net = net
-        self._loss = resolve_loss(loss, net._architecture)
+        self._loss = resolve_loss(loss, net.architecture)
         self._settings = Settings(
-            net._architecture, optimizer, batch_size, shuffle, l2, dropout, clip_norm, layer_rates, n_threads
+            net.architecture, optimizer, batch_size, shuffle, l2, dropout, clip_norm, layer_rates, n_threads
         )
         self._seed = checks.seed(seed)
         self._key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
         self._device = self._checked_device(device)
         # The state waits on the CPU until there is a step to take, so that a trainer loads without its GPU.
-        self._learner_model: Model = net._copies.cpu
-        self._learner: Learner = self._learner_model.learner()
+        self._learner_model: Model = net.replicas.cpu
+        self._learner: Learner = _devices.new_learner(self._learner_model)
         self._epochs = 0
         self._rows_into_epoch = 0  # of the latest, if `partial_fit` has left it unfinished
         self._weight_seen = (0, 0.0)  # the rows so far and their mean weight
@@ -289,11 +289,11 @@ class Trainer:
         return rows, mean + (their_mean - mean) * (more_rows / rows)
 
     def _problem(self, X: Any, y: Any, weights: Any, prefix: str = "", weightless_allowed: bool = False) -> Problem:
-        inputs = self._net._inputs(prefix + "X", X, self.n_threads, self._device)
+        inputs = checked_inputs(self._net, prefix + "X", X, self.n_threads, self._device)
         if self._device != "cpu":
             y = _devices.to_host(prefix + "y", y, self._device)
             weights = _devices.to_host(prefix + "sample_weight", weights, self._device)
-        return make_problem(self._net._architecture, self._loss, inputs, y, weights, prefix, weightless_allowed)
+        return make_problem(self._net.architecture, self._loss, inputs, y, weights, prefix, weightless_allowed)
 
     def _validation_problem(self, validation: Any) -> Problem:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
@@ -333,9 +333,9 @@ class Trainer:
 
     def _begin(self, weight_seen: tuple[int, float]) -> tuple[Any, ...]:
         """Bring the parameters and the optimizer's state to the device, and return what `_recover` needs."""
-        model = self._net._on(self._device)
+        model = self._net.replicas.to_write(self._device)
         if model is not self._learner_model:
-            learner = model.learner()
+            learner = _devices.new_learner(model)
             learner.set_state(self._learner.get_state())
             self._learner, self._learner_model = learner, model
         before = self._learner.checkpoint(), self._settings, self._epochs, self._rows_into_epoch, self._weight_seen

@@ -5,4 +5,5 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-LayerArrays = list[tuple[Array, Array]]  # (weights, biases) for each layer, in NumPy's plain layout
+Parameters = dict[str, Array]  # by the names in `Architecture.parameters`, and in their order
+LayerArrays = list[tuple[Array, Array]]  # (weights, biases) for each dense layer

@@ -1,19 +1,18 @@
-"""The input stage under each of a GPU's plans. test_encoder.py covers the rest."""
+"""The input layers under each of a GPU's plans. test_input_layers.py covers the rest."""
 
 import gpus
 import numpy as np
 import pytest
 import reference
-from fusedmlp._architecture.encoder import Encoder
 from fusedmlp._backend.problem import make_problem
 from fusedmlp._cuda import feed, plan
 from fusedmlp._cuda.gpu import Gpu
 from fusedmlp._training import epochs
 from support import assert_close
-from test_encoder import ENCODERS, LOSS, case, flat, train
+from test_input_layers import INPUTS, LOSS, case, flat, input_layers, train
 
 CHUNKS = {"_MOST_CHUNK_ROWS": 64}
-# name: (encoder, batch, thresholds, what the plan must say)
+# name: (columns, batch, thresholds, what the plan must say)
 SCHEDULES = {
     "parts": ("mixed", 770, {}, lambda p: p.narrow and p.parts == 3),
     "parts by cublas": ("mixed", 515, gpus.PATHS["cublas"], lambda p: all(p.by_cublas) and p.parts == 2),
@@ -23,32 +22,32 @@ SCHEDULES = {
 }
 
 
-def check_steps(encoder, dtype, batch, clip_norm=None):
-    architecture, model, twin, X, y = case(encoder, dtype, batch + 7, "cuda")  # The last batch leaves parts empty.
+def check_steps(columns, dtype, batch, clip_norm=None):
+    architecture, model, twin, X, y = case(columns, dtype, batch + 7, "cuda")  # The last batch leaves parts empty.
     settings, losses = train(architecture, model, X, y, batch_size=batch, clip_norm=clip_norm)
     assert_close(losses, reference.train_by(twin, settings, LOSS, 7, X, y, 2), dtype, 256)
-    assert_close(flat(model.get_layers()), flat(zip(twin.weights, twin.biases, strict=True)), dtype, 256)
+    assert_close(flat(model.get_parameters()), flat(twin.parameters()), dtype, 256)
     return model
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("clip_norm", [None, 0.1])
 def test_every_schedule_is_right(schedule, clip_norm, dtype, cupy, monkeypatch):
-    encoder, batch, thresholds, is_planned = SCHEDULES[schedule]
+    columns, batch, thresholds, is_planned = SCHEDULES[schedule]
     for name, value in thresholds.items():
         monkeypatch.setattr(plan, name, value)
-    model = check_steps(ENCODERS[encoder], dtype, batch, clip_norm)
+    model = check_steps(INPUTS[columns], dtype, batch, clip_norm)
     assert is_planned(plan.make_plan(model.architecture, model.gpu, batch, 2))
 
 
-def test_a_table_far_larger_than_a_batch(cupy):
-    check_steps(Encoder(1, 0, 1, (100_000, 3), 2), "float32", 20)
+def test_an_embedding_far_larger_than_a_batch(cupy):
+    check_steps(input_layers(1, 0, 1, (100_000, 3), 2), "float32", 20)
 
 
 def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
     def outcome():
-        architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 41, "cuda")
-        return train(architecture, model, X, y, batch_size=4, swaps=0.3)[1], flat(model.get_layers()).tobytes()
+        architecture, model, _, X, y = case(INPUTS["mixed"], "float32", 41, "cuda")
+        return train(architecture, model, X, y, batch_size=4, swaps=0.3)[1], flat(model.get_parameters()).tobytes()
 
     monkeypatch.setattr(plan, "_MOST_WINDOW_CHUNKS", 4)
     expected = outcome()
@@ -61,19 +60,19 @@ def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
 
 def test_a_step_is_five_launches_of_a_graph(machine, monkeypatch):
     monkeypatch.setattr(epochs, "_SECONDS_PER_CALL", 1000)
-    architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 24, "cuda")
+    architecture, model, _, X, y = case(INPUTS["mixed"], "float32", 24, "cuda")
     train(architecture, model, X, y)
     assert [event.detail for event in machine.events if event.kind == "graph"] == [3 * 5 + 1]
 
 
 @pytest.mark.parametrize("column", [0, 3, -1], ids=["plain", "periodic", "code"])
 def test_an_input_that_is_not_finite_is_noticed(column, cupy):
-    _, model, _, X, _ = case(ENCODERS["mixed"], "float32", 3, "cuda")
+    _, model, _, X, _ = case(INPUTS["mixed"], "float32", 3, "cuda")
     X[1, column] = np.nan
     assert model.forward(X, "softmax", False, None) is None
 
 
 def test_the_raw_inputs_have_no_gradient(cupy):
-    architecture, model, _, X, y = case(ENCODERS["mixed"], "float32", 3, "cuda")
-    with pytest.raises(ValueError, match="no gradient for an encoder's inputs"):
+    architecture, model, _, X, y = case(INPUTS["mixed"], "float32", 3, "cuda")
+    with pytest.raises(ValueError, match="no gradient for"):
         model.gradients(make_problem(architecture, LOSS, X, y, None), True, None)
