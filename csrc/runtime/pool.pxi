@@ -30,21 +30,21 @@ cdef extern from "<stdatomic.h>" nogil:
 cdef extern from "runtime/threads.h" nogil:
     ctypedef struct Thread:
         pass
-    ctypedef struct Bed:
+    ctypedef struct Condition:
         pass
     bint start_thread(Thread*, void* (*)(void*) noexcept nogil, void*)
     void join_thread(Thread*)
     void yield_core()
-    void make_bed(Bed*)
-    void lock_bed(Bed*)
-    void unlock_bed(Bed*)
-    void sleep_in(Bed*)
-    void wake_sleeper(Bed*)
+    void init_condition(Condition*)
+    void lock_condition(Condition*)
+    void unlock_condition(Condition*)
+    void wait_on(Condition*)
+    void signal_condition(Condition*)
 
 cdef enum:
     MOST_THREADS = 1024
-    WORKERS_VISITS = 4  # shares, its own included; were each to visit all, the traffic would grow as their square
-    SEAT_BYTES = 256  # whole pairs of cache lines, which some processors fetch together
+    SHARES_VISITED = 4  # by a worker, its own included. If each visited all, the traffic would grow as their square.
+    WORKER_BYTES = 256  # whole pairs of cache lines, which some processors fetch together
     # A share is one word: the next task, the end of the tasks, and the size of the team that may take them.
     INDEX_BITS = 26
     INDEX_MASK = (1 << INDEX_BITS) - 1
@@ -56,18 +56,18 @@ MAX_THREADS = MOST_THREADS
 cdef double SPIN_SECONDS = 20e-6
 cdef double YIELD_SECONDS = 500e-6
 
-cdef struct Seat:
+cdef struct Worker:
     atomic_uint_least64_t share
-    atomic_uint_least64_t bell  # goes up whenever there is news for this thread
+    atomic_uint_least64_t generation  # goes up whenever there is news for this thread
     atomic_uint_least64_t asleep
-    Bed bed
+    Condition condition
     Thread thread
-    Crew* crew
+    PoolState* pool
     int number
 
-cdef struct Crew:
-    Team team  # first, so that a Team* is a Crew*
-    char* seats  # seat 0 is the caller's
+cdef struct PoolState:
+    Team team  # first, so that a Team* is a PoolState*
+    char* workers  # worker 0 is the caller's
     atomic_uint_least64_t closing
     Task task
     void* context
@@ -75,43 +75,43 @@ cdef struct Crew:
     atomic_uint_least64_t unfinished
 
 
-cdef inline Seat* seat_of(Crew* crew, int number) noexcept nogil:
-    return <Seat*>(crew.seats + number * SEAT_BYTES)
+cdef inline Worker* worker_at(PoolState* pool, int number) noexcept nogil:
+    return <Worker*>(pool.workers + number * WORKER_BYTES)
 
 
-cdef void ring(Seat* seat) noexcept nogil:
-    # This writes the bell and reads `asleep`; the sleeper does the reverse. Both are sequentially
+cdef void notify(Worker* worker) noexcept nogil:
+    # This writes the generation and reads `asleep`; the sleeper does the reverse. Both are sequentially
     # consistent, so at least one sees the other and no wake-up is lost.
-    atomic_fetch_add(&seat.bell, 1)
-    wake(seat)
+    atomic_fetch_add(&worker.generation, 1)
+    wake(worker)
 
 
-cdef inline void wake(Seat* seat) noexcept nogil:
-    if atomic_load(&seat.asleep):
-        lock_bed(&seat.bed)
-        unlock_bed(&seat.bed)
-        wake_sleeper(&seat.bed)
+cdef inline void wake(Worker* worker) noexcept nogil:
+    if atomic_load(&worker.asleep):
+        lock_condition(&worker.condition)
+        unlock_condition(&worker.condition)
+        signal_condition(&worker.condition)
 
 
-cdef void wait_for_bell(Seat* seat, uint64_t heard) noexcept nogil:
+cdef void wait_for_news(Worker* worker, uint64_t seen) noexcept nogil:
     cdef double waited = 0, start = monotonic_seconds()
     while waited < YIELD_SECONDS:
         for _ in range(16):
-            if atomic_load(&seat.bell) != heard:
+            if atomic_load(&worker.generation) != seen:
                 return
             spin_pause()
         if waited > SPIN_SECONDS:
             yield_core()
         waited = monotonic_seconds() - start
-    lock_bed(&seat.bed)
-    atomic_store(&seat.asleep, 1)
-    while atomic_load(&seat.bell) == heard:
-        sleep_in(&seat.bed)
-    atomic_store(&seat.asleep, 0)
-    unlock_bed(&seat.bed)
+    lock_condition(&worker.condition)
+    atomic_store(&worker.asleep, 1)
+    while atomic_load(&worker.generation) == seen:
+        wait_on(&worker.condition)
+    atomic_store(&worker.asleep, 0)
+    unlock_condition(&worker.condition)
 
 
-cdef inline Py_ssize_t claim(Seat* owner, int claimant) noexcept nogil:
+cdef inline Py_ssize_t claim(Worker* owner, int claimant) noexcept nogil:
     """Take a task from a share, or return -1."""
     cdef uint64_t first, end, share = atomic_load(&owner.share)
     while True:
@@ -126,110 +126,110 @@ cdef inline Py_ssize_t claim(Seat* owner, int claimant) noexcept nogil:
             return end - 1
 
 
-cdef bint work(Crew* crew, int number) noexcept nogil:
+cdef bint work(PoolState* pool, int number) noexcept nogil:
     """Run tasks until none is left to claim. Return whether that finished the loop."""
-    cdef int visit, size = <int>(atomic_load(&seat_of(crew, number).share) >> 2 * INDEX_BITS)
+    cdef int visit, size = <int>(atomic_load(&worker_at(pool, number).share) >> 2 * INDEX_BITS)
     cdef uint64_t done = 0
     cdef Py_ssize_t index
-    for visit in range(size if number == 0 else min(size, <int>WORKERS_VISITS)):
+    for visit in range(size if number == 0 else min(size, <int>SHARES_VISITED)):
         while True:
-            index = claim(seat_of(crew, (number + visit) % size), number)
+            index = claim(worker_at(pool, (number + visit) % size), number)
             if index < 0:
                 break
             # The loop's description is read only after a claim, which keeps that loop from ending.
             if done == 0 and number != 0:
-                set_float_mode(crew.float_mode)
-            crew.task(crew.context, index, number)
+                set_float_mode(pool.float_mode)
+            pool.task(pool.context, index, number)
             done += 1
     # The subtraction publishes this thread's results to whoever brings the count to zero.
-    return done > 0 and atomic_fetch_sub(&crew.unfinished, done) == done
+    return done > 0 and atomic_fetch_sub(&pool.unfinished, done) == done
 
 
 cdef void* serve(void* argument) noexcept nogil:
-    cdef Seat* seat = <Seat*>argument
-    cdef uint64_t heard
+    cdef Worker* worker = <Worker*>argument
+    cdef uint64_t seen
     while True:
-        heard = atomic_load(&seat.bell)
-        if atomic_load(&seat.crew.closing):
+        seen = atomic_load(&worker.generation)
+        if atomic_load(&worker.pool.closing):
             return NULL
-        if work(seat.crew, seat.number):
-            ring(seat_of(seat.crew, 0))
-        wait_for_bell(seat, heard)
+        if work(worker.pool, worker.number):
+            notify(worker_at(worker.pool, 0))
+        wait_for_news(worker, seen)
 
 
 cdef void run(Team* team, Task task, void* context, Py_ssize_t count) noexcept nogil:
-    cdef Crew* crew = <Crew*>team
-    cdef uint64_t first, end, heard, size = min(team.size, count)
+    cdef PoolState* pool = <PoolState*>team
+    cdef uint64_t first, end, seen, size = min(team.size, count)
     cdef Py_ssize_t index
     cdef int number
     if size <= 1 or count > INDEX_MASK:
         for index in range(count):
             task(context, index, 0)
         return
-    crew.task, crew.context, crew.float_mode = task, context, get_float_mode()
-    atomic_store_explicit(&crew.unfinished, count, memory_order_relaxed)
-    heard = atomic_load(&seat_of(crew, 0).bell)
+    pool.task, pool.context, pool.float_mode = task, context, get_float_mode()
+    atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed)
+    seen = atomic_load(&worker_at(pool, 0).generation)
     for number in range(size):
         first, end = count * number // size, count * (number + 1) // size
         # Release: whoever claims from this share sees the description above, and the caller's data.
         atomic_store_explicit(
-            &seat_of(crew, number).share, first | end << INDEX_BITS | size << 2 * INDEX_BITS, memory_order_release
+            &worker_at(pool, number).share, first | end << INDEX_BITS | size << 2 * INDEX_BITS, memory_order_release
         )
-    # As `ring` does, but with one fence for all, so that the seats' cache lines are fetched together.
-    crew.loops += 1
+    # As `notify` does, but with one fence for all, so that the workers' cache lines are fetched together.
+    pool.loops += 1
     for number in range(1, size):
-        atomic_store_explicit(&seat_of(crew, number).bell, crew.loops, memory_order_release)
+        atomic_store_explicit(&worker_at(pool, number).generation, pool.loops, memory_order_release)
     atomic_thread_fence(memory_order_seq_cst)
     for number in range(1, size):
-        wake(seat_of(crew, number))
-    if not work(crew, 0):
-        wait_for_bell(seat_of(crew, 0), heard)
+        wake(worker_at(pool, number))
+    if not work(pool, 0):
+        wait_for_news(worker_at(pool, 0), seen)
 
 
 @cython.final
 cdef class Pool:
     """Threads for one caller at a time. The caller counts as the first of them."""
 
-    cdef Crew crew
+    cdef PoolState pool
     cdef void* memory
-    cdef int seated
+    cdef int started
     cdef object __weakref__
     cdef readonly object team  # a capsule of the Team, valid while the pool lives
 
     def __cinit__(self):
-        assert sizeof(Seat) <= SEAT_BYTES
-        self.memory = calloc(MOST_THREADS + 1, SEAT_BYTES)
+        assert sizeof(Worker) <= WORKER_BYTES
+        self.memory = calloc(MOST_THREADS + 1, WORKER_BYTES)
         if self.memory == NULL:
             raise MemoryError
-        self.crew.seats = <char*>self.memory + (-<uintptr_t>self.memory) % SEAT_BYTES
-        self.crew.team.run = run
-        self.team = PyCapsule_New(&self.crew.team, "fusedmlp.Team", NULL)
+        self.state.workers = <char*>self.memory + (-<uintptr_t>self.memory) % WORKER_BYTES
+        self.state.team.run = run
+        self.team = PyCapsule_New(&self.state.team, "fusedmlp.Team", NULL)
         self.resize(1)
 
     def resize(self, int size):
         """Use `size` threads from now on, starting those that are missing."""
-        cdef Seat* seat
+        cdef Worker* worker
         if not 1 <= size <= MOST_THREADS:
             raise ValueError(f"a pool has 1 to {MOST_THREADS} threads, not {size}")
-        while self.seated < size:
-            seat = seat_of(&self.crew, self.seated)
-            seat.crew, seat.number = &self.crew, self.seated
-            make_bed(&seat.bed)
-            if self.seated > 0 and not start_thread(&seat.thread, serve, seat):
-                raise OSError(f"the system refused to start thread {self.seated + 1} of {size}; lower n_threads")
-            self.seated += 1
-        self.crew.team.size = size
+        while self.started < size:
+            worker = worker_at(&self.state, self.started)
+            worker.pool, worker.number = &self.state, self.started
+            init_condition(&worker.condition)
+            if self.started > 0 and not start_thread(&worker.thread, serve, worker):
+                raise OSError(f"the system refused to start thread {self.started + 1} of {size}; lower n_threads")
+            self.started += 1
+        self.state.team.size = size
 
     def forget_threads(self):
         """Start afresh in the child of a fork, where the threads are gone and their locks may be held."""
-        memset(self.crew.seats, 0, self.seated * SEAT_BYTES)
-        self.seated = 0
+        memset(self.state.workers, 0, self.started * WORKER_BYTES)
+        self.started = 0
         self.resize(1)
 
     def __dealloc__(self):
         cdef int number
-        atomic_store(&self.crew.closing, 1)
-        for number in range(1, self.seated):
-            ring(seat_of(&self.crew, number))
-            join_thread(&seat_of(&self.crew, number).thread)
+        atomic_store(&self.state.closing, 1)
+        for number in range(1, self.started):
+            notify(worker_at(&self.state, number))
+            join_thread(&worker_at(&self.state, number).thread)
         free(self.memory)

@@ -1,4 +1,4 @@
-/* The pool's needs from the system, on POSIX and on Windows. A Bed is where one thread sleeps. */
+/* The pool's needs from the system, on POSIX and on Windows. A Condition is a condition variable and its mutex. */
 #pragma once
 #include "platform.h"
 
@@ -8,7 +8,7 @@ typedef void *(*ThreadBody)(void *);
 #include <process.h>
 
 typedef struct { HANDLE handle; ThreadBody body; void *argument; } Thread;
-typedef struct { SRWLOCK lock; CONDITION_VARIABLE wake; } Bed;
+typedef struct { SRWLOCK lock; CONDITION_VARIABLE wake; } Condition;
 
 static inline unsigned __stdcall enter_thread(void *thread) {
     ((Thread *)thread)->body(((Thread *)thread)->argument);
@@ -24,11 +24,11 @@ static inline void join_thread(Thread *thread) {
     CloseHandle(thread->handle);
 }
 static inline void yield_core(void) { SwitchToThread(); }
-static inline void make_bed(Bed *bed) { *bed = (Bed){SRWLOCK_INIT, CONDITION_VARIABLE_INIT}; }
-static inline void lock_bed(Bed *bed) { AcquireSRWLockExclusive(&bed->lock); }
-static inline void unlock_bed(Bed *bed) { ReleaseSRWLockExclusive(&bed->lock); }
-static inline void sleep_in(Bed *bed) { SleepConditionVariableSRW(&bed->wake, &bed->lock, INFINITE, 0); }
-static inline void wake_sleeper(Bed *bed) { WakeConditionVariable(&bed->wake); }
+static inline void init_condition(Condition *c) { *c = (Condition){SRWLOCK_INIT, CONDITION_VARIABLE_INIT}; }
+static inline void lock_condition(Condition *c) { AcquireSRWLockExclusive(&c->lock); }
+static inline void unlock_condition(Condition *c) { ReleaseSRWLockExclusive(&c->lock); }
+static inline void wait_on(Condition *c) { SleepConditionVariableSRW(&c->wake, &c->lock, INFINITE, 0); }
+static inline void signal_condition(Condition *c) { WakeConditionVariable(&c->wake); }
 
 #else
 #include <pthread.h>
@@ -36,7 +36,7 @@ static inline void wake_sleeper(Bed *bed) { WakeConditionVariable(&bed->wake); }
 #include <signal.h>
 
 typedef pthread_t Thread;
-typedef struct { pthread_mutex_t lock; pthread_cond_t wake; } Bed;
+typedef struct { pthread_mutex_t lock; pthread_cond_t wake; } Condition;
 
 static inline int start_thread(Thread *thread, ThreadBody body, void *argument) {
     /* The thread inherits a mask that blocks every signal, which leaves them all to Python's threads. */
@@ -49,9 +49,9 @@ static inline int start_thread(Thread *thread, ThreadBody body, void *argument) 
 }
 static inline void join_thread(Thread *thread) { pthread_join(*thread, NULL); }
 static inline void yield_core(void) { sched_yield(); }
-static inline void make_bed(Bed *bed) { pthread_mutex_init(&bed->lock, NULL), pthread_cond_init(&bed->wake, NULL); }
-static inline void lock_bed(Bed *bed) { pthread_mutex_lock(&bed->lock); }
-static inline void unlock_bed(Bed *bed) { pthread_mutex_unlock(&bed->lock); }
-static inline void sleep_in(Bed *bed) { pthread_cond_wait(&bed->wake, &bed->lock); }
-static inline void wake_sleeper(Bed *bed) { pthread_cond_signal(&bed->wake); }
+static inline void init_condition(Condition *c) { pthread_mutex_init(&c->lock, NULL), pthread_cond_init(&c->wake, NULL); }
+static inline void lock_condition(Condition *c) { pthread_mutex_lock(&c->lock); }
+static inline void unlock_condition(Condition *c) { pthread_mutex_unlock(&c->lock); }
+static inline void wait_on(Condition *c) { pthread_cond_wait(&c->wake, &c->lock); }
+static inline void signal_condition(Condition *c) { pthread_cond_signal(&c->wake); }
 #endif

@@ -18,14 +18,12 @@ typedef uint64_t real_bits;
 #define LANES (VECTOR_BYTES / 8)
 #define MANTISSA_BITS 52
 #define EXPONENT_BIAS 1023
-#define REAL_MAX DBL_MAX
 #else
 typedef float real;
 typedef uint32_t real_bits;
 #define LANES (VECTOR_BYTES / 4)
 #define MANTISSA_BITS 23
 #define EXPONENT_BIAS 127
-#define REAL_MAX FLT_MAX
 #endif
 
 /* Block sizes. A register tile is TILE_ROWS x PANEL; one pass over it sums at most DEPTH_BLOCK products. */
