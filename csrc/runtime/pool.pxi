@@ -190,7 +190,7 @@ cdef void run(Team* team, Task task, void* context, Py_ssize_t count) noexcept n
 cdef class Pool:
     """Threads for one caller at a time. The caller counts as the first of them."""
 
-    cdef PoolState pool
+    cdef PoolState state
     cdef void* memory
     cdef int started
     cdef object __weakref__

@@ -49,7 +49,10 @@ static inline int start_thread(Thread *thread, ThreadBody body, void *argument) 
 }
 static inline void join_thread(Thread *thread) { pthread_join(*thread, NULL); }
 static inline void yield_core(void) { sched_yield(); }
-static inline void init_condition(Condition *c) { pthread_mutex_init(&c->lock, NULL), pthread_cond_init(&c->wake, NULL); }
+static inline void init_condition(Condition *c) {
+    pthread_mutex_init(&c->lock, NULL);
+    pthread_cond_init(&c->wake, NULL);
+}
 static inline void lock_condition(Condition *c) { pthread_mutex_lock(&c->lock); }
 static inline void unlock_condition(Condition *c) { pthread_mutex_unlock(&c->lock); }
 static inline void wait_on(Condition *c) { pthread_cond_wait(&c->wake, &c->lock); }
