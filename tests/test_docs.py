@@ -1,4 +1,4 @@
-"""The manual's code runs, and its reference leaves nothing out."""
+"""The manual's code runs, the files that it names exist, and it leaves nothing out."""
 
 import doctest
 import re
@@ -25,6 +25,18 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code_of(page), {})
     plt.close("all")
+
+
+def test_the_sites_navigation_has_every_page():
+    listed = re.findall(r'"([\w-]+\.md)"', (ROOT / "zensical.toml").read_text())
+    assert sorted(listed) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
+def test_the_readmes_links_lead_to_files():
+    """The site's build checks the links of the other pages."""
+    targets = re.findall(r"]\(([^)#]+)", (ROOT / "README.md").read_text())
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
 
 
 def test_docstring_examples():
