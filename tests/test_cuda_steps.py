@@ -16,7 +16,7 @@ from fusedmlp._cuda.launches import Launches
 from fusedmlp._devices import new_learner
 from fusedmlp._optimizers import ScikitLearnAdam
 from fusedmlp._training import epochs as _epochs
-from fusedmlp._training.fit_options import FitOptions
+from fusedmlp._training.loop import Loop, WholeData
 from fusedmlp._utils.arrays import View
 from support import assert_close, assert_same_bits, parameters, random_data, random_network
 from test_backprop import check_against_reference
@@ -175,11 +175,14 @@ def test_a_view_and_the_estimators_settings_train_as_on_the_cpu(rows, fits, cupy
     outcomes = []
     for device in ("cuda", "cpu"):
         trainer = lively_trainer(dtype="float64", optimizer=ScikitLearnAdam(0.01, epsilon=1e-2), device=device)
-        trainer._settings = replace(trainer._settings, batch_l2=0.5)
+        trainer._state.settings = replace(trainer._state.settings, batch_l2=0.5)
         X, y = random_data(trainer.net, 60)
         view = View(X.astype(np.float32), rows, np.linspace(-1, 1, 7), np.linspace(0.5, 2, 7))
         problem = replace(trainer._problem(X[: view.shape[0]], y[: view.shape[0]], None), inputs=view)
-        history = trainer._fit(problem, problem, FitOptions(epochs=2), (problem.rows, 1.0))
+        trainer._state.move_to(device)
+        loop = Loop(trainer._state, WholeData(problem), 2, "", validation=problem)
+        assert list(loop.epochs()) == [True, True]
+        history = loop.history
         predictions = trainer.net.replicas.to_write(device).forward(view, "softmax", False, None)[0]
         outcomes.append([history.loss, history.validation_loss, parameters(trainer.net), predictions])
     for on_gpu, on_cpu in zip(*outcomes, strict=True):
@@ -197,7 +200,7 @@ def test_several_models_train_in_the_launches_of_one(path, clip_norm, cupy, monk
         trainer = fm.Trainer(copy.copy(net), batch_size=8, l2=0.1, dropout=0.25, clip_norm=clip_norm, device="cuda")
         learner = new_learner(trainer.net.replicas.to_write("cuda"))
         steps = Steps(0, np.full(3, rate), np.full(3, 0.1), dropout_key=int(1000 * rate))
-        return trainer.net, learner, learner.prepare(trainer._problem(X, y, None), trainer._settings, None), steps
+        return trainer.net, learner, learner.prepare(trainer._problem(X, y, None), trainer._state.settings, None), steps
 
     alone, together = ([prepare(net, 0.01 * (i + 1)) for i, net in enumerate(nets)] for _ in range(2))
     expected = [run.take(steps, 0.0, 1.0)[1] for _, _, run, steps in alone]

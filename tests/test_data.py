@@ -286,7 +286,7 @@ def test_bad_targets(output, outputs, y, message):
     [
         (changed(LABELS, 3, -1), r"sample_weight\[3\] must be at least 0, but is -1"),
         (changed(LABELS, 3, np.inf), r"sample_weight\[3\] must be finite"),
-        (np.zeros(50), "The mean of sample_weight must be finite and above 0, but is 0"),
+        (np.zeros(50), "The mean of sample_weight must be finite and above zero, but is 0"),
         (np.ones(49), "each of the 50 rows"),
         (np.ones((50, 2)), r"sample_weight must have shape \(50,\)"),
     ],

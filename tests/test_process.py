@@ -192,7 +192,7 @@ def test_dead_units_leave_no_subnormal_moments(optimizer, build):
     trainer.fit(X, y, epochs=1)
     trainer.net.biases = [np.full(130, -100), [0, 0]]
     trainer.fit(X, y, epochs=20)
-    for moment in trainer._learner.get_state().moments:
+    for moment in trainer._state.learner.get_state().moments:
         sizes = abs(moment["0.weights"])
         assert not ((sizes > 0) & (sizes < np.finfo(np.float32).tiny)).any()
         assert sizes.max() < 1e-36

@@ -3,14 +3,12 @@
 import copy
 import pickle
 import time
-from functools import partial
 
 import fusedmlp as fm
 import numpy as np
 import pytest
 from fusedmlp._training import epochs as _epochs
-from fusedmlp._training import trainer as _trainer
-from fusedmlp._training.best_epoch import BestEpoch
+from fusedmlp._training.early_stopping import LowestLoss
 from support import assert_same_bits, parameters, random_data, random_network
 
 X, Y = random_data(fm.Network([5, 3]), 60)
@@ -279,17 +277,16 @@ def test_time_limit_leaves_room_for_the_last_validation(monkeypatch):
         return np.zeros(len(raw)), 0 * raw
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(_trainer, "FitOptions", partial(_trainer.FitOptions, start=0.0))
     history = make_trainer(loss=loss, batch_size=None).fit(X, Y, epochs=9, validation=NOISE, time_limit=9)
     assert (history.stop_reason, history.seconds) == ("time_limit", [4, 8])
 
 
 def test_an_epoch_cut_short_is_not_the_best_on_its_few_rows():
     history = fm.History(loss=[2.0])
-    best = BestEpoch(history, 0, None)
-    best.end_epoch(whole=True)
+    best = LowestLoss(history, 0, None)
+    best.end_epoch(is_whole=True)
     history.loss.append(0.1)
-    best.end_epoch(whole=False)
+    best.end_epoch(is_whole=False)
     assert history.best_epoch == 0
 
 

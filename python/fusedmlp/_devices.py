@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.protocols import Learner, Model
+from fusedmlp._cpu import isa, threads
 from fusedmlp._cpu.learner import CpuLearner
 from fusedmlp._cpu.model import CpuModel
+from fusedmlp._cpu.model import is_surely_finite as is_surely_finite
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import checks
@@ -113,3 +116,29 @@ def new_learner(model: Model) -> Learner:
 
     assert isinstance(model, CudaModel)
     return CudaLearner(model)
+
+
+def takes_sparse(device: object) -> bool:
+    """Tell whether a device can read sparse inputs."""
+    return device == "cpu"
+
+
+def softmax_in_place(matrix: Array) -> None:
+    """Replace each row of a C-ordered matrix on the host with its softmax."""
+    isa.engine(isa.selected, matrix.dtype).apply_softmax(matrix, matrix)
+
+
+def core_count(n_threads: int | None) -> int:
+    """Return `n_threads`, or by default the number of cores that this process may use."""
+    return threads.choose(n_threads, 2**31)
+
+
+def concurrent_trainings(device: str, n_threads: int | None) -> int:
+    """Return how many small networks should train at once on a device."""
+    return core_count(n_threads) if device == "cpu" else 1
+
+
+def thread_initializer(device: str) -> Callable[[], None] | None:
+    """Return what another thread must call to use a device as this one does, which on a GPU means on its stream."""
+    gpu = find_gpu(device)
+    return gpu.lend_stream() if gpu else None

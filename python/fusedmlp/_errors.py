@@ -14,14 +14,10 @@ class ArgumentError(ValueError, TypeError):
 class DivergenceError(FloatingPointError, ValueError):
     """Training overflowed or only got worse. The model is as it was before the call."""
 
-    symptom: str
-
     @classmethod
-    def of(cls, symptom: str, advice: str = "") -> Self:
-        """Make one that keeps its symptom apart, so that a caller with other settings can give its own advice."""
-        error = cls(f"Training diverged: {symptom}. {advice}")
-        error.symptom = symptom
-        return error
+    def of(cls, symptom: str, advice: str) -> Self:
+        """Make one that says what was seen and what to try."""
+        return cls(f"Training diverged: {symptom}. {advice}")
 
 
 class DeviceError(RuntimeError):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import fusedmlp as fm
 import numpy as np
 import pandas as pd
-from fusedmlp._tabular.efforts import Effort, rungs
+from fusedmlp._tabular.efforts import Effort, series_of
 from fusedmlp._tabular.recipe import Recipe
 
 KINDS = [fm.TabularClassifier, fm.TabularRegressor]
@@ -14,7 +14,7 @@ TINY = Recipe((16,), "silu", 0.2, 0.1)
 
 def tiny(*steps, members=3, swaps=0):
     """An effort that tests can afford."""
-    return Effort((rungs(replace(TINY, swaps=swaps), *steps),), 0.01, members)
+    return Effort((series_of(replace(TINY, swaps=swaps), *steps),), 0.01, members)
 
 
 def table(rows, seed=0):

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from fusedmlp._estimators import scaled_network, scaling, table
+from fusedmlp._estimators import input_matrix, reading, scaled_network, scaling
 from problems import (
     KINDS,
     assert_near,
@@ -57,7 +57,7 @@ FORMS = {
 @pytest.fixture(params=["whole", "in blocks"])
 def _blocks(request, monkeypatch):
     if request.param == "in blocks":
-        for module in (table, scaling, scaled_network):
+        for module in (input_matrix, reading, scaling, scaled_network):
             monkeypatch.setattr(module, "BLOCK_VALUES", 500)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fusedmlp._columns import ParsedTable, drop_identifiers
-from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
+from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
 from fusedmlp._tabular.folds import entity_folds
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._tabular.recipe import Recipe
@@ -174,7 +174,7 @@ def test_few_new_entities_are_taken_for_known_ones():
 def fit():
     """Fits with an effort that is long enough to memorise."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(EFFORTS, "long", Effort((rungs(Recipe((48, 48), "silu", 0.2, 0), 25, 700),), 0.03, 5))
+        patch.setitem(EFFORTS, "long", Effort((series_of(Recipe((48, 48), "silu", 0.2, 0), 25, 700),), 0.03, 5))
         yield lambda kind, X, y, **options: kind(effort="long", random_state=0, **options).fit(X, y)
 
 

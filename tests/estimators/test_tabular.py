@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from fusedmlp._tabular import recipe, training
-from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
+from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
 from fusedmlp._tabular.recipe import Recipe
 from fusedmlp._training.progress import ProgressBar
 from raw_tables import KINDS, fitted, members, outputs, table, target, tiny
@@ -230,9 +230,9 @@ def test_the_length_of_training_follows_the_table(monkeypatch):
     reasons = []
     lengths, start = [], training.StageRun.__init__
 
-    def record(self, examples, lessons, recipe, epochs, seeds):
+    def record(self, examples, folds, recipe, epochs, seeds):
         lengths[-1].append(epochs[0])
-        start(self, examples, lessons, recipe, epochs, seeds)
+        start(self, examples, folds, recipe, epochs, seeds)
 
     monkeypatch.setattr(training.StageRun, "__init__", record)
     monkeypatch.setitem(EFFORTS, "tiny", tiny(20, 300, 900, 2700))
@@ -252,7 +252,7 @@ def test_ctrl_c_ends_the_threads_and_keeps_the_old_model(monkeypatch):
         assert threading.active_count() > threads
         raise KeyboardInterrupt
 
-    monkeypatch.setitem(EFFORTS, "tiny", Effort((rungs(Recipe((999, 999), "silu", 0.1, 0), 10**6),), 0, 3))
+    monkeypatch.setitem(EFFORTS, "tiny", Effort((series_of(Recipe((999, 999), "silu", 0.1, 0), 10**6),), 0, 3))
     monkeypatch.setattr(ProgressBar, "show", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[["size"]], y)

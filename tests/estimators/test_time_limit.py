@@ -21,7 +21,7 @@ def clock(monkeypatch):
     clock, run = SimpleNamespace(now=0.0, price=1.0), training.StageRun.run
 
     def charge(self, device, n_threads, deadline, show):
-        rows = sum(lesson.problem.rows * epochs for lesson, epochs in zip(self._lessons, self._epochs, strict=True))
+        rows = sum(fold.problem.rows * epochs for fold, epochs in zip(self._folds, self._epochs, strict=True))
         clock.now = min(clock.now + clock.price * rows / 256, deadline)
         return clock.now < deadline and run(self, device, n_threads, np.inf, show)
 

@@ -14,7 +14,7 @@ import joblib
 import numpy as np
 import saved_models
 from fusedmlp._file.upgrade import FORMAT_VERSION
-from fusedmlp._tabular.efforts import EFFORTS, Effort, rungs
+from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
 from fusedmlp._tabular.recipe import Recipe
 from model_files import SAVED, data_for, predictions, train_on
 from sklearn.exceptions import ConvergenceWarning
@@ -63,7 +63,7 @@ def write_json(name, expected):
 
 warnings.simplefilter("ignore", ConvergenceWarning)
 recipes = Recipe((3,), "silu", 0.1, 0.1), Recipe((2, 2), "relu", 0.3, 0)  # tiny, to keep the files small
-EFFORTS["fast"] = Effort(tuple(rungs(recipe, 30) for recipe in recipes), 0.01, 2)
+EFFORTS["fast"] = Effort(tuple(series_of(recipe, 30) for recipe in recipes), 0.01, 2)
 
 for make in (network, trainer, classifier, regressor, tabular_classifier, tabular_regressor):
     name = make.__name__

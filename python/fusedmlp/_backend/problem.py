@@ -84,11 +84,17 @@ def make_problem(
     if sample_weight is None:
         return Problem(inputs, targets, loss, architecture.output, None, 1.0)
     weights = sample_weights(prefix + "sample_weight", sample_weight, inputs.shape[0])
+    mean = mean_weight(f"The mean of {prefix}sample_weight", weights, weightless_allowed)
+    return Problem(inputs, targets, loss, architecture.output, weights, mean)
+
+
+def mean_weight(name: str, weights: Array, zero_allowed: bool) -> float:
+    """Check the mean of some sample weights. It may be zero only for a part of a data set."""
     with np.errstate(over="ignore"):
         mean = float(weights.mean())
-    if not (1e-300 < mean < np.inf or (mean == 0 and weightless_allowed)):
-        checks.refuse(f"The mean of {prefix}sample_weight", mean, "finite and above 0", "Give some row a weight.")
-    return Problem(inputs, targets, loss, architecture.output, weights, mean)
+    if not (1e-300 < mean < np.inf or (mean == 0 and zero_allowed)):
+        checks.refuse(name, mean, "finite and above zero", "Give some row a weight.")
+    return mean
 
 
 def one_per_row(name: str, value: Any, rows: int, dtype: np.dtype[Any], remedy: str = "Pass numbers.") -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._native.runtime import MAX_THREADS
-from fusedmlp._optimizers import Optimizer
+from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._utils import checks
 from fusedmlp.schedules import Schedule
 
@@ -31,14 +31,14 @@ class Settings:
     """The arguments of `Trainer` that may change between epochs. Making one checks them."""
 
     architecture: Architecture
-    optimizer: Optimizer
-    batch_size: int | None
-    shuffle: bool
-    l2: float
-    dropout: Any  # becomes a tuple, with a rate for each hidden layer
-    clip_norm: float | None
-    layer_rates: Any  # becomes a tuple, with a factor for each layer
-    n_threads: int | None
+    optimizer: Optimizer = Adam()  # noqa: RUF009 (It is frozen.)
+    batch_size: int | None = None
+    shuffle: bool = True
+    l2: float = 0.0
+    dropout: Any = 0.0  # becomes a tuple, with a rate for each hidden layer
+    clip_norm: float | None = None
+    layer_rates: Any = None  # becomes a tuple, with a factor for each layer
+    n_threads: int | None = None
     batch_l2: float = 0.0  # the estimators' penalty: each step adds this, over its batch's rows, to `l2`
     groups: tuple[Factors, ...] = ()  # in place of `layer_rates`; an encoder needs them
     fade: Schedule | None = None  # from 0 to 1: the share of the dropout, swaps and weight decay that applies

@@ -1,4 +1,6 @@
-"""The scikit-learn estimators, which check and scale the data, configure a trainer, and report on it."""
+"""The scikit-learn estimators, which check and scale the data, train through the loop, and report on it."""
+
+from typing import Any
 
 try:
     import narwhals  # noqa: F401
@@ -10,13 +12,35 @@ except ImportError as error:
         "fusedmlp's estimators need scikit-learn 1.6 or later, and Narwhals. Run: pip install 'fusedmlp[sklearn]'"
     ) from error
 
+from sklearn import neural_network
+
 from fusedmlp._estimators.classifier import MLPClassifier
-from fusedmlp._estimators.convert import from_sklearn
 from fusedmlp._estimators.regressor import MLPRegressor
 from fusedmlp._file.upgrade import old_names
 from fusedmlp._public import publish
 
 __all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn"]
+
+
+def from_sklearn(fitted: Any, **parameters: Any) -> MLPClassifier | MLPRegressor:
+    """Copy a fitted scikit-learn MLP, to predict or train on faster.
+
+    The copy has ``standardize=False``, since its weights are for the columns as they are, and a new optimizer state.
+
+    Parameters
+    ----------
+    fitted : sklearn.neural_network.MLPClassifier or MLPRegressor
+    **parameters
+        To set on the copy. ``dtype="float64"`` keeps all the digits of its predictions.
+
+    Returns
+    -------
+    MLPClassifier or MLPRegressor
+    """
+    if isinstance(fitted, neural_network.MLPRegressor):
+        return MLPRegressor.from_sklearn(fitted, **parameters)
+    return MLPClassifier.from_sklearn(fitted, **parameters)
+
 
 publish([MLPClassifier, MLPRegressor, from_sklearn])
 old_names.provide(__name__)

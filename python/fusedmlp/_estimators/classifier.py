@@ -10,24 +10,26 @@ from scipy import sparse, special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
+from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem
-from fusedmlp._cpu import isa
 from fusedmlp._errors import ArgumentError
-from fusedmlp._estimators.base import BaseMLP
+from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.scaling import Scaling
+from fusedmlp._estimators.state import State
 from fusedmlp._estimators.targets import Labels, accuracy, distinct_labels, read_labels
-from fusedmlp._estimators.training import Call
+from fusedmlp._estimators.task import Task
 from fusedmlp._network.network import MatrixLike
 from fusedmlp._training.history import History
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array
-from fusedmlp.losses import CrossEntropy, Loss
+from fusedmlp.losses import Loss
 
 _BOTH_SIGNS = np.array([-1.0, 1.0])
 # No model is certain, and scikit-learn's checks of probabilities expect as much.
-_ABOVE_0, _BELOW_1 = np.array(np.finfo(np.float64).tiny), np.array(np.nextafter(1.0, 0.0))
+LEAST_PROBABILITY = np.array(np.finfo(np.float64).tiny)
+GREATEST_PROBABILITY = np.array(np.nextafter(1.0, 0.0))
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
@@ -148,8 +150,6 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     """
 
     loss = "log_loss"
-    _SCALES_TARGETS = False
-    _labels: Labels
 
     def __init__(
         self,
@@ -189,7 +189,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     ) -> None:
         self._store_parameters(locals())
 
-    @available_if(BaseMLP._has_partial_fit)
+    @available_if(has_partial_fit)
     def partial_fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
     ) -> Self:
@@ -206,9 +206,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         self
         """
-        with Call(self, is_piece=True) as call:
-            call.partial_fit(X, y, sample_weight, classes)
-        return self
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: MatrixLike) -> Any:
         """Predict each row's class, or its labels.
@@ -263,7 +261,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         float
         """
         y, sample_weight = self._for_scoring(X, y, sample_weight)
-        chosen, labels = self._map_raw_outputs(X, self._choose), self._labels
+        chosen = self._map_raw_outputs(X, self._choose)
+        labels = self._labels
         if sample_weight is None and not labels.is_multilabel and getattr(y, "shape", None) == chosen.shape:
             # scikit-learn's checks of known labels would take longer than predicting them.
             given = np.asarray(y)
@@ -277,24 +276,27 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self._labels.choose(raw)
 
     def _as_predicted(self, chosen: Array) -> Any:
-        predicted, kind = self._labels.decode(chosen), self._labels.indicator_format
+        labels = self._labels
+        predicted = labels.decode(chosen)
+        kind = labels.indicator_format
         return predicted if kind is None else getattr(sparse, kind)(predicted)
 
     def _probabilities(self, raw: Array) -> Array:
         if len(self._labels.classes) == 1:
             return np.ones(raw.shape)
         result = self._logits(raw)
-        if self._state.model.net.output == "softmax":
-            isa.engine(isa.selected, result.dtype).apply_softmax(result, result)
+        if self._state.scaled.net.output == "softmax":
+            _devices.softmax_in_place(result)
         else:
             special.expit(result, out=result)
-        np.minimum(np.maximum(result, _ABOVE_0, out=result), _BELOW_1, out=result)
+        np.minimum(np.maximum(result, LEAST_PROBABILITY, out=result), GREATEST_PROBABILITY, out=result)
         return result
 
     def _log_probabilities(self, raw: Array) -> Array:
         if len(self._labels.classes) == 1:
             return np.zeros(raw.shape)
-        logits, is_softmax = self._logits(raw), self._state.model.net.output == "softmax"
+        logits = self._logits(raw)
+        is_softmax = self._state.scaled.net.output == "softmax"
         result: Array = special.log_softmax(logits, axis=1) if is_softmax else special.log_expit(logits)
         return result
 
@@ -302,25 +304,48 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         """Return a column for each class, in float64, where the probabilities then sum to 1 to the last digits."""
         return raw.astype(np.float64) if raw.shape[1] > 1 else raw * _BOTH_SIGNS
 
-    def _set_labels(self, labels: Labels) -> None:
-        self._labels, self.classes_ = labels, labels.classes
+    @property
+    def _labels(self) -> Labels:
+        assert self._state.labels is not None
+        return self._state.labels
 
-    def _checked_loss(self) -> Loss:
-        return CrossEntropy()
+    def _task(self, config: Config, earlier: State | None, is_partial: bool, classes: Any) -> Task:
+        classes = _devices.to_host("classes", classes, config.device)
+        return _Classification(config.loss, self.class_weight, is_partial, classes, earlier)
 
-    def _read_y(self, name: str, y: Any, rows: int, config: Config, fresh: bool, is_piece: bool, classes: Any) -> Array:
-        labels = read_labels(name, y, rows)
-        if fresh and is_piece and labels.ndim == 1:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class _Classification(Task):
+    labels: Labels
+
+    def __init__(self, loss: Loss, class_weight: Any, is_partial: bool, classes: Any, earlier: State | None) -> None:
+        self._loss = loss
+        self._class_weight = class_weight
+        self._is_partial = is_partial
+        self._classes = classes
+        self._is_new = earlier is None
+        if earlier is not None and earlier.labels is not None:
+            self.labels = earlier.labels
+
+    def read_y(self, name: str, y: Any, rows: int) -> Array:
+        given = read_labels(name, y, rows)
+        classes = self._classes
+        is_training = name == "y"
+        if self._is_new and self._is_partial and given.ndim == 1:
             if classes is None:
                 raise ArgumentError("classes must be passed on the first call to partial_fit: every class to come.")
-            self._set_labels(Labels(_declared(classes)))
-        elif fresh:
-            self._set_labels(Labels.found_in(labels, y))
-        known = self._labels
+            self.labels = Labels(_declared(classes))
+        elif self._is_new and is_training:
+            self.labels = Labels.found_in(given, y)
+        known = self.labels
         if classes is not None and not known.are(classes):
             checks.refuse("classes", classes, f"the same as at first, {known.classes.tolist()}")
-        encoded = known.encode(name, labels)
-        is_warm_fit = name == "y" and not (fresh or is_piece or known.is_multilabel)
+        encoded = known.encode(name, given)
+        is_warm_fit = is_training and not (self._is_new or self._is_partial or known.is_multilabel)
         if is_warm_fit and not (counts := np.bincount(encoded, minlength=len(known.classes))).all():
             raise ArgumentError(
                 "With warm_start, y must have the same classes as before, but it lacks "
@@ -328,40 +353,35 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             )
         return encoded
 
-    def _class_weights(self, y: Array, sample_weight: Array | None, is_piece: bool) -> Array | None:
-        if self.class_weight is None:
+    def as_given(self, y: Array) -> Array:
+        return self.labels.decode(y)
+
+    def output_layer(self) -> tuple[int, str]:
+        return self.labels.outputs, self.labels.output
+
+    def objective(self, y: Array, scaling: Scaling) -> tuple[Array, Loss, float]:
+        if self.labels.outputs == 1:
+            return y[:, np.newaxis], self._loss, 1.0
+        return y.astype(np.int32) if y.ndim == 1 else y, self._loss, 1.0
+
+    def default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
+        def score(raw: Array) -> float:
+            right = self.labels.choose(raw) == y
+            return float(np.average(right if y.ndim == 1 else right.all(axis=1), weights=problem.sample_weight))
+
+        return score
+
+    def class_weights(self, y: Array, sample_weight: Array | None) -> Array | None:
+        if self._class_weight is None:
             return None
-        if is_piece and self.class_weight == "balanced":
+        if self._is_partial and self._class_weight == "balanced":
             checks.refuse(
                 "class_weight",
                 "balanced",
                 "a dict for partial_fit, which never sees all the rows",
                 "sklearn.utils.compute_class_weight gives the weights.",
             )
-        return self._labels.weights(self.class_weight, y, sample_weight)
-
-    def _output_layer(self, y: Array, config: Config) -> tuple[int, str]:
-        return self._labels.outputs, self._labels.output
-
-    def _objective(self, y: Array, scaling: Scaling, config: Config) -> tuple[Array, Loss, float]:
-        if self._labels.outputs == 1:
-            return y[:, np.newaxis], config.loss, 1.0
-        return y.astype(np.int32) if y.ndim == 1 else y, config.loss, 1.0
-
-    def _default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
-        def score(raw: Array) -> float:
-            right = self._labels.choose(raw) == y
-            return float(np.average(right if y.ndim == 1 else right.all(axis=1), weights=problem.sample_weight))
-
-        return score
-
-    def _as_given(self, y: Array) -> Array:
-        return self._labels.decode(y)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
+        return self.labels.weights(self._class_weight, y, sample_weight)
 
 
 def _declared(classes: Any) -> Array:

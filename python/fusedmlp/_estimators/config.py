@@ -1,24 +1,28 @@
-"""An estimator's parameters, checked, and what they mean in the trainer's terms."""
+"""An estimator's parameters, checked, and the training settings that they stand for."""
 
 import math
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, Literal, Self
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 
-from fusedmlp import _devices
+from fusedmlp import _devices, losses
 from fusedmlp._architecture.architecture import ACTIVATIONS, MAX_WIDTH, Architecture, float_type
 from fusedmlp._backend.settings import Settings, dropout_rate, thread_count
 from fusedmlp._errors import ArgumentError
 from fusedmlp._optimizers import SGD, Optimizer, ScikitLearnAdam
 from fusedmlp._utils import checks
+from fusedmlp._utils.not_stored import require_stored
 from fusedmlp.losses import Loss
 
 Standardize = bool | Literal["auto"]
 
 _AUTO_BATCH = 200
+_REGRESSION_LOSSES = {name: kind for name, kind in losses.BY_NAME.items() if {"identity", "exp"} & set(kind.outputs)}
 _FIXED_DURING_A_FIT = (
     "hidden_layer_sizes",
     "activation",
@@ -67,8 +71,9 @@ class Config:
     device: str
 
     @classmethod
-    def of(cls, e: Any, loss: Loss) -> Self:
+    def of(cls, e: Any) -> Self:
         """Check an estimator's parameters."""
+        loss = losses.CrossEntropy() if isinstance(e, ClassifierMixin) else _regression_loss(e.loss)
         solver = checks.choice("solver", e.solver, ("adam", "sgd", "lbfgs"))
         policy = checks.choice("learning_rate", e.learning_rate, ("constant", "invscaling", "adaptive"))
         activation = checks.choice("activation", e.activation, ("logistic", *ACTIVATIONS))
@@ -119,10 +124,30 @@ class Config:
 
 
 PARAMETERS = tuple(field.name for field in fields(Config))
+_MUTABLE = (list, np.ndarray)
+_values_of = operator.attrgetter(*PARAMETERS)
+
+
+def config_of(estimator: Any, *, recheck: bool = False) -> Config:
+    """Check an estimator's parameters, unless they are the very objects that were checked last time.
+
+    The checks would take longer than a small `partial_fit`.
+    """
+    attributes = vars(estimator)
+    values = _values_of(estimator)
+    mutable = (estimator.hidden_layer_sizes, estimator.dropout)
+    contents = [repr(each) for each in mutable if isinstance(each, _MUTABLE)]
+    checked, checked_contents, config = attributes.get("_checked", ((), None, None))
+    if recheck or contents != checked_contents or not all(map(operator.is_, values, checked)):
+        require_stored(attributes, "Pass it to fm.load or to set_params before training.")
+        config = Config.of(estimator)
+        attributes["_checked"] = values, contents, config
+    assert isinstance(config, Config)
+    return config
 
 
 @lru_cache(maxsize=64)  # Checking settings anew would be a tenth of a small `partial_fit`.
-def trainer_settings(config: Config, architecture: Architecture, rate: float, mean_weight: float) -> Settings:
+def training_settings(config: Config, architecture: Architecture, rate: float, mean_weight: float) -> Settings:
     """Return the settings for steps at this rate."""
     optimizer: Optimizer = ScikitLearnAdam(rate, betas=(config.beta_1, config.beta_2), epsilon=config.epsilon)
     if config.solver == "sgd":
@@ -132,13 +157,20 @@ def trainer_settings(config: Config, architecture: Architecture, rate: float, me
         optimizer,
         config.batch_size,
         config.shuffle,
-        l2=0.0,
         dropout=config.dropout,
-        clip_norm=None,
-        layer_rates=None,
         n_threads=config.n_threads,
         batch_l2=config.alpha / mean_weight,  # so that a weight of 2 means the same as two copies of the row
     )
+
+
+def _regression_loss(loss: Any) -> Loss:
+    if type(loss) in _REGRESSION_LOSSES.values():
+        assert isinstance(loss, Loss)
+        return loss
+    if not isinstance(loss, str) or loss not in _REGRESSION_LOSSES:
+        remedy = "Layer sizes go in hidden_layer_sizes=." if checks.is_sequence(loss) else ""
+        checks.refuse("loss", loss, f"one of {list(_REGRESSION_LOSSES)}, or such a loss from fusedmlp.losses", remedy)
+    return _REGRESSION_LOSSES[loss]()
 
 
 def _is_auto(value: object) -> bool:

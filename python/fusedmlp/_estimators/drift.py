@@ -3,8 +3,8 @@
 import numpy as np
 
 from fusedmlp._errors import warn_caller
+from fusedmlp._estimators.input_matrix import InputMatrix, as_floats
 from fusedmlp._estimators.survey import Survey
-from fusedmlp._estimators.table import Table, as_floats
 from fusedmlp._native.runtime import find_off_scale
 from fusedmlp._utils.typing import Array
 
@@ -14,26 +14,24 @@ _FEW_VALUES = 10
 _MOST_NAMED = 5
 
 
-def warn_of_other_scales(table: Table, survey: Survey | None) -> None:
-    """Judge a dense batch on the host by some of its rows."""
-    if survey is None or table.is_sparse or table.on_gpu is not None:
+def warn_of_other_scales(matrix: InputMatrix, survey: Survey | None) -> None:
+    """Judge a batch by some of its rows."""
+    if survey is None or (rows := matrix.sample(matrix.shape[0] // _SAMPLE_ROWS | 1)) is None:
         return
-    every = table.shape[0] // _SAMPLE_ROWS | 1
-    rows = table.take(np.arange(0, table.shape[0], every)) if table.matrix is None else table.matrix[::every]
     rows = as_floats(rows)
     found = [i for i in find_off_scale(rows, survey.bounds) if _is_strange(rows[:, i], *survey.bounds[i, ::2])]
-    names = [repr(i if table.frame is None else table.frame.columns[i]) for i in found[:_MOST_NAMED]]
+    names = [repr(i if matrix.frame is None else matrix.frame.columns[i]) for i in found[:_MOST_NAMED]]
     if names:
         more = f" and {len(found) - len(names)} more" * (len(found) > len(names))
         subject = f"Column {names[0]}" if len(names) == 1 else f"Each of the columns {', '.join(names)}"
         warn_caller(
-            f"{subject}{more} of {table.name} is on another scale than in training, so the predictions may be poor. "
+            f"{subject}{more} of {matrix.name} is on another scale than in training, so the predictions may be poor. "
             "Check its units, and that it was prepared in the same way."
         )
 
 
 def _is_strange(values: Array, pivot: float, longest_step: float) -> bool:
-    """Excuse one end of a sorted table, and a few small values such as faint pixels or one that is held fixed."""
+    """Excuse one end of a sorted data set, and a few small values such as faint pixels or one that is held fixed."""
     if (values[1:] >= values[:-1]).all() != (values[1:] <= values[:-1]).all():
         return False
     return len(np.unique(values)) >= _FEW_VALUES or bool((abs(values - pivot) > longest_step).any())

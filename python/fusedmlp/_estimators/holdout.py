@@ -22,7 +22,7 @@ class Holdout:
         self, rows: int, fraction: float, strata: Array | None, weights: Array | None
     ) -> tuple["Holdout", Array, Array]:
         """Return what to remember, the training rows in a random order, and the validation rows."""
-        # A row's draw does not depend on the rows after it, so a table that grows keeps most of its split.
+        # A row's draw does not depend on the rows after it, so a data set that grows keeps most of its split.
         order = np.argsort(np.random.default_rng(self.seed).random(rows, np.float32), kind="stable")
         if (rows, fraction) == (self.rows, self.fraction):
             held = np.unpackbits(np.frombuffer(self.held, np.uint8), count=rows).view(bool)

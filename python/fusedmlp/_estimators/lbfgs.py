@@ -7,43 +7,40 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from fusedmlp._backend.problem import Problem
 from fusedmlp._devices import to_host
 from fusedmlp._errors import DivergenceError
 from fusedmlp._estimators.monitor import Monitor
+from fusedmlp._estimators.scaled_network import layers_of
 from fusedmlp._training.history import History
-from fusedmlp._training.progress import Progress, ProgressBar
+from fusedmlp._training.progress import ProgressBar
 from fusedmlp._utils.typing import Array, LayerArrays
 
 
-def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> str | None:
+def train_by_lbfgs(monitor: Monitor) -> str | None:
     """Minimise the loss over all the rows. Return why it stopped short of converging, if it did."""
-    estimator, config, net = monitor.estimator, monitor.config, monitor.state.model.net
-    model, shapes, history, start = (
-        net.replicas.to_write(config.device),
-        net.architecture.shapes,
-        History(),
-        time.monotonic(),
-    )
+    estimator, config, problem = monitor.estimator, monitor.config, monitor.problem
+    net = monitor.state.scaled.net
+    shapes = net.architecture.shapes
+    history = History()
+    start = time.monotonic()
     n_weights = sum(map(math.prod, shapes))
     ends = np.cumsum([*map(math.prod, shapes), *net.sizes[1:]])
     l2 = config.alpha / (problem.rows * monitor.mean_weight)
-    accepted, first_loss = _flat(net.architecture.pairs(model.get_parameters())), math.nan
+    accepted = _flat(layers_of(net))
+    first_loss = math.nan
 
     def move_to(vector: Array) -> None:
         parts = [vector[first:end] for first, end in zip([0, *ends], ends, strict=False)]
         layers = [(parts[index].reshape(shape), parts[len(shapes) + index]) for index, shape in enumerate(shapes)]
-        net.replicas.to_write(config.device)
         net.replicas.assign(net.architecture.named(layers).items())
 
     def loss_and_gradient(vector: Array) -> tuple[float, Array]:
         nonlocal first_loss
         move_to(vector)
-        loss, gradients, _ = model.gradients(problem, False, config.n_threads)
-        layers = net.architecture.pairs(gradients)
-        if config.device != "cpu":  # where the gradient stays, if X is there
-            layers = [(to_host("gradient", w, config.device), to_host("gradient", b, config.device)) for w, b in layers]
-        gradient, weights = _flat(layers), vector[:n_weights]
+        loss, gradients, _ = net.replicas.home.gradients(problem, False, config.n_threads)
+        on_host = {name: to_host(name, array, config.device) for name, array in gradients.items()}
+        gradient = _flat(net.architecture.pairs(on_host))
+        weights = vector[:n_weights]
         with np.errstate(all="ignore"):
             gradient[:n_weights] += l2 * weights
             loss += l2 / 2 * float(np.square(weights).sum())
@@ -51,8 +48,8 @@ def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> st
             first_loss = loss if math.isnan(first_loss) else first_loss
             return loss, gradient
         if math.isnan(first_loss):
-            raise DivergenceError.of("the loss or its gradient overflowed at the starting weights")
-        # The line search cannot digest infinity, but backs away from any loss above the first.
+            raise DivergenceError.of("the loss or its gradient overflowed at the starting weights", monitor.advice)
+        # The line search cannot take an infinite loss, but backs away from any loss above the first.
         return 2 * first_loss + 1, np.zeros_like(gradient)
 
     def after_iteration(intermediate_result: Any) -> None:
@@ -68,8 +65,9 @@ def train_by_lbfgs(monitor: Monitor, problem: Problem, progress: Progress) -> st
             raise StopIteration
 
     options = {"maxiter": config.max_iter, "maxfun": config.max_fun, "gtol": config.tol}
+    monitor.state.training.has_trained = True
     try:
-        with ProgressBar(progress, config.max_iter, history) as bar:
+        with ProgressBar(estimator.progress, config.max_iter, history) as bar:
             result = minimize(
                 loss_and_gradient, accepted, method="L-BFGS-B", jac=True, options=options, callback=after_iteration
             )

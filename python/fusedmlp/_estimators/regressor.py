@@ -13,20 +13,21 @@ from fusedmlp import losses
 from fusedmlp._backend.problem import Problem
 from fusedmlp._columns import TargetFormat
 from fusedmlp._errors import ArgumentError
-from fusedmlp._estimators.base import BaseMLP
+from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.scaling import Scaling
-from fusedmlp._estimators.table import FLOAT64
+from fusedmlp._estimators.state import State, state_of
 from fusedmlp._estimators.targets import read_numbers
-from fusedmlp._estimators.training import Call
+from fusedmlp._estimators.task import Task
 from fusedmlp._network.network import MatrixLike, read_only
 from fusedmlp._training.history import History
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 
-_LOSSES = {name: kind for name, kind in losses.BY_NAME.items() if {"identity", "exp"} & set(kind.outputs)}
+_LOSSES_OF_THE_MEAN = (losses.SquaredError, losses.Poisson)
 # Huber's slope is at most its delta. Were that left tiny by the target's scaling, `tol` would stop training at once.
 _LEAST_HUBER_SLOPE = 0.1
 
@@ -80,8 +81,6 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     True
     """
 
-    _SCALES_TARGETS = True
-
     target_formats_: tuple[TargetFormat, ...] = ()  # how a target that came as text is read
 
     def __init__(
@@ -122,7 +121,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     ) -> None:
         self._store_parameters(locals())
 
-    @available_if(BaseMLP._has_partial_fit)
+    @available_if(has_partial_fit)
     def partial_fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train for one pass over the next piece of a data set.
 
@@ -135,9 +134,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         self
         """
-        with Call(self, is_piece=True) as call:
-            call.partial_fit(X, y, sample_weight, None)
-        return self
+        return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: MatrixLike) -> Array:
         """Predict the targets, in y's own units.
@@ -177,16 +174,16 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     @property
     def target_offset_(self) -> Array:
         """What is subtracted from each target before the network trains on it."""
-        return read_only(self._fitted().model.targets.offset.copy())
+        return read_only(state_of(self).scaled.targets.offset.copy())
 
     @property
     def target_scale_(self) -> Array:
         """What each target is then divided by."""
-        return read_only(self._fitted().model.targets.scale.copy())
+        return read_only(state_of(self).scaled.targets.scale.copy())
 
     def _predicted(self, raw: Array) -> Array:
-        scaling = self._state.model.targets
-        if self._state.model.net.output == "exp":
+        scaling = self._state.scaled.targets
+        if self._state.scaled.net.output == "exp":
             predicted = _exp(raw) * scaling.scale
             if not np.isfinite(predicted).all():
                 raise ArgumentError("The predictions for this X overflow: it lies far outside the training data.")
@@ -194,23 +191,32 @@ class MLPRegressor(RegressorMixin, BaseMLP):
             predicted = raw * scaling.scale + scaling.offset
         if (ranks := self._state.quantile_ranks) is not None:  # Sorting can only lower the pinball loss.
             predicted = np.sort(predicted, axis=1)[:, ranks]
-        return self._as_given(predicted)
+        return _squeezed(predicted)
 
-    def _checked_loss(self) -> Loss:
-        if type(self.loss) in _LOSSES.values():
-            assert isinstance(self.loss, Loss)
-            return self.loss
-        if not isinstance(self.loss, str) or self.loss not in _LOSSES:
-            remedy = "Layer sizes go in hidden_layer_sizes=." if checks.is_sequence(self.loss) else ""
-            checks.refuse("loss", self.loss, f"one of {list(_LOSSES)}, or such a loss from fusedmlp.losses", remedy)
-        return _LOSSES[self.loss]()
+    def _task(self, config: Config, earlier: State | None, is_partial: bool, classes: Any) -> Task:
+        if earlier is None:
+            return _Regression(config, 0, ())
+        return _Regression(config, earlier.scaled.net.sizes[-1], self.target_formats_)
 
-    def _read_y(self, name: str, y: Any, rows: int, config: Config, fresh: bool, is_piece: bool, classes: Any) -> Array:
-        dtype, formats = FLOAT64 if config.standardize else config.dtype, () if fresh else self.target_formats_
-        targets, formats = read_numbers(name, y, rows, dtype, formats)
-        if formats != self.target_formats_:
-            self.target_formats_ = formats
-        loss = config.loss
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class _Regression(Task):
+    scales_targets = True
+
+    def __init__(self, config: Config, outputs: int, target_formats: tuple[TargetFormat, ...]) -> None:
+        self.target_formats = target_formats
+        self.aims_at_the_mean = isinstance(config.loss, _LOSSES_OF_THE_MEAN)
+        self._loss = config.loss
+        self._dtype = FLOAT64 if config.standardize else config.dtype
+        self._outputs = outputs  # 0 until a new model has read y
+
+    def read_y(self, name: str, y: Any, rows: int) -> Array:
+        targets, self.target_formats = read_numbers(name, y, rows, self._dtype, self.target_formats)
+        loss = self._loss
         if isinstance(loss, losses.Poisson):
             arrays.require(name, targets, lambda block: block >= 0, "at least 0 for the Poisson loss")
         matrix = targets.reshape(rows, -1)
@@ -219,28 +225,29 @@ class MLPRegressor(RegressorMixin, BaseMLP):
                 matrix = np.broadcast_to(matrix, (rows, len(loss.setting)))
             if len(loss.setting) != matrix.shape[1]:
                 checks.refuse("loss", loss, f"set once, or once for each of {name}'s {matrix.shape[1]} columns")
-        if fresh:
-            self.n_outputs_ = matrix.shape[1]
-        elif matrix.shape[1] != self.n_outputs_:
-            raise ArgumentError(f"{name} must have {self.n_outputs_} columns for this model, not {matrix.shape[1]}.")
+        self._outputs = self._outputs or matrix.shape[1]
+        if matrix.shape[1] != self._outputs:
+            raise ArgumentError(f"{name} must have {self._outputs} columns for this model, not {matrix.shape[1]}.")
         return matrix
 
-    def _output_layer(self, y: Array, config: Config) -> tuple[int, str]:
-        return y.shape[1], "exp" if isinstance(config.loss, losses.Poisson) else "identity"
+    def as_given(self, y: Array) -> Array:
+        return _squeezed(y)
 
-    def _objective(self, y: Array, scaling: Scaling, config: Config) -> tuple[Array, Loss, float]:
-        loss, gain = config.loss, 1.0
+    def output_layer(self) -> tuple[int, str]:
+        return self._outputs, "exp" if isinstance(self._loss, losses.Poisson) else "identity"
+
+    def objective(self, y: Array, scaling: Scaling) -> tuple[Array, Loss, float]:
+        loss = self._loss
+        gain = 1.0
         if scaling.is_identity:
             return y, loss, gain
         if isinstance(loss, losses.Huber):
             deltas = np.divide(loss.delta, scaling.scale)
-            loss, gain = losses.Huber(deltas.tolist()), max(_LEAST_HUBER_SLOPE / deltas.max(), 1.0)
+            loss = losses.Huber(deltas.tolist())
+            gain = max(_LEAST_HUBER_SLOPE / deltas.max(), 1.0)
         return (y - scaling.offset) * scaling.factor, loss, gain
 
-    def _aims_at_the_mean(self, loss: Loss) -> bool:
-        return isinstance(loss, losses.SquaredError | losses.Poisson)
-
-    def _default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
+    def default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
         # R² is the same in standardised units.
         targets, weights = problem.targets.astype(FLOAT64), problem.sample_weight
         variances = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
@@ -252,13 +259,15 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
         return r2
 
-    def _as_given(self, y: Array) -> Array:
-        return y[:, 0] if y.shape[1] == 1 else y
+    def quantile_ranks(self, y: Array) -> Array | None:
+        # For one target, `read_y` has broadcast its column, so that the columns share their memory.
+        if not isinstance(self._loss, losses.Quantile) or np.size(self._loss.quantile) == 1 or y.strides[1] != 0:
+            return None
+        return np.argsort(np.argsort(self._loss.quantile))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
+
+def _squeezed(y: Array) -> Array:
+    return y[:, 0] if y.shape[1] == 1 else y
 
 
 def _exp(raw: Array) -> Array:

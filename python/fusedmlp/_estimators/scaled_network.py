@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fusedmlp import _devices
+from fusedmlp._estimators.input_matrix import InputMatrix
 from fusedmlp._estimators.scaling import Scaling
-from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table
 from fusedmlp._network.network import Network, refuse_overflow
+from fusedmlp._utils.arrays import BLOCK_VALUES, FLOAT64
 from fusedmlp._utils.typing import Array, LayerArrays
 
 Place = tuple[str, int | None]  # a device, and a number of threads
@@ -38,8 +40,7 @@ class ScaledNetwork:
         The columns marked as kept are the exception: their weights stay as they are, the right size for standardised
         values. For such an input the biases keep the predictions the same at its old offset.
         """
-        own = self.net.architecture.pairs(self.net.replicas.home.get_parameters())
-        layers = [(weights.astype(FLOAT64), biases.astype(FLOAT64)) for weights, biases in own]
+        layers = [(weights.astype(FLOAT64), biases.astype(FLOAT64)) for weights, biases in layers_of(self.net)]
         weights, biases = layers[0]
         weights *= np.where(kept_inputs, 1, inputs.scale / self.inputs.scale)[:, np.newaxis]
         biases += (inputs.offset - self.inputs.offset) / inputs.scale @ weights
@@ -60,46 +61,49 @@ class ScaledNetwork:
         )
         return plain.layers_under(self.inputs, self.targets)
 
-    def map_raw_outputs(self, table: Table, finish: Callable[[Array], Array], place: Place) -> Array:
+    def map_raw_outputs(self, matrix: InputMatrix, finish: Callable[[Array], Array], place: Place) -> Array:
         """Apply `finish` to the standardised outputs before the output function, a block of rows at a time."""
-        if table.matrix is not None and table.shape[0] * table.shape[1] <= BLOCK_VALUES // self.net.sizes[-1]:
-            return finish(self._forward_block(table, table.matrix, False, place)[0])
+        if matrix.is_array and matrix.shape[0] * matrix.shape[1] <= BLOCK_VALUES // self.net.sizes[-1]:
+            return finish(self._forward_block(matrix, matrix.values, False, place)[0])
         result = None
-        for first, (raw,) in self.forward(table, False, place):
+        for first, (raw,) in self.forward(matrix, False, place):
             part = finish(raw)
             if result is None:
-                result = np.empty((table.shape[0], *part.shape[1:]), part.dtype)
+                result = np.empty((matrix.shape[0], *part.shape[1:]), part.dtype)
             result[first : first + len(part)] = part
         assert result is not None
         return result
 
-    def forward(self, table: Table, every_layer: bool, place: Place) -> Iterator[tuple[int, list[Array]]]:
+    def forward(self, matrix: InputMatrix, every_layer: bool, place: Place) -> Iterator[tuple[int, list[Array]]]:
         """Yield each block's first row and, on the host, the values of its last layer or of every layer."""
         sizes = self.net.sizes
         widest = max(sizes[1:]) if every_layer else sizes[-1]
-        if table.is_sparse and self.inputs.is_centred:
+        if matrix.is_sparse and self.inputs.is_centred:
             widest = max(widest, sizes[0])
         rows = BLOCK_VALUES // 4 // widest + 1
-        if table.on_gpu is None:
-            for first, block in table.blocks(rows):
-                yield first, self._forward_block(table, block, every_layer, place)
-            return
-        for first in range(0, table.shape[0], rows):
-            values: list[Any] = self._forward_block(table, table.on_gpu[first : first + rows], every_layer, place)
-            yield first, [layer.get() for layer in values]
+        for first, block in matrix.blocks_to_predict(rows):
+            values = self._forward_block(matrix, block, every_layer, place)
+            yield first, [_devices.to_host("values", layer, place[0]) for layer in values]
 
-    def _forward_block(self, table: Table, block: Any, every_layer: bool, place: Place) -> list[Array]:
-        net, (device, n_threads) = self.net, place
+    def _forward_block(self, matrix: InputMatrix, block: Any, every_layer: bool, place: Place) -> list[Array]:
+        device, n_threads = place
+        net = self.net
         model = net.replicas.to_predict(device)
-        values = model.forward(self.inputs.inputs(block, net.dtype), "identity", every_layer, n_threads)
+        values = model.forward(matrix.standardized(block, self.inputs, net.dtype), "identity", every_layer, n_threads)
         if values is None:
-            # Either X is at fault, or it lies so far from the training data that float32 overflows.
-            table.require_finite(FLOAT64, n_threads)
-            device = "cpu" if model is net.replicas.cpu else device
-            net = like(net, net.architecture.pairs(model.get_parameters()), FLOAT64)
-            model = net.replicas.to_write(device)
-            values = model.forward(self.inputs.inputs(block, FLOAT64), "identity", every_layer, n_threads)
+            # Either X is not finite, or it lies so far from the training data that only float64 can hold the outputs.
+            matrix.require_finite(FLOAT64, n_threads)
+            is_on_cpu = model is net.replicas.cpu  # as it may be whatever the device, after loading
+            net = like(net, layers_of(net), FLOAT64)
+            model = net.replicas.cpu if is_on_cpu else net.replicas.to_read(device)
+            inputs = matrix.standardized(block, self.inputs, FLOAT64)
+            values = model.forward(inputs, "identity", every_layer, n_threads)
         return refuse_overflow(net, "outputs") if values is None else values
+
+
+def layers_of(net: Network) -> LayerArrays:
+    """Return a copy of each layer's weights and biases."""
+    return net.architecture.pairs(net.replicas.home.get_parameters())
 
 
 def like(net: Network, layers: LayerArrays, dtype: np.dtype[Any]) -> Network:

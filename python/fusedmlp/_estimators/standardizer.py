@@ -7,9 +7,9 @@ import numpy as np
 
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.auto_scaling import choose
+from fusedmlp._estimators.input_matrix import InputMatrix
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.survey import Statistics, Survey
-from fusedmlp._estimators.table import Table
 from fusedmlp._utils.typing import Array
 
 _FAR_SCALE, _FAR_OFFSET = 3.0, 2.0  # by which a scaling must be wrong to be renewed: as a ratio, and in scales
@@ -38,24 +38,31 @@ class Standardizer:
         return replace(self, survey=self.survey and Survey.empty(len(self.scaling.scale)), first_rows=None)
 
     def updated(
-        self, table: Table, weights: Array | None, *, is_young: bool, is_stream: bool, loss_is_robust: bool = False
+        self,
+        matrix: InputMatrix,
+        weights: Array | None,
+        *,
+        is_young: bool,
+        is_stream: bool,
+        loss_is_robust: bool = False,
     ) -> "Standardizer":
         """Take in more rows. The scaling stays the same object unless a column's is far off, or the model is young."""
         if (old := self.survey) is None:
             return self
-        dtype = getattr(table.matrix, "dtype", None)
+        dtype = matrix.values.dtype if matrix.is_array or matrix.is_sparse else None
         trim = 0.5 if loss_is_robust else 0 if self.every_column else 0.05
-        centres = self.centres and not table.is_sparse
+        centres = self.centres and not matrix.is_sparse
         first_rows = None
         if centres != self.centres or self.first_rows is not None:
-            old = Survey.empty(table.shape[1])
-        if is_stream and not old.rows and table.shape[0] < _FIRST_ROWS and not table.is_sparse:
-            rows = np.arange(table.shape[0])
-            stack = np.column_stack([table.take(rows), np.ones(len(rows)) if weights is None else weights])
+            old = Survey.empty(matrix.shape[1])
+        if is_stream and not old.rows and matrix.shape[0] < _FIRST_ROWS and not matrix.is_sparse:
+            rows = np.arange(matrix.shape[0])
+            stack = np.column_stack([matrix.take(rows), np.ones(len(rows)) if weights is None else weights])
             stack = stack if self.first_rows is None else np.vstack([self.first_rows, stack])
-            table, weights = Table(table.name, stack[:, :-1].shape, stack[:, :-1]), stack[:, -1].copy()
+            matrix = InputMatrix(matrix.name, stack[:, :-1].shape, stack[:, :-1])
+            weights = stack[:, -1].copy()
             first_rows = stack if len(stack) < _FIRST_ROWS else None
-        survey, shifted = old.extended(table, weights, centres, trim)
+        survey, shifted = old.extended(matrix, weights, centres, trim)
         new = Standardizer(self.scaling, survey, self.every_column, self.is_target, centres, first_rows)
         if survey.rows and (is_young or shifted or survey.rows.bit_length() > old.rows.bit_length()):
             with np.errstate(all="ignore"):
@@ -69,7 +76,7 @@ class Standardizer:
                     chosen = choose(columns, is_target=self.is_target, is_stream=is_stream, rounding=rounding)
                 if not (usable := np.isfinite(columns.deviation + columns.mean + 1 / chosen[1])).all():
                     column = np.argmin(usable)
-                    raise ArgumentError(f"Column {column} of {table.name} is too large or too small to standardise.")
+                    raise ArgumentError(f"Column {column} of {matrix.name} is too large or too small to standardise.")
                 new._renew(*chosen, is_young)
         return new
 

@@ -1,10 +1,11 @@
 """What a fitted estimator keeps for prediction, and for carrying on from where it stopped."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from fusedmlp._architecture.architecture import Architecture
@@ -12,25 +13,27 @@ from fusedmlp._architecture.initializers import like_scikit_learn
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.holdout import Holdout
-from fusedmlp._estimators.scaled_network import ScaledNetwork, like
+from fusedmlp._estimators.input_matrix import InputMatrix
+from fusedmlp._estimators.scaled_network import ScaledNetwork, layers_of, like
 from fusedmlp._estimators.standardizer import Standardizer
-from fusedmlp._estimators.table import Table
-from fusedmlp._network.network import Network, new_network
-from fusedmlp._training.trainer import Trainer, progress_of, resume
+from fusedmlp._estimators.targets import Labels
+from fusedmlp._network.network import Network, checked_layers, new_network
+from fusedmlp._training.early_stopping import Plateau
+from fusedmlp._training.state import TrainingState
 from fusedmlp._utils import checks
+from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.typing import Array, LayerArrays
 
-_YOUNG_ROWS = 32  # Until it has trained on this many, a model has learnt nothing that is worth a poor scaling.
-_LEAST_RATE_TO_RELEARN = 1e-5  # Below it, whatever a renewal lost would stay lost.
+_YOUNG_ROWS = 32  # Until a model has trained on this many, its scaling changes freely and its weights stay as they are.
+_LEAST_RATE_TO_RELEARN = 1e-5  # Below this rate, a new scaling must keep the predictions exactly.
 
 
-class Plateau(NamedTuple):
+class Stopping(NamedTuple):
     """How long training has gone without a gain, and the rate to which that has brought the adaptive policy."""
 
     rate: float = math.nan
     objective: tuple[object, ...] = ()  # `Config.objective`
-    best: float = -math.inf  # a score, or minus the loss
-    epochs_without_gain: int = 0
+    plateau: Plateau = Plateau()
     ended_a_fit: bool = False
 
 
@@ -44,19 +47,20 @@ class BestSoFar(NamedTuple):
 
 @dataclass
 class State:
-    """A call works on a copy of this, and replaces rather than changes its parts, all but the trainer's weights."""
+    """A call works on a copy of this, and replaces its parts. Only `training` is changed in place."""
 
-    model: ScaledNetwork
-    trainer: Trainer
+    scaled: ScaledNetwork
+    training: TrainingState
     inputs: Standardizer
     targets: Standardizer
     holdout: Holdout
-    plateau: Plateau
-    random_state: object  # the parameter that the trainer's seed came from
+    stopping: Stopping
+    random_state: object  # the parameter that the training's seed came from
     checksums: tuple[int, int] | None = None  # of the last call's rows and of its targets, if that was a `fit`
     origin: Literal["stream", "fit", "user"] = "stream"  # of the weights: "user" beats "fit", which beats "stream"
     best: BestSoFar | None = None
     quantile_ranks: Array | None = None  # for several quantiles of one target, each output's place among them
+    labels: Labels | None = None  # a classifier's
 
     @classmethod
     def start(cls, net: Network, config: Config, random_state: object, random: Any, scales_targets: bool) -> Self:
@@ -64,8 +68,9 @@ class State:
         inputs = Standardizer.start(net.sizes[0], config.standardize, is_target=False)
         standardize = scales_targets and config.standardize
         targets = Standardizer.start(net.sizes[-1], standardize, is_target=True, centres=net.output != "exp")
-        model, trainer = ScaledNetwork(net, inputs.scaling, targets.scaling), Trainer(net, seed=_draw_seed(random))
-        return cls(model, trainer, inputs, targets, Holdout(_draw_seed(random)), Plateau(), random_state)
+        scaled = ScaledNetwork(net, inputs.scaling, targets.scaling)
+        training = TrainingState(net, _draw_seed(random))
+        return cls(scaled, training, inputs, targets, Holdout(_draw_seed(random)), Stopping(), random_state)
 
     @classmethod
     def draw(cls, architecture: Architecture, config: Config, random_state: object, scales_targets: bool) -> Self:
@@ -76,7 +81,8 @@ class State:
 
     def resumed(self, config: Config, output: str, random_state: object, share_weights: bool) -> "State":
         """Return a copy with which to go on under these parameters, or name the one that does not allow it."""
-        net, inputs = self.model.net, self.inputs
+        net = self.scaled.net
+        inputs = self.inputs
         standardize = inputs.survey is not None and (inputs.every_column or "auto")
         if config.hidden_layer_sizes != net.sizes[1:-1]:
             raise _cannot_change("hidden_layer_sizes", f"{net.sizes[1:-1]}")
@@ -92,21 +98,23 @@ class State:
         reseeded = random_state is not self.random_state and random_state != self.random_state
         if reseeded or config.dtype != net.dtype or not share_weights:
             seed = _draw_seed(random_generator(random_state)) if reseeded else None
-            layers = net.architecture.pairs(net.replicas.home.get_parameters())
+            layers = layers_of(net)
             if config.dtype != net.dtype:  # Assigned weights may have more digits than the network kept.
-                layers = self.model.with_user_layers(self.model.layers) if self.model.layers else layers
+                layers = self.scaled.with_user_layers(self.scaled.layers) if self.scaled.layers else layers
             state.replace_network(layers, config.dtype, seed)
+        else:  # Training drops the cached layers, which a failed call must not lose.
+            state.scaled = ScaledNetwork(net, self.scaled.inputs, self.scaled.targets, self.scaled.layers)
         return state
 
     def standardize(
-        self, X: Table | None, y: Table | None, weights: Array | None, rate: float, loss_is_robust: bool
+        self, X: InputMatrix | None, y: InputMatrix | None, weights: Array | None, rate: float, loss_is_robust: bool
     ) -> None:
         """Take in new training rows. Where they prove a scaling far off, renew it and re-express the weights.
 
         Without X, these are new targets for the old rows, and take the place of the old ones.
         """
         old_inputs, old_targets = self.inputs, self.targets
-        is_young = self.origin == "stream" and self.trainer._weight_seen[0] < _YOUNG_ROWS
+        is_young = self.origin == "stream" and self.training.weight_seen.rows < _YOUNG_ROWS
         is_stream = self.origin == "stream" and self.checksums is None
         if X is not None:
             self.inputs = old_inputs.updated(X, weights, is_young=is_young, is_stream=is_stream)
@@ -119,12 +127,12 @@ class State:
         if inputs is old_inputs.scaling and targets is old_targets.scaling:
             return
         if is_young:
-            self.model = ScaledNetwork(self.model.net, inputs, targets)
+            self.scaled = ScaledNetwork(self.scaled.net, inputs, targets)
         else:
             kept = (False, False) if rate < _LEAST_RATE_TO_RELEARN else self._kept(old_inputs, old_targets, X is None)
-            self.replace_network(self.model.layers_under(inputs, targets, *kept), self.model.net.dtype)
+            self.replace_network(self.scaled.layers_under(inputs, targets, *kept), self.scaled.net.dtype)
         if targets is not old_targets.scaling:  # The loss has new units.
-            self.plateau = self.plateau._replace(best=-math.inf, epochs_without_gain=0)
+            self.stopping = self.stopping._replace(plateau=Plateau())
 
     def _kept(self, old_inputs: Standardizer, old_targets: Standardizer, new_targets: bool) -> tuple[Any, Any]:
         """Return the inputs and targets whose weights do better to stay as they are than to be re-expressed.
@@ -144,12 +152,50 @@ class State:
 
     def replace_network(self, layers: LayerArrays, dtype: np.dtype[Any], seed: int | None = None) -> None:
         """Move to a new network, taking the optimizer's state along."""
-        net = like(self.model.net, layers, dtype)
-        self.model = ScaledNetwork(net, self.inputs.scaling, self.targets.scaling)
-        progress = progress_of(self.trainer)
-        if seed is not None:
-            progress = replace(progress, seed=seed)
-        self.trainer = resume(net, progress, device=self.trainer.device)
+        net = like(self.scaled.net, layers, dtype)
+        self.scaled = ScaledNetwork(net, self.inputs.scaling, self.targets.scaling)
+        self.training = self.training.copy_for(net, self.training.seed if seed is None else seed)
+
+    def assign(self, weights: Any, biases: Any) -> None:
+        """Take a user's `coefs_` and `intercepts_`, which are in the user's units."""
+        net = self.scaled.net
+        names = ("coefs_", "intercepts_")
+        wide = Architecture.dense(net.sizes, net.activation, net.output, FLOAT64)
+        layers = [(np.array(w, FLOAT64), np.array(b, FLOAT64)) for w, b in checked_layers(wide, weights, biases, names)]
+        with np.errstate(all="ignore"):
+            own_weights, own_biases = zip(*self.scaled.with_user_layers(layers), strict=True)
+        own = checked_layers(net.architecture, own_weights, own_biases, names)
+        net.replicas.assign(net.architecture.named(own).items())
+        self.scaled.layers = layers
+        self.origin = "user"
+
+
+def state_of(estimator: Any) -> State:
+    """Return a fitted estimator's state."""
+    try:
+        state: State = estimator._state
+    except AttributeError:
+        raise NotFittedError(
+            f"This {type(estimator).__name__} is not fitted yet. Call fit or partial_fit first, even to assign weights."
+        ) from None
+    return state
+
+
+def attach(estimator: Any, state: State, *, is_new: bool) -> None:
+    """Give an estimator its state. With a new one, its fitted attributes become those of no training."""
+    estimator._state = state
+    if not is_new:
+        return
+    if state.labels is not None:
+        estimator.classes_ = state.labels.classes
+    estimator.n_layers_ = len(state.scaled.net.sizes)
+    estimator.n_outputs_ = state.scaled.net.sizes[-1]
+    estimator.n_iter_ = estimator.t_ = 0
+    estimator.stop_reason_ = "interrupted"
+    estimator.loss_ = math.nan
+    estimator.loss_curve_ = []
+    estimator.validation_scores_ = estimator.validation_loss_curve_ = None
+    estimator.best_validation_score_ = estimator.best_loss_ = None
 
 
 def random_generator(random_state: object) -> Any:

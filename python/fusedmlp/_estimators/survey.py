@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fusedmlp._estimators.table import BLOCK_VALUES, FLOAT64, Table, as_floats
+from fusedmlp._estimators.input_matrix import InputMatrix, as_floats
 from fusedmlp._native import runtime
+from fusedmlp._utils.arrays import BLOCK_VALUES, FLOAT64
 from fusedmlp._utils.typing import Array
 
 PIVOT, REACH, FACTOR, FIRST, SECOND, MOVING, OUTLYING, STREAK = range(8)
@@ -36,7 +37,7 @@ class Statistics(NamedTuple):
 
 @dataclass
 class Survey:
-    """Running sums with a column for each of the table's.
+    """Running sums for each column.
 
     A value's *step* is its distance from the column's `PIVOT`, which lies near the median. A value whose step is
     beyond `REACH` is an outlier, and adds only its weight, to `OUTLYING`. Any other that has a step adds its weight to
@@ -55,21 +56,21 @@ class Survey:
         sums[REACH], sums[FACTOR] = np.inf, 1
         return cls(sums)
 
-    def extended(self, table: Table, weights: Array | None, centres: bool, trim: float) -> tuple["Survey", bool]:
+    def extended(self, matrix: InputMatrix, weights: Array | None, centres: bool, trim: float) -> tuple["Survey", bool]:
         """Return a survey that includes these rows, and whether some column has shifted in them.
 
         Up to the share `trim` of a column's distinct values may prove to be outliers.
         """
-        rows = table.shape[0] if weights is None else int(np.count_nonzero(weights))
+        rows = matrix.shape[0] if weights is None else int(np.count_nonzero(weights))
         weight = rows if weights is None else float(weights.sum())
         if rows == 0:
             return Survey(self.sums.copy(), self.weight, self.rows), False
-        sums = _added(self.sums, table, weights) if self.rows else self.sums
-        shifted = runtime.find_shifts(self.sums, sums, weight / rows) if self.rows else range(table.shape[1])
+        sums = _added(self.sums, matrix, weights) if self.rows else self.sums
+        shifted = runtime.find_shifts(self.sums, sums, weight / rows) if self.rows else range(matrix.shape[1])
         if shifted:
             sums = self.sums.copy()
-            _choose_bounds(sums, np.array(shifted), _sample(table, weights), centres and not self.rows, trim)
-            sums = _added(sums, table, weights)
+            _choose_bounds(sums, np.array(shifted), _sample(matrix, weights), centres and not self.rows, trim)
+            sums = _added(sums, matrix, weights)
         return Survey(sums, self.weight + weight, self.rows + rows), bool(shifted)
 
     def statistics(self, centres: bool = True) -> Statistics:
@@ -106,17 +107,19 @@ def _known_steps(columns: Statistics) -> Array:
     return np.where(columns.share * columns.rows < _FEW_ROWS, np.inf, columns.step)
 
 
-def _added(sums: Array, table: Table, weights: Array | None) -> Array:
+def _added(sums: Array, matrix: InputMatrix, weights: Array | None) -> Array:
     """Return a copy of the sums with these rows added."""
     sums = sums.copy()
-    if isinstance(table.matrix, np.ndarray) and table.matrix.size <= BLOCK_VALUES // 8:  # as in most of a stream
-        runtime.add_rows(sums, np.ascontiguousarray(as_floats(table.matrix)), weights)
+    if matrix.is_array and matrix.values.size <= BLOCK_VALUES // 8:  # as in most of a stream
+        runtime.add_rows(sums, np.ascontiguousarray(as_floats(matrix.values)), weights)
         return sums
-    row_values = table.matrix.nnz // table.shape[0] + 1 if table.is_sparse else table.shape[1]
-    block_values = BLOCK_VALUES if table.matrix is None else BLOCK_VALUES // 8  # Each block of a frame has a set cost.
-    for first, block in table.blocks(block_values // row_values + 1):
+    row_values = matrix.values.nnz // matrix.shape[0] + 1 if matrix.is_sparse else matrix.shape[1]
+    block_values = (
+        BLOCK_VALUES // 8 if matrix.is_array or matrix.is_sparse else BLOCK_VALUES
+    )  # Fetching a block is slow.
+    for first, block in matrix.blocks(block_values // row_values + 1):
         own = None if weights is None else weights[first : first + block.shape[0]]
-        if table.is_sparse:
+        if matrix.is_sparse:
             by_entry = np.repeat(np.ones(block.shape[0]) if own is None else own, np.diff(block.indptr))
             runtime.add_entries(sums, np.asarray(block.indices, np.int32), np.asarray(block.data, FLOAT64), by_entry)
         else:
@@ -124,15 +127,15 @@ def _added(sums: Array, table: Table, weights: Array | None) -> Array:
     return sums
 
 
-def _sample(table: Table, weights: Array | None) -> Array:
-    """Return a dense or sparse matrix of rows from all over the table."""
+def _sample(matrix: InputMatrix, weights: Array | None) -> Array:
+    """Return a dense or sparse matrix of rows from all over the matrix."""
     counted = None if weights is None else np.flatnonzero(weights)
-    total = table.shape[0] if counted is None else len(counted)
-    size = _SAMPLE_ROWS if table.is_sparse else _SAMPLE_ROWS // min(table.shape[1] // 256 + 1, 4)
+    total = matrix.shape[0] if counted is None else len(counted)
+    size = _SAMPLE_ROWS if matrix.is_sparse else _SAMPLE_ROWS // min(matrix.shape[1] // 256 + 1, 4)
     rows = np.arange(min(total, size))
     if total > size:
         rows = np.unique((rows * _GOLDEN_RATIO % 1 * total).astype(np.int64))
-    sample: Array = table.take(rows if counted is None else counted[rows])
+    sample: Array = matrix.take(rows if counted is None else counted[rows])
     return sample
 
 

@@ -15,10 +15,10 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 
 from fusedmlp._columns import TargetFormat, read_target
-from fusedmlp._cpu.model import is_surely_finite
+from fusedmlp._devices import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
-from fusedmlp._estimators.table import FLOAT64
 from fusedmlp._utils import arrays, checks
+from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.typing import Array
 
 _LABEL_REMEDY = "Drop the rows without a label, and use one kind of label."

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fusedmlp._errors import ArgumentError
-from fusedmlp._estimators import MLPClassifier
 from fusedmlp._estimators.base import BaseMLP
-from fusedmlp._estimators.classifier import _ABOVE_0, _BELOW_1
+from fusedmlp._estimators.classifier import GREATEST_PROBABILITY, LEAST_PROBABILITY
 from fusedmlp._estimators.scaling import Scaling
+from fusedmlp._estimators.state import state_of
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._export.onnx_graph import Graph
 from fusedmlp._export.onnx_network import function, raw_outputs
@@ -15,7 +15,8 @@ from fusedmlp._utils.typing import Array
 
 def add_model(graph: Graph, estimator: BaseMLP) -> None:
     """Add the graph of `predict` and, for a classifier, of `predict_proba`."""
-    model = estimator._fitted().model
+    state = state_of(estimator)
+    model = state.scaled
     net, values = model.net, graph.input("X", np.float64, model.net.sizes[0])
     if hasattr(estimator, "feature_names_in_"):
         graph.note("feature_names", estimator.feature_names_in_.tolist())
@@ -23,10 +24,10 @@ def add_model(graph: Graph, estimator: BaseMLP) -> None:
         centred = graph.node("Sub", values, graph.constant(model.inputs.offset))
         values = graph.node("Mul", centred, graph.constant(model.inputs.factor))
     raw = graph.cast(raw_outputs(graph, net, graph.cast(values, net.dtype)), np.float64)
-    if isinstance(estimator, MLPClassifier):
-        add_classes(graph, raw, estimator._labels)
+    if state.labels is not None:
+        add_classes(graph, raw, state.labels)
     else:
-        add_numbers(graph, function(graph, net.output, raw, np.float64), model.targets, estimator._state.quantile_ranks)
+        add_numbers(graph, function(graph, net.output, raw, np.float64), model.targets, state.quantile_ranks)
 
 
 def add_numbers(graph: Graph, standardised: str, targets: Scaling, quantile_ranks: Array | None = None) -> None:
@@ -54,7 +55,9 @@ def add_classes(graph: Graph, raw: str, labels: Labels) -> None:
         add_label(graph, logits, labels.classes)
     probabilities = function(graph, "softmax" if count == 1 else labels.output, logits, np.float64)
     if count > 1:
-        probabilities = graph.node("Clip", probabilities, graph.constant(_ABOVE_0), graph.constant(_BELOW_1))
+        probabilities = graph.node(
+            "Clip", probabilities, graph.constant(LEAST_PROBABILITY), graph.constant(GREATEST_PROBABILITY)
+        )
     graph.output("probabilities", probabilities, np.float64, count)
 
 

@@ -6,25 +6,24 @@ import numpy as np
 
 from fusedmlp import _estimators
 from fusedmlp._estimators import MLPClassifier
-from fusedmlp._estimators.base import BaseMLP
+from fusedmlp._estimators.base import CURVES, BaseMLP
 from fusedmlp._estimators.holdout import Holdout
 from fusedmlp._estimators.scaled_network import ScaledNetwork
-from fusedmlp._estimators.state import BestSoFar, Plateau, State
+from fusedmlp._estimators.state import BestSoFar, State, Stopping, attach, state_of
 from fusedmlp._file import columns, estimator, network, scaling, trainer
 from fusedmlp._file.estimator import supply as supply
 from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
 from fusedmlp._network.network import Network
-from fusedmlp._training.trainer import resume
+from fusedmlp._training.early_stopping import Plateau
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import BY_NAME
 
 _COUNTS = ("n_iter_", "t_")
 _SCORES = ("loss_", "best_loss_", "best_validation_score_")
-_CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")  # as tensors, since a header has a limit
 _SHAPES = ("n_features_in_", "feature_names_in_", "n_layers_", "n_outputs_", "classes_")
-FITTED = (*_COUNTS, *_SCORES, *_CURVES, *_SHAPES, "stop_reason_", "target_formats_", "_state", "_labels", "_checked")
+FITTED = (*_COUNTS, *_SCORES, *CURVES, *_SHAPES, "stop_reason_", "target_formats_", "_state", "_checked")
 _OBJECTIVE: dict[str, tuple[type, ...]] = {
     "solver": (str,),
     "loss": tuple(BY_NAME.values()),
@@ -52,19 +51,20 @@ def describe_state(model: BaseMLP) -> dict[str, Any]:
     """Return the fields that come from fitting."""
     if not model.__sklearn_is_fitted__():
         return {"network": None}
-    state, names = model._state, getattr(model, "feature_names_in_", None)
-    assigned = state.model.layers if state.origin == "user" else None  # Otherwise they follow from the network.
+    state = state_of(model)
+    names = getattr(model, "feature_names_in_", None)
+    assigned = state.scaled.layers if state.origin == "user" else None  # Otherwise they follow from the network.
     return {
-        "network": network.describe(state.model.net),
+        "network": network.describe(state.scaled.net),
         "feature_names": None if names is None else [str(name) for name in names],
         "feature_scaling": scaling.describe(state.inputs),
         "target_scaling": scaling.describe(state.targets),
         "target_formats": columns.describe_target_formats(getattr(model, "target_formats_", ())),
-        "labels": estimator.describe_labels(model._labels) if isinstance(model, MLPClassifier) else None,
+        "labels": None if state.labels is None else estimator.describe_labels(state.labels),
         "assigned_layers": assigned and network.describe_layers(assigned),
         "quantile_ranks": state.quantile_ranks,
         "report": _describe_report(model),
-        "progress": trainer.describe_progress(state.trainer),
+        "progress": trainer.describe_progress(state.training),
         "training": _describe_training(state, model.random_state),
     }
 
@@ -74,8 +74,9 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
     if (described := fields.optional_child("network")) is None:
         return
     net = network.build("Network", described)
+    labels = None
     if isinstance(model, MLPClassifier):
-        model._set_labels(labels := estimator.build_labels(fields.child("labels")))
+        labels = estimator.build_labels(fields.child("labels"))
         if (net.sizes[-1], net.output) != (labels.outputs, labels.output):
             raise ValueError(f"the network's {net.sizes[-1]} {net.output} outputs do not suit the labels.")
         fields.get("target_scaling", None)
@@ -85,7 +86,9 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
             model.target_formats_ = formats
     if len(set(net.activation)) > 1:
         checks.refuse("network.activations", net.activation, "all the same")
-    model._adopt(_build_state(fields, net, model.random_state))
+    state = _build_state(fields, net, model.random_state)
+    state.labels = labels
+    attach(model, state, is_new=True)
     net.replicas.was_loaded = isinstance(model.device, str) and model.device != "cpu"
     model.n_features_in_ = net.sizes[0]
     if (names := fields.get("feature_names", list, None)) is not None:
@@ -99,7 +102,7 @@ def _describe_report(model: BaseMLP) -> dict[str, Any]:
     def converted(names: tuple[str, ...], convert: Any) -> dict[str, Any]:
         return {name: None if (value := getattr(model, name, None)) is None else convert(value) for name in names}
 
-    curves = converted(_CURVES, lambda curve: np.array(curve, np.float64))
+    curves = converted(CURVES, lambda curve: np.array(curve, np.float64))  # as tensors, since a header has a limit
     if curves["loss_curve_"] is None:  # A user may drop it to save room.
         curves["loss_curve_"] = np.empty(0)
     return converted(_COUNTS, int) | converted(_SCORES, float) | curves | {"stop_reason_": model.stop_reason_}
@@ -112,15 +115,15 @@ def _build_report(fields: Fields) -> dict[str, Any]:
         **{name: fields.get(name, float, None) for name in _SCORES},
         **{
             name: fields.array(name, np.float64, (None,), finite=False).tolist()
-            for name in (_CURVES if was_validated else ("loss_curve_",))
+            for name in (CURVES if was_validated else ("loss_curve_",))
         },
         "stop_reason_": fields.get("stop_reason_", str, None),
     }
 
 
 def _describe_training(state: State, random_state: object) -> dict[str, Any]:
-    """Return what a warm fit needs, beyond the trainer's progress."""
-    split, plateau, best = state.holdout, state.plateau, state.best
+    """Return what a warm fit needs, beyond the training's progress."""
+    split, stopping, best = state.holdout, state.stopping, state.best
     is_current = state.random_state is random_state  # A RandomState is equal only to itself.
     return {
         "shaped_by": state.origin,
@@ -133,13 +136,13 @@ def _describe_training(state: State, random_state: object) -> dict[str, Any]:
             "held": np.frombuffer(split.held, np.uint8),
         },
         "stopping": {
-            "parameters": dict(zip(_OBJECTIVE, plateau.objective, strict=True)),
-            "rate": float(plateau.rate),
-            "best": float(plateau.best),
-            "epochs_without_gain": plateau.epochs_without_gain,
-            "stopped": bool(plateau.ended_a_fit),
+            "parameters": dict(zip(_OBJECTIVE, stopping.objective, strict=True)),
+            "rate": float(stopping.rate),
+            "best": float(stopping.plateau.best),
+            "epochs_without_gain": stopping.plateau.epochs_without_gain,
+            "stopped": bool(stopping.ended_a_fit),
         }
-        if plateau.objective
+        if stopping.objective
         else None,
         "best_epoch": best
         and {
@@ -160,11 +163,11 @@ def _build_state(fields: Fields, net: Network, random_state: object) -> State:
     earlier, checksums = training.optional_child("earlier_random_state"), training.optional_child("data_checksums")
     return State(
         ScaledNetwork(net, inputs.scaling, targets.scaling, assigned),
-        resume(net, trainer.build_progress(fields.child("progress"), net)),
+        trainer.build_progress(fields.child("progress"), net),
         inputs,
         targets,
         _build_split(training.child("validation_split")),
-        _build_plateau(training.optional_child("stopping")),
+        _build_stopping(training.optional_child("stopping")),
         random_state if earlier is None else earlier.get("value"),
         None if checksums is None else (checksums.integer("rows"), checksums.integer("targets")),
         training.choice("shaped_by", ("stream", "fit", "user")),
@@ -190,15 +193,14 @@ def _build_split(fields: Fields) -> Holdout:
     return Holdout(fields.seed("seed"), rows, fields.number("fraction"), held.tobytes())
 
 
-def _build_plateau(fields: Fields | None) -> Plateau:
+def _build_stopping(fields: Fields | None) -> Stopping:
     if fields is None:
-        return Plateau()
+        return Stopping()
     parameters = fields.child("parameters")
-    return Plateau(
+    return Stopping(
         fields.number("rate"),
         tuple(parameters.get(name, *types) for name, types in _OBJECTIVE.items()),
-        fields.get("best", float),
-        fields.integer("epochs_without_gain"),
+        Plateau(fields.get("best", float), fields.integer("epochs_without_gain")),
         fields.get("stopped", bool),
     )
 

@@ -12,11 +12,12 @@ from fusedmlp._file.fields import Fields
 from fusedmlp._file.values import or_stand_in
 from fusedmlp._network.network import Network
 from fusedmlp._public import kind_of
-from fusedmlp._training.trainer import Trainer, TrainerProgress, progress_of, resume
+from fusedmlp._training.state import TrainingState, WeightSeen
+from fusedmlp._training.trainer import SETTINGS, Trainer, resume, state_of
 from fusedmlp._utils.not_stored import require_stored
 
 FITTED = ()
-SETTINGS = ("optimizer", "batch_size", "shuffle", "l2", "dropout", "clip_norm", "layer_rates", "n_threads", "device")
+_ARGUMENTS = ("loss", *SETTINGS, "device")
 _SUPPLIED = ("loss", "learning_rate", "device")
 _MOMENTS = {"none": (), "momentum": ("velocity",), "adam": ("gradient_sum", "square_sum")}
 
@@ -25,9 +26,8 @@ def describe_state(trainer: Trainer) -> dict[str, Any]:
     """Return a trainer's fields. The network stays an object, since a pickle may share it with other things."""
     return {
         "network": trainer.net,
-        "loss": trainer.loss,
-        **{name: getattr(trainer, name) for name in SETTINGS},
-        "progress": describe_progress(trainer),
+        **{name: getattr(trainer, name) for name in _ARGUMENTS},
+        "progress": describe_progress(state_of(trainer)),
     }
 
 
@@ -36,8 +36,8 @@ def restore_state(trainer: Trainer, fields: Fields) -> None:
     net = fields.get("network")
     if not isinstance(net, Network):
         net = network.build("Network", fields.child("network"))
-    settings = {name: fields.get(name) for name in ("loss", *SETTINGS)}
-    resume(net, build_progress(fields.child("progress"), net), trainer, **settings)
+    arguments = {name: fields.get(name) for name in _ARGUMENTS}
+    resume(trainer, build_progress(fields.child("progress"), net), **arguments)
 
 
 def describe(trainer: Trainer) -> dict[str, Any]:
@@ -60,8 +60,8 @@ def supply(trainer: Trainer, arguments: dict[str, Any]) -> Trainer:
             f"This file holds a Trainer, for which fm.load takes {', '.join(_SUPPLIED)}, but no {' or '.join(unknown)}."
         )
     if "loss" in arguments:  # which cannot be assigned
-        settings = {name: getattr(trainer, name) for name in SETTINGS}
-        trainer = resume(trainer.net, progress_of(trainer), loss=arguments["loss"], **settings)
+        current = {name: getattr(trainer, name) for name in _ARGUMENTS}
+        resume(trainer, state_of(trainer), **current | {"loss": arguments["loss"]})
     if "learning_rate" in arguments:
         trainer.optimizer = replace(trainer.optimizer, learning_rate=arguments["learning_rate"])
     functions = {"loss": trainer.loss, "learning_rate": trainer.optimizer.learning_rate}
@@ -71,33 +71,32 @@ def supply(trainer: Trainer, arguments: dict[str, Any]) -> Trainer:
     return trainer
 
 
-def describe_progress(trainer: Trainer) -> dict[str, Any]:
-    """Return what a trainer has gathered. The shuffles and the dropout follow from the seed and the epochs."""
-    progress = progress_of(trainer)
-    optimizer = progress.optimizer
-    rows, mean_weight = progress.weight_seen
+def describe_progress(state: TrainingState) -> dict[str, Any]:
+    """Return how far training has come. The shuffles and the dropout follow from the seed and the epochs."""
+    optimizer = state.learner.get_state()
     memory, names = list(_MOMENTS.items())[len(optimizer.moments)]
     return {
-        "seed": progress.seed,
-        "epochs": progress.epochs,
-        "rows_into_epoch": progress.rows_into_epoch,
-        "rows_seen": int(rows),
-        "mean_sample_weight": float(mean_weight),
+        "seed": state.seed,
+        "epochs": state.epochs,
+        "rows_into_epoch": state.rows_into_epoch,
+        "rows_seen": int(state.weight_seen.rows),
+        "mean_sample_weight": float(state.weight_seen.mean),
         "memory": memory,
-        **dict(zip(names, map(trainer.net.architecture.by_layer, optimizer.moments), strict=True)),
+        **dict(zip(names, map(state.net.architecture.by_layer, optimizer.moments), strict=True)),
         **({"beta_sums": optimizer.beta_sums} if memory == "adam" else {}),
     }
 
 
-def build_progress(fields: Fields, net: Network) -> TrainerProgress:
+def build_progress(fields: Fields, net: Network) -> TrainingState:
     """Undo `describe_progress`."""
-    memory, shape = fields.choice("memory", _MOMENTS), (len(net.sizes) - 1, 2)
+    memory = fields.choice("memory", _MOMENTS)
+    shape = (len(net.architecture.layers), 2)
     moments = [network.build_parameters(fields, name, net.architecture, net.dtype) for name in _MOMENTS[memory]]
     beta_sums = fields.array("beta_sums", np.float64, shape) if memory == "adam" else np.zeros(shape)
-    weight_seen = fields.integer("rows_seen"), fields.number("mean_sample_weight")
-    epochs, rows_into_epoch = fields.integer("epochs"), fields.integer("rows_into_epoch")
-    if rows_into_epoch and not epochs:
+    state = TrainingState(net, fields.seed("seed"))
+    state.learner.set_state(OptimizerState(moments, beta_sums))
+    state.weight_seen = WeightSeen(fields.integer("rows_seen"), fields.number("mean_sample_weight"))
+    state.advance_to(fields.integer("epochs"), fields.integer("rows_into_epoch"))
+    if state.rows_into_epoch and not state.epochs:
         raise ValueError(f"{fields.name('rows_into_epoch')} must be 0 before the first epoch.")
-    return TrainerProgress(
-        fields.seed("seed"), epochs, rows_into_epoch, weight_seen, OptimizerState(moments, beta_sums)
-    )
+    return state

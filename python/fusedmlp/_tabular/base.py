@@ -1,6 +1,5 @@
 """What the tabular classifier and regressor share: their parameters, and the way from a table to an ensemble."""
 
-import copy
 import math
 import numbers
 from dataclasses import replace
@@ -32,6 +31,7 @@ from fusedmlp._tabular.training import Examples
 from fusedmlp._tabular.validation import Predictions
 from fusedmlp._training.fit_options import check_progress
 from fusedmlp._training.progress import Progress
+from fusedmlp._training.transaction import Transaction
 from fusedmlp._utils import checks
 from fusedmlp._utils.not_stored import require_stored
 from fusedmlp._utils.typing import Array
@@ -93,9 +93,9 @@ class BaseTabular(BaseEstimator):
         -------
         self
         """
-        draft = copy.copy(self)
-        draft._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))
-        self.__dict__ = draft.__dict__
+        with Transaction() as transaction:
+            transaction.include_attributes(self)
+            self._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))
         return self
 
     def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:

@@ -8,9 +8,8 @@ from scipy import special
 
 from fusedmlp._backend.protocols import Model
 from fusedmlp._errors import DivergenceError
-from fusedmlp._estimators.table import BLOCK_VALUES
 from fusedmlp._network.network import Network
-from fusedmlp._utils.arrays import Inputs
+from fusedmlp._utils.arrays import BLOCK_VALUES, Inputs
 from fusedmlp._utils.typing import Array
 
 LEAST_PROBABILITY = 1e-300  # so that each has a logarithm

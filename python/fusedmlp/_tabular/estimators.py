@@ -9,7 +9,6 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from fusedmlp._errors import ArgumentError
-from fusedmlp._estimators.table import FLOAT64
 from fusedmlp._estimators.targets import (
     Labels,
     accuracy,
@@ -23,6 +22,7 @@ from fusedmlp._tabular.base import BaseTabular, Table
 from fusedmlp._tabular.blending import COVERAGE_STEPS
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
+from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.machine import memory_limit
 from fusedmlp._utils.typing import Array
 

@@ -15,7 +15,7 @@ from typing import Literal
 
 import numpy as np
 
-from fusedmlp._tabular.efforts import Effort, Ladder, Rung
+from fusedmlp._tabular.efforts import Effort, Series, StagePlan
 from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Members
 from fusedmlp._tabular.folds import Fold
 from fusedmlp._tabular.recipe import batches_in, epochs_for
@@ -29,10 +29,10 @@ from fusedmlp._utils.typing import Array
 StopReason = Literal["converged", "effort", "time_limit"]
 STOP_REASONS: tuple[StopReason, ...] = ("converged", "effort", "time_limit")  # The last that applies counts.
 
-_LEAST_STEPS = 300  # Some tables show nothing at first, so the search never ends with a shorter stage.
+_LEAST_STEPS = 300  # The search never stops before a stage this long, since some tables improve late.
 _LEAST_USEFUL_STEPS = 25
 _SEARCH_SHARE = 1 / 3  # of a time limit, where the stages must then be trained again on all the rows
-# Memory has little more to gain once the error on known entities is this share of that on new ones.
+# Memorising has little more to gain once the error on known entities is this share of that on new ones.
 _SOLVED_CLASSES, _SOLVED_NUMBERS = 0.1, 0.01
 # Known entities get a blend of their own if its error on them is less than these shares of the other blend's.
 _MEMORY_ERROR = 0.98  # on the same rows
@@ -66,12 +66,12 @@ class Search:
         self._known_share = known_share
         self._folds = list(folds) * max(round(effort.members / len(folds)), 1)
         self._trainer = StageTrainer(examples, seed, resources)
-        self._rungs: dict[Members, Rung] = {}  # of the stages so far, by their members
+        self._plans: dict[Members, StagePlan] = {}  # of the stages so far, by their members
         self._reasons: set[StopReason] = set()
 
     def run(self, refit_rows: Array | None) -> Result:
         """Search, blend and, if given rows, train the chosen stages again on those."""
-        resources, ladders = self._resources, self._effort.ladders
+        resources = self._resources
         deadline = resources.time_limit.deadline
         if deadline < math.inf:
             if refit_rows is not None:
@@ -83,12 +83,14 @@ class Search:
         if len(folds) >= LEAST_TO_TRIM and len(folds[0].held_out_known):
             self._known = Validation(self._examples, [fold.held_out_known for fold in folds], resources.n_threads)
 
-        most_epochs = sum(sum(_epochs(rung.steps, folds)) for each in ladders for rung in self._distinct(each))
+        most_epochs = sum(
+            sum(_epochs(plan.steps, folds)) for each in self._effort.series for plan in self._distinct(each)
+        )
         with ProgressBar(resources.progress, most_epochs * (1 + (refit_rows is not None)), History()) as bar:
             self._trainer.show = bar.show
-            for ladder in ladders:
-                self._reasons.add(self._climb(ladder, deadline))
-            if not self._rungs:
+            for series in self._effort.series:
+                self._reasons.add(self._train_series(series, deadline))
+            if not self._plans:
                 resources.time_limit.refuse("not one network finished its training")
             rows = np.concatenate([fold.training for fold in folds]) if refit_rows is None else refit_rows
             ensemble, predictions = self._new.blend(rows)
@@ -99,45 +101,47 @@ class Search:
 
     def _fit_folds_to(self, deadline: float) -> None:
         """Make sure that the first stage can finish, on a sample of the rows if even one epoch would not."""
-        recipe, steps = self._distinct(self._effort.ladders[0])[0]
-        fold, epochs = self._folds[0], _epochs(steps, self._folds)[0]
+        recipe, steps = self._distinct(self._effort.series[0])[0]
+        fold = self._folds[0]
+        epochs = _epochs(steps, self._folds)[0]
         for _ in range(2):  # The first try also pays for whatever is loaded or compiled on first use.
             self._trainer.measure(recipe, self._folds)
-            plan = self._trainer.plan(recipe, self._folds, epochs, deadline)
-            if plan.length == 1:
+            affordable = self._trainer.affordable(recipe, self._folds, epochs, deadline)
+            if affordable.length == 1:
                 return
-        if plan.length * epochs * batches_in(len(fold.training)) < _LEAST_USEFUL_STEPS:
+        if affordable.length * epochs * batches_in(len(fold.training)) < _LEAST_USEFUL_STEPS:
             self._resources.time_limit.refuse(f"what is left of it allows fewer than {_LEAST_USEFUL_STEPS} steps")
-        if plan.length * epochs < 1:
-            self._folds = [fold.sample(plan.length * epochs) for fold in self._folds[: plan.members]]
+        if affordable.length * epochs < 1:
+            self._folds = [fold.sample(affordable.length * epochs) for fold in self._folds[: affordable.members]]
             self._reasons.add("time_limit")
 
-    def _distinct(self, ladder: Ladder) -> list[Rung]:
-        """Return the rungs, but for those that whole epochs make as long as the next."""
-        epochs = [_epochs(rung.steps, self._folds) for rung in ladder]
-        return [rung for i, rung in enumerate(ladder) if epochs[i : i + 1] != epochs[i + 1 : i + 2]]
+    def _distinct(self, series: Series) -> list[StagePlan]:
+        """Leave out each stage that has as many epochs as the next, once its steps are rounded to whole epochs."""
+        epochs = [_epochs(plan.steps, self._folds) for plan in series]
+        return [plan for i, plan in enumerate(series) if epochs[i : i + 1] != epochs[i + 1 : i + 2]]
 
-    def _climb(self, ladder: Ladder, deadline: float) -> StopReason:
+    def _train_series(self, series: Series, deadline: float) -> StopReason:
         """Add longer and longer stages, while they help and there is time."""
-        rungs, stages = self._distinct(ladder), slice(len(self._rungs), None)
+        plans = self._distinct(series)
+        stages = slice(len(self._plans), None)
         last_epochs = 0
-        for rung in rungs:
-            epochs = _epochs(rung.steps, self._folds)
-            is_followed = rung.steps < _LEAST_STEPS and rung is not rungs[-1]
-            plan = self._trainer.plan(rung.recipe, self._folds, epochs[0], deadline, is_followed)
-            if plan.length < 1 and self._rungs and int(plan.length * epochs[0]) < max(1.5 * last_epochs, 1):
+        for plan in plans:
+            epochs = _epochs(plan.steps, self._folds)
+            is_followed = plan.steps < _LEAST_STEPS and plan is not plans[-1]
+            affordable = self._trainer.affordable(plan.recipe, self._folds, epochs[0], deadline, is_followed)
+            if affordable.length < 1 and self._plans and int(affordable.length * epochs[0]) < max(1.5 * last_epochs, 1):
                 return "time_limit"
-            epochs = [max(int(plan.length * each), 1) for each in epochs]
-            members = self._trainer.train(rung.recipe, self._folds[: plan.members], epochs, deadline)
+            epochs = [max(int(affordable.length * each), 1) for each in epochs]
+            members = self._trainer.train(plan.recipe, self._folds[: affordable.members], epochs, deadline)
             if not members:
                 return "time_limit"
-            if len(members) < len(self._folds) or plan.length < 1:
+            if len(members) < len(self._folds) or affordable.length < 1:
                 self._reasons.add("time_limit")
             last_epochs = epochs[0]
-            self._rungs[members] = Rung(rung.recipe, plan.length * rung.steps)
+            self._plans[members] = StagePlan(plan.recipe, affordable.length * plan.steps)
             for validation in filter(None, (self._new, self._known)):
-                validation.add(members, plan.length * rung.steps)
-            if rung.steps >= _LEAST_STEPS and not self._last_stage_helped(stages):
+                validation.add(members, affordable.length * plan.steps)
+            if plan.steps >= _LEAST_STEPS and not self._last_stage_helped(stages):
                 return "converged"
         return "effort"
 
@@ -156,7 +160,7 @@ class Search:
         return (1 - share) * after + share * known_after < kept * ((1 - share) * before + share * known_before)
 
     def _blend_for_known(self, for_new: Ensemble, training_rows: Array) -> tuple[Ensemble, Predictions] | None:
-        if self._known is None or all(len(members) < LEAST_TO_TRIM for members in self._rungs):
+        if self._known is None or all(len(members) < LEAST_TO_TRIM for members in self._plans):
             return None
         ensemble, predictions = self._known.blend(training_rows, LEAST_TO_TRIM)
         error = self._known.error_of(ensemble)
@@ -167,16 +171,16 @@ class Search:
     def _refit(self, ensemble: Ensemble, rows: Array) -> Ensemble:
         """Replace each stage's members, as far as time allows, with ones that are trained on these rows."""
         folds = [Fold(rows, rows[:0], rows[:0])] * self._effort.members
-        rungs = [self._rungs[stage.members] for stage in ensemble.stages]
+        plans = [self._plans[stage.members] for stage in ensemble.stages]
         stages = list(ensemble.stages)
-        for i, (recipe, steps) in enumerate(rungs):
+        for i, (recipe, steps) in enumerate(plans):
             seconds = self._resources.time_limit.deadline - time.monotonic()
-            deadline = time.monotonic() + seconds * steps / sum(rung.steps for rung in rungs[i:])
+            deadline = time.monotonic() + seconds * steps / sum(plan.steps for plan in plans[i:])
             epochs = _epochs(steps, folds)
-            plan = self._trainer.plan(recipe, folds, epochs[0], deadline)
-            epochs = [int(plan.length * each) for each in epochs]
-            members = self._trainer.train(recipe, folds[: plan.members], epochs, deadline) if epochs[0] else ()
-            if len(members) < len(folds) or plan.length < 1:
+            affordable = self._trainer.affordable(recipe, folds, epochs[0], deadline)
+            epochs = [int(affordable.length * each) for each in epochs]
+            members = self._trainer.train(recipe, folds[: affordable.members], epochs, deadline) if epochs[0] else ()
+            if len(members) < len(folds) or affordable.length < 1:
                 self._reasons.add("time_limit")
             stages[i] = replace(stages[i], members=members or stages[i].members)
         return replace(ensemble, stages=tuple(stages))

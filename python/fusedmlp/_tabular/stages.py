@@ -16,7 +16,7 @@ from fusedmlp._tabular.ensemble import Members, probabilities
 from fusedmlp._tabular.folds import Fold
 from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe, batches_in
 from fusedmlp._tabular.time_limit import TimeLimit
-from fusedmlp._tabular.training import Examples, Lesson, StageRun, count_workers
+from fusedmlp._tabular.training import Examples, FoldData, StageRun, count_workers
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils.arrays import View
 
@@ -35,7 +35,7 @@ class Resources:
     progress: Progress
 
 
-class Plan(NamedTuple):
+class Affordable(NamedTuple):
     """How much of a stage there is time for."""
 
     members: int
@@ -50,18 +50,21 @@ class StageTrainer:
         self._examples = examples
         self._resources = resources
         self._seeds = np.random.SeedSequence(seed)
-        self._lessons: dict[int, tuple[Fold, Lesson]] = {}  # by the fold's `id`, which keeping the fold reserves
+        self._data: dict[
+            int, tuple[Fold, FoldData]
+        ] = {}  # by the fold's id; the fold is kept so that its id stays unique
         self._epochs_done = 0.0
         self._pace = 0.0  # seconds for a unit of `_work`, while all the cores are busy
         self._row_seconds = 0.0  # for predicting a held-out row and calibrating on it
 
     def measure(self, recipe: Recipe, folds: Sequence[Fold]) -> None:
         """Time a few steps of members that are then thrown away."""
-        start, training = time.monotonic(), folds[0].training
+        start = time.monotonic()
+        training = folds[0].training
         rows = training[:: -(-len(training) // (_PROBE_STEPS * BATCH_ROWS))].copy()
         epochs = [max(_PROBE_STEPS // batches_in(len(rows)), 1)] * self._workers(folds)
-        lessons = [Lesson(self._examples, rows)] * len(epochs)
-        run = StageRun(self._examples, lessons, recipe, epochs, np.random.SeedSequence(0))
+        data = [FoldData(self._examples, rows)] * len(epochs)
+        run = StageRun(self._examples, data, recipe, epochs, np.random.SeedSequence(0))
         resources = self._resources
         if not run.run(resources.device, resources.n_threads, resources.time_limit.deadline, lambda done: None):
             resources.time_limit.refuse("it ran out in the first steps")
@@ -75,35 +78,38 @@ class StageTrainer:
             probabilities(outputs)
         self._row_seconds = (predicted - trained + _CALIBRATION_PASSES * (time.monotonic() - predicted)) / len(rows)
 
-    def plan(
+    def affordable(
         self, recipe: Recipe, folds: Sequence[Fold], epochs: int, deadline: float, is_followed: bool = False
-    ) -> Plan:
-        """Fit a stage in the time left. `is_followed` says that one three times as long is sure to come next."""
+    ) -> Affordable:
+        """Cut a stage to the time left. `is_followed` says that one three times as long is sure to come next."""
         if deadline == math.inf:
-            return Plan(len(folds), 1.0)
-        affordable = _MARGIN * (deadline - time.monotonic()) / self._seconds(recipe, folds[0], epochs)
+            return Affordable(len(folds), 1.0)
+        in_time = _MARGIN * (deadline - time.monotonic()) / self._seconds(recipe, folds[0], epochs)
         fewest = self._workers(folds)
-        if is_followed and affordable >= 4 * fewest:
-            affordable /= 3
-        if affordable >= len(folds):
-            return Plan(len(folds), 1.0)
-        if affordable >= fewest:
-            return Plan(int(affordable / fewest) * fewest, 1.0)
-        return Plan(fewest, max(affordable / fewest, 0.0))
+        if is_followed and in_time >= 4 * fewest:
+            in_time /= 3
+        if in_time >= len(folds):
+            return Affordable(len(folds), 1.0)
+        if in_time >= fewest:
+            return Affordable(int(in_time / fewest) * fewest, 1.0)
+        return Affordable(fewest, max(in_time / fewest, 0.0))
 
     def train(self, recipe: Recipe, folds: Sequence[Fold], epochs: Sequence[int], deadline: float) -> Members:
         """Return a trained member for each fold or, if they prove slower than planned, for the first folds."""
-        resources, seeds, workers = self._resources, self._seeds.spawn(1)[0], self._workers(folds)
+        resources = self._resources
+        seeds = self._seeds.spawn(1)[0]
+        workers = self._workers(folds)
         members: Members = ()
         while (first := len(members)) < len(folds):
-            start, end = time.monotonic(), len(folds)
+            start = time.monotonic()
+            end = len(folds)
             if deadline < math.inf:
-                affordable = (deadline - start) / self._seconds(recipe, folds[first], epochs[first])
-                if members and affordable < min(workers, end - first):
+                in_time = (deadline - start) / self._seconds(recipe, folds[first], epochs[first])
+                if members and in_time < min(workers, end - first):
                     break
                 # Members that share the cores finish together, so a run that is cut off loses them all.
-                end = min(first + max(int(affordable / 2 / workers), 1) * workers, end)
-            run = StageRun(self._examples, list(map(self._lesson, folds[first:end])), recipe, epochs[first:end], seeds)
+                end = min(first + max(int(in_time / 2 / workers), 1) * workers, end)
+            run = StageRun(self._examples, list(map(self._data_of, folds[first:end])), recipe, epochs[first:end], seeds)
             if not run.run(resources.device, resources.n_threads, resources.time_limit.cutoff, self._show_more):
                 break
             members += run.members
@@ -115,10 +121,10 @@ class StageTrainer:
     def _show_more(self, epochs: float) -> None:
         self.show(self._epochs_done + epochs)
 
-    def _lesson(self, fold: Fold) -> Lesson:
-        if id(fold) not in self._lessons:
-            self._lessons[id(fold)] = fold, Lesson(self._examples, fold.training)
-        return self._lessons[id(fold)][1]
+    def _data_of(self, fold: Fold) -> FoldData:
+        if id(fold) not in self._data:
+            self._data[id(fold)] = fold, FoldData(self._examples, fold.training)
+        return self._data[id(fold)][1]
 
     def _workers(self, folds: Sequence[Fold]) -> int:
         return count_workers(self._resources.device, self._resources.n_threads, len(folds))

@@ -1,28 +1,26 @@
 """Training one stage: a member for each fold, side by side on one matrix."""
 
-import math
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from fusedmlp import _devices
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import Problem
-from fusedmlp._cpu import threads
-from fusedmlp._devices import new_learner
-from fusedmlp._errors import DivergenceError
 from fusedmlp._tabular.ensemble import Member
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe
-from fusedmlp._tabular.turns import take_turns
-from fusedmlp._training.epochs import Epochs
+from fusedmlp._tabular.round_robin import run_round_robin
+from fusedmlp._training.loop import Loop, WholeData
+from fusedmlp._training.state import TrainingState
 from fusedmlp._utils.arrays import View
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import CrossEntropy, SquaredError
 
 _ROWS_PER_THREAD = 64  # of a batch; a member gains nothing from more threads than that allows
+_ADVICE = "Check y and sample_weight for wild values."
 
 
 @dataclass(frozen=True)
@@ -45,17 +43,19 @@ def output_layer(classes: int, targets: int) -> tuple[int, str]:
     return (targets, "identity") if not classes else (1, "sigmoid") if classes == 2 else (classes, "softmax")
 
 
-class Lesson:
-    """What the members of one fold train on. All that comes from targets comes from the fold's own."""
+class FoldData:
+    """What the members of one fold train on. The starting biases and the target scaling use only its own targets."""
 
     def __init__(self, examples: Examples, rows: Array) -> None:
         weights = examples.weights[rows]
         if len(rows) <= BATCH_ROWS:
             # In a single batch, equal rows are one row with their summed weight, and their order means nothing.
-            table = np.column_stack([examples.matrix[rows], examples.targets[rows]])
-            _, firsts, which = np.unique(table, return_index=True, return_inverse=True, axis=0)
+            joined = np.column_stack([examples.matrix[rows], examples.targets[rows]])
+            _, firsts, which = np.unique(joined, return_index=True, return_inverse=True, axis=0)
             rows, weights = rows[firsts], np.bincount(which.ravel(), weights)
-        targets, classes, mean_weight = examples.targets[rows], examples.classes, float(weights.mean())
+        targets = examples.targets[rows]
+        classes = examples.classes
+        mean_weight = float(weights.mean())
         if classes:
             self.biases = np.log(np.bincount(targets, weights / mean_weight, classes) + 0.5)
             self.biases = np.diff(self.biases) if classes == 2 else self.biases - self.biases.mean()
@@ -65,7 +65,8 @@ class Lesson:
             self.offset, self.scale = mean_and_deviation(targets, weights)
             self.biases = np.zeros_like(self.offset)
             targets = ((targets - self.offset) / self.scale).astype(np.float32)
-        loss, output = CrossEntropy() if classes else SquaredError(), output_layer(classes, 1)[1]
+        loss = CrossEntropy() if classes else SquaredError()
+        _, output = output_layer(classes, 1)
         self.problem = Problem(View(examples.matrix, rows), targets, loss, output, weights, mean_weight)
 
 
@@ -80,7 +81,7 @@ def mean_and_deviation(values: Array, weights: Array) -> tuple[Array, Array]:
 
 def count_workers(device: str, n_threads: int | None, members: int) -> int:
     """Return how many members train at once."""
-    return min(threads.choose(n_threads, 2**31), members) if device == "cpu" else 1
+    return min(_devices.concurrent_trainings(device, n_threads), members)
 
 
 class _StoppedError(Exception):
@@ -88,56 +89,54 @@ class _StoppedError(Exception):
 
 
 class StageRun:
-    """Trains a member on each lesson, for that lesson's number of epochs. A stage may take several runs."""
+    """Trains a member on each fold, for that fold's number of epochs. A stage may take several runs."""
 
     def __init__(
         self,
         examples: Examples,
-        lessons: Sequence[Lesson],
+        folds: Sequence[FoldData],
         recipe: Recipe,
         epochs: Sequence[int],
         seeds: np.random.SeedSequence,
     ) -> None:
-        self._lessons, self._recipe, self._epochs, self._stop = lessons, recipe, epochs, threading.Event()
-        self._features, self._done = examples.features, [0.0] * len(lessons)
+        self._folds = folds
+        self._recipe = recipe
+        self._epochs = epochs
+        self._features = examples.features
+        self._stop = threading.Event()
+        self._done = [0.0] * len(folds)  # each member's epochs so far
         architecture = examples.architecture(recipe)
         first = seeds.n_children_spawned  # the number of the first member within its stage
-        generators = [np.random.default_rng(seed) for seed in seeds.spawn(len(lessons))]
+        generators = [np.random.default_rng(seed) for seed in seeds.spawn(len(folds))]
         self._keys = [int(generator.integers(2**63)) for generator in generators]
         self.members = tuple(
             Member(recipe.network(architecture, each.biases, i, generator), each.offset, each.scale)
-            for i, (each, generator) in enumerate(zip(lessons, generators, strict=True), first)
+            for i, (each, generator) in enumerate(zip(folds, generators, strict=True), first)
         )
 
     def run(self, device: str, n_threads: int | None, deadline: float, show: Callable[[float], None]) -> bool:
         """Train, telling `show` the epochs so far. Return whether every member finished in time."""
         workers = count_workers(device, n_threads, len(self.members))
-        cores = threads.choose(n_threads, 2**31) // workers
+        cores = _devices.core_count(n_threads) // workers
         jobs = [self._train(i, device, cores, deadline) for i in range(len(self.members))]
-        take_turns(jobs, workers, self._stop, lambda: show(sum(self._done)), device)
+        run_round_robin(jobs, workers, self._stop, lambda: show(sum(self._done)), device)
         return self._done == list(self._epochs)
 
     def _train(self, i: int, device: str, cores: int, deadline: float) -> Iterator[None]:
-        member, problem = self.members[i], self._lessons[i].problem
+        net = self.members[i].net
+        problem = self._folds[i].problem
         n_threads = max(min(cores, min(problem.rows, BATCH_ROWS) // _ROWS_PER_THREAD), 1)
-        settings = self._recipe.settings(
-            member.net.architecture, self._features, problem.rows, self._epochs[i], n_threads
-        )
-        learner = new_learner(member.net.replicas.to_write(device))
-        runner = Epochs(learner, problem, settings)
+        settings = self._recipe.settings(net.architecture, self._features, problem.rows, self._epochs[i], n_threads)
+        state = TrainingState(net, self._keys[i], settings, key=self._keys[i])
+        state.move_to(device)
+        loop = Loop(state, WholeData(problem), self._epochs[i], _ADVICE, deadline=deadline)
 
         def report(share: float) -> None:
-            self._done[i] = math.floor(self._done[i]) + share
+            self._done[i] = len(loop.history.loss) + share
             if self._stop.is_set():
                 raise _StoppedError
 
-        for epoch in range(self._epochs[i]):
-            loss, whole = runner.run(epoch, self._keys[i], deadline, report)
-            if not math.isfinite(loss):
-                raise DivergenceError.of(f"the loss became {loss}", "Check y and sample_weight for wild values.")
-            if not whole:
-                return
-            self._done[i] = epoch + 1
-            if time.monotonic() >= deadline:
+        for is_whole in loop.epochs(report):
+            if not is_whole:
                 return
             yield

@@ -1,1 +1,1 @@
-"""The `Trainer` and its loop over epochs."""
+"""The training state, the loop over epochs that every model trains through, and the `Trainer`."""

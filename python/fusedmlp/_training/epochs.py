@@ -17,12 +17,15 @@ from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 from fusedmlp.schedules import Schedule
 
-# Rates and the shuffle are worked out a stretch at a time, which bounds their memory and their time.
+Report = Callable[[float], None]  # is told what share of an epoch is done
+
+# The rates and the shuffle are computed for a stretch of steps at a time, which bounds their memory and their time.
 _STRETCH_STEPS = 4096
 _STRETCH_ROWS = 1 << 19
-_PROBE_ROWS = 128  # Wild weights show in these, and a large batch would add half a step to every call.
-_PROBE_RATES = 257  # at which a schedule that stands at 0 is read, before and during a call
-_SECONDS_PER_CALL = 0.1  # how often the progress bar gets a turn
+_PROBE_ROWS = 128  # to check the final weights on; a whole large batch would add half a step to every call
+_PROBE_RATES = 257  # points at which a schedule is sampled, to tell whether it has ended
+_SECONDS_PER_CALL = 0.1  # of the backend, after which the progress is reported
+_NO_RATES = np.empty(0)
 
 
 def epoch_keys(key: int, epoch: int) -> tuple[int, int]:
@@ -30,9 +33,9 @@ def epoch_keys(key: int, epoch: int) -> tuple[int, int]:
     return derive_key(key, 2 * epoch), derive_key(key, 2 * epoch + 1)
 
 
-def piece_key(key: int, first_row: int) -> int:
-    """Return the key for the piece of an epoch that begins at this row."""
-    # The counters of the epochs' own keys go up from 0, so these go down.
+def key_from_row(key: int, first_row: int) -> int:
+    """Return the key for the part of an epoch that begins at this row."""
+    # `epoch_keys` uses the counters from 0 upwards, so these are taken from the top.
     return derive_key(key, 2**64 - first_row) if first_row else key
 
 
@@ -56,17 +59,13 @@ class Epochs:
 
     def __init__(self, learner: Learner, problem: Problem, settings: Settings) -> None:
         self.settings = settings
-        self._rows, self._batch = problem.rows, settings.batch_rows(problem.rows)
+        self._rows = problem.rows
+        self._batch = settings.batch_rows(problem.rows)
         self._steps = -(-self._rows // self._batch)
         self._stretch = min(max(_STRETCH_ROWS // self._batch, 1), _STRETCH_STEPS, self._steps)
         self._order = np.empty(self._rows, np.int64) if settings.shuffle and self._steps > 1 else None
         self._loss_is_built_in = isinstance(problem.loss, Loss)
         self._run = learner.prepare(problem, settings, self._order)
-
-    @property
-    def is_one_step(self) -> bool:
-        """Whether a batch is the whole training set."""
-        return self._steps == 1
 
     def overflows(self) -> bool:
         """Tell whether the current weights give the first rows no finite loss. A user's function is not asked."""
@@ -77,17 +76,20 @@ class Epochs:
         epoch: int,
         key: int,
         deadline: float = math.inf,
-        report: Callable[[float], None] | None = None,
+        report: Report | None = None,
         span: Span | None = None,
     ) -> tuple[float, bool]:
         """Run epoch number `epoch`, stopping at the deadline or at a loss that is not finite.
 
-        Return the mean loss of the rows met, and whether those were all. `report` hears what share is done. `span`
-        is for rows that are not the whole epoch, or that begin a call.
+        Return the mean loss of the rows that it reached, and whether it reached them all. Pass `span` for rows that
+        are not the whole epoch, or that begin a call.
         """
         shuffle_key, dropout_key = epoch_keys(key, epoch)
-        span, rate = span or Span(epoch), self.settings.optimizer.learning_rate
-        step, loss, rates = 0, 0.0, np.empty(0)
+        span = span or Span(epoch)
+        rate = self.settings.optimizer.learning_rate
+        step = 0
+        loss = 0.0
+        rates = _NO_RATES
         while step < self._steps:
             if len(rates) == 0:
                 end = min(step + self._stretch, self._steps)
@@ -103,7 +105,8 @@ class Epochs:
             if self.settings.fade is not None:
                 steps.fades = self.settings.fade.rates(epoch + np.arange(step, step + len(rates)) / self._steps)
             taken, loss = self._run.take(steps, loss, min(_SECONDS_PER_CALL, deadline - time.monotonic()))
-            step, rates = step + taken, rates[taken:]
+            step += taken
+            rates = rates[taken:]
             if not math.isfinite(loss) or time.monotonic() >= deadline:
                 break
             if report and step < self._steps:
@@ -126,7 +129,7 @@ def _rates(rate: Callable[[float], float], epochs: Array) -> Array:
 
 
 def _require_rate_left(rate: Callable[[float], float], start: float, end: float) -> None:
-    """Refuse a call throughout which a schedule that has fallen to 0 stays there. One that is yet to rise may."""
+    """Refuse a call whose rate is 0 throughout because its schedule has ended. A rate that is yet to rise is fine."""
     shares = np.arange(_PROBE_RATES) / _PROBE_RATES
     if start > 0 and not _rates(rate, start + shares * (end - start)).any() and _rates(rate, shares * start).any():
         raise UnusableResultError(

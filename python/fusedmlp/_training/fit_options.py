@@ -1,36 +1,31 @@
-"""The arguments that steer one fit, and when they say to stop."""
+"""The arguments that steer one fit, and calling a user's callbacks."""
 
 import inspect
-import math
-import time
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fusedmlp._training.history import History, StopReason
+from fusedmlp._errors import warn_caller
+from fusedmlp._training.history import History
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
 
 
 @dataclass(slots=True)
 class FitOptions:
-    """See `Trainer.fit`. Making one starts the clock."""
+    """See `Trainer.fit`. Making one checks them."""
 
-    epochs: int = 1
-    patience: int | None = None
-    tol: float = 0.0
-    restore_best: bool | None = None
-    time_limit: float | None = None
-    callbacks: Sequence[Callable[[Any, History], object]] = ()
-    progress: Progress = False
-    start: float = field(default_factory=time.monotonic)
-    validation_seconds: float = 0.0  # what the last epoch's validation took, and so the next will need
+    epochs: int
+    patience: int | None
+    tol: float
+    restore_best: bool | None
+    time_limit: float | None
+    callbacks: Sequence[Callable[[Any, History], object]]
+    progress: Progress
 
-    def check(self) -> None:
-        """Refuse what a user should not have passed."""
+    def __post_init__(self) -> None:
         checks.integer("epochs", self.epochs)
         self.tol = checks.number("tol", self.tol)
         if self.restore_best is not None:
@@ -42,29 +37,12 @@ class FitOptions:
         check_callbacks(self.callbacks, "trainer")
         check_progress(self.progress)
         if self.tol > 0 and self.patience is None:
-            warnings.warn(f"tol={self.tol:g} has no effect without patience. Pass both to stop early.", stacklevel=3)
+            warn_caller(f"tol={self.tol:g} has no effect without patience. Pass both to stop early.")
 
     @property
     def restores_best(self) -> bool:
         """Whether to end with the best epoch's weights."""
         return self.patience is not None if self.restore_best is None else self.restore_best
-
-    @property
-    def deadline(self) -> float:
-        """When training must stop, on the monotonic clock."""
-        return self.start + float(self.time_limit or math.inf) - self.validation_seconds
-
-    def stop_reason(self, history: History, epochs_without_gain: int, asked: bool, whole: bool) -> StopReason | None:
-        """Say why to stop after an epoch, given whether a callback asked to and whether the epoch was whole."""
-        if not whole:
-            return "time_limit"
-        if asked:
-            return "callback"
-        if self.patience is not None and epochs_without_gain >= self.patience:
-            return "patience" if history.validation_loss else "converged"
-        if len(history.loss) == self.epochs:
-            return "epochs"
-        return "time_limit" if time.monotonic() >= self.deadline else None
 
 
 def check_progress(progress: object) -> None:
@@ -80,7 +58,7 @@ def check_callbacks(callbacks: Any, subject: str) -> None:
 
 
 def call_back(callbacks: Sequence[Callable[[Any, History], object]], subject: object, history: History) -> bool:
-    """Run every callback, and return whether any asked to stop. A count returned by a write, say, does not."""
+    """Run every callback, and return whether any returned True. Other values, such as a count of bytes, are ignored."""
     asked = False
     for callback in callbacks:
         answer = callback(subject, history)

@@ -13,7 +13,7 @@ _REFRESH = 0.1
 _FORMAT = "{percentage:3.0f}%|{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
 
 
-def _someone_is_watching() -> bool:
+def _is_interactive() -> bool:
     """Tell a terminal or a notebook from a log."""
     stream = sys.stderr
     in_notebook = any(kind.__module__.startswith(("ipykernel", "marimo")) for kind in type(stream).__mro__)
@@ -24,9 +24,10 @@ class ProgressBar:
     """A bar over a fit's epochs. It costs nothing, not even the import of tqdm, until it is due."""
 
     def __init__(self, progress: Progress, epochs: int, history: History) -> None:
-        self._epochs, self._history, self._auto = epochs, history, progress == "auto"
-        self._start = time.monotonic()
-        self._due = self._start + (_AUTO_DELAY if self._auto else 0 if progress else float("inf"))
+        self._epochs = epochs
+        self._history = history
+        self._auto = progress == "auto"
+        self._due = time.monotonic() + (_AUTO_DELAY if self._auto else 0 if progress else float("inf"))
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -37,7 +38,7 @@ class ProgressBar:
         now = time.monotonic()
         if now < self._due:
             return
-        if self._bar is None and self._auto and not _someone_is_watching():
+        if self._bar is None and self._auto and not _is_interactive():
             self._due = float("inf")
             return
         self._due = now + _REFRESH
@@ -48,9 +49,9 @@ class ProgressBar:
             # The text bar also serves notebooks, where it needs no widget extension.
             from tqdm import tqdm
 
-            self._bar = tqdm(total=self._epochs, bar_format=_FORMAT, dynamic_ncols=True, file=sys.stderr)
-            if not self._bar.disable:  # as TQDM_DISABLE makes it
-                self._bar.start_t -= time.monotonic() - self._start
+            self._bar = tqdm(
+                total=self._epochs, initial=epochs_done, bar_format=_FORMAT, dynamic_ncols=True, file=sys.stderr
+            )
         latest = {"loss": self._history.loss, "validation": self._history.validation_loss}
         self._bar.n = epochs_done
         self._bar.set_postfix_str(", ".join(f"{name} {values[-1]:.4g}" for name, values in latest.items() if values))

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from queue import Empty, SimpleQueue
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from fusedmlp._utils import checks
 Source = Iterable[Any] | Callable[[], Iterable[Any]]
 
 END = object()
-_SIGNAL_SECONDS = 0.1  # between looks for Ctrl-C, which cannot wake a wait that began just after it
+_SIGNAL_SECONDS = 0.1  # between checks for Ctrl-C, which cannot wake a wait that began just after it
+# Each source's last reader, by the source's id. Ctrl-C may have left it in the middle of a read.
+_last_readers: WeakValueDictionary[int, threading.Thread] = WeakValueDictionary()
 
 
 class Reader(threading.Thread):
@@ -25,32 +28,31 @@ class Reader(threading.Thread):
 
     def __init__(self, source: Source) -> None:
         super().__init__(name="fusedmlp reader", daemon=True)  # A stuck read must not keep the process alive.
-        self._source, self._callers_context = source, contextvars.copy_context()
-        self._owner = getattr(source, "__self__", source)  # A method is a new object at every look.
-        self._is_abandoned = False
-        self._orders: SimpleQueue[bool] = SimpleQueue()
+        self._source = source
+        self._source_id = id(getattr(source, "__self__", source))  # A bound method is a new object at each access.
+        self._callers_context = contextvars.copy_context()
+        self._requests: SimpleQueue[bool] = SimpleQueue()
         self._results: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
 
     def __enter__(self) -> Self:
-        for other in threading.enumerate():
-            if isinstance(other, Reader) and other._is_abandoned and other._owner is self._owner:
-                other.join()  # or its last read could land in the buffer of our first
+        if (earlier := _last_readers.get(self._source_id)) and earlier.is_alive():
+            earlier.join()  # Otherwise its last read could overwrite the buffer of our first.
         try:
             self.start()
         except BaseException:  # Ctrl-C, after which the thread may be running
-            self._abandon()
+            self._stop_reading()
             raise
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Let the read in progress finish, so that the source is idle afterwards. Only Ctrl-C does not wait for it."""
-        self._abandon()
+        self._stop_reading()
         if error is None or isinstance(error, Exception):
             self.join()
 
-    def _abandon(self) -> None:
-        self._is_abandoned = True
-        self._orders.put(False)
+    def _stop_reading(self) -> None:
+        _last_readers[self._source_id] = self
+        self._requests.put(False)
 
     def take(self) -> Any:
         """Wait for a chunk, or `END`. Raise whatever the source raised."""
@@ -65,7 +67,7 @@ class Reader(threading.Thread):
 
     def advance(self) -> None:
         """Start reading the next chunk."""
-        self._orders.put(True)
+        self._requests.put(True)
 
     def run(self) -> None:
         try:
@@ -81,7 +83,7 @@ class Reader(threading.Thread):
         for chunk in chunks:
             self._results.put((_loaded(chunk), None))
             del chunk
-            if not self._orders.get():
+            if not self._requests.get():
                 return
         self._results.put((END, None))
 

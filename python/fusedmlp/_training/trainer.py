@@ -1,34 +1,43 @@
-"""The trainer: its settings, its state between calls, and the checks of what it is given."""
+"""The public trainer, which checks its arguments and runs the loop."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, Self, TypeVar, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem, make_problem, require_built_in, resolve_loss
-from fusedmlp._backend.protocols import Learner, Model, OptimizerState
 from fusedmlp._backend.settings import Settings
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError
-from fusedmlp._network.claims import exclusively, is_being_trained
 from fusedmlp._network.network import MatrixLike, Network, checked_inputs
 from fusedmlp._optimizers import Adam, Optimizer
-from fusedmlp._training.chunks import Chunks
-from fusedmlp._training.epochs import Epochs, Span, piece_key
-from fusedmlp._training.fit_loop import FitLoop, diverged, require_sound_weights
-from fusedmlp._training.fit_options import FitOptions
+from fusedmlp._public import Pickled
+from fusedmlp._training.chunks import Chunks, check_source
+from fusedmlp._training.early_stopping import BestWeights, LowestLoss
+from fusedmlp._training.fit_options import FitOptions, call_back
 from fusedmlp._training.history import History
-from fusedmlp._training.progress import Progress
+from fusedmlp._training.loop import Loop, PartialData, TrainingData, WholeData
+from fusedmlp._training.progress import Progress, ProgressBar
+from fusedmlp._training.state import TrainingState, WeightSeen
+from fusedmlp._training.transaction import Transaction, is_being_trained
 from fusedmlp._utils import checks
 from fusedmlp.losses import Loss, LossFunction, LossLike
 
 T = TypeVar("T")
 Callback = Callable[["Trainer", History], object]
 
+SETTINGS = ("optimizer", "batch_size", "shuffle", "l2", "dropout", "clip_norm", "layer_rates", "n_threads")
 _DEFAULT_OPTIMIZER = Adam()
+_FAILURES = (DivergenceError, UnusableResultError)  # These undo a call. An error of the user's own keeps the training.
+_MOST_GROWTH = 2  # of a loss that never fell
+_ADVICE = (
+    "Try a lower learning_rate, standardised X and y, or clip_norm. "
+    "The network and the trainer are as they were before the call."
+)
 
 
 class _Setting(Generic[T]):
@@ -42,13 +51,14 @@ class _Setting(Generic[T]):
     @overload
     def __get__(self, trainer: "Trainer", owner: type) -> T: ...
     def __get__(self, trainer: "Trainer | None", owner: type) -> Any:
-        return self if trainer is None else getattr(trainer._settings, self._name)
+        return self if trainer is None else getattr(state_of(trainer).settings, self._name)
 
     def __set__(self, trainer: "Trainer", value: Any) -> None:
-        trainer._settings = replace(trainer._settings, **{self._name: value})
+        state = state_of(trainer)
+        state.settings = replace(state.settings, **{self._name: value})
 
 
-class Trainer:
+class Trainer(Pickled):
     """Trains a network in place. Each call to `fit` carries on from the one before.
 
     Parameters
@@ -86,20 +96,7 @@ class Trainer:
     optimizer's state goes with it.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_device",
-        "_epochs",
-        "_key",
-        "_learner",
-        "_learner_model",
-        "_loss",
-        "_net",
-        "_rows_into_epoch",
-        "_seed",
-        "_settings",
-        "_weight_seen",
-    )
+    __slots__ = ("__weakref__", "_device", "_loss", "_state")
 
     optimizer = _Setting[Optimizer]()
     batch_size = _Setting[int | None]()
@@ -128,25 +125,17 @@ class Trainer:
     ) -> None:
         if not isinstance(net, Network):
             checks.refuse("net", net, "a fusedmlp.Network")
-        self._net = net
         self._loss = resolve_loss(loss, net.architecture)
-        self._settings = Settings(
+        settings = Settings(
             net.architecture, optimizer, batch_size, shuffle, l2, dropout, clip_norm, layer_rates, n_threads
         )
-        self._seed = checks.seed(seed)
-        self._key = int(np.random.SeedSequence(self._seed).generate_state(1, np.uint64)[0])
+        self._state = TrainingState(net, checks.seed(seed), settings)
         self._device = self._checked_device(device)
-        # The state waits on the CPU until there is a step to take, so that a trainer loads without its GPU.
-        self._learner_model: Model = net.replicas.cpu
-        self._learner: Learner = _devices.new_learner(self._learner_model)
-        self._epochs = 0
-        self._rows_into_epoch = 0  # of the latest, if `partial_fit` has left it unfinished
-        self._weight_seen = (0, 0.0)  # the rows so far and their mean weight
 
     @property
     def net(self) -> Network:
         """The network being trained."""
-        return self._net
+        return self._state.net
 
     @property
     def loss(self) -> Loss | LossFunction:
@@ -156,7 +145,7 @@ class Trainer:
     @property
     def seed(self) -> int:
         """The seed that was given, or else drawn."""
-        return self._seed
+        return self._state.seed
 
     @property
     def device(self) -> str:
@@ -165,7 +154,7 @@ class Trainer:
 
     @device.setter
     def device(self, device: str) -> None:
-        if is_being_trained(self._net):
+        if is_being_trained(self.net):
             raise RuntimeError("device cannot change during a fit. Stop it, assign device, and call fit again.")
         self._device = self._checked_device(device)
 
@@ -178,7 +167,7 @@ class Trainer:
     @property
     def epochs(self) -> int:
         """The epochs run over all calls. One that was cut short, or is unfinished, counts."""
-        return self._epochs
+        return self._state.epochs
 
     def fit(
         self,
@@ -243,20 +232,51 @@ class Trainer:
         ArgumentError
             If the learning rate's schedule has already fallen to 0, and would stay there throughout.
         """
+        start = time.monotonic()
         options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
-        options.check()
-        data: Problem | Chunks
-        if y is None and not hasattr(X, "shape"):
-            if sample_weight is not None:
-                raise ArgumentError("With a source of chunks, weights go in each chunk: (X, y, sample_weight).")
-            data, weight_seen = Chunks(self, X, n_rows, epochs), self._weight_seen
-        else:
-            if n_rows is not None:
-                checks.refuse("n_rows", n_rows, "None unless X is a source of chunks")
-            data = self._problem(X, y, sample_weight)
-            weight_seen = data.rows, data.mean_weight
+        data = self._training_data(X, y, sample_weight, n_rows, epochs)
         held_out = None if validation is None else self._validation_problem(validation)
-        return self._fit(data, held_out, options, weight_seen)
+        loop = Loop(self._state, data, epochs, _ADVICE, held_out, start, start + float(time_limit or math.inf))
+        with Transaction(*_FAILURES) as transaction:
+            transaction.begin_training(self._state, self._device)
+            self._train(loop, options, transaction)
+        return loop.history
+
+    def _train(self, loop: Loop, options: FitOptions, transaction: Transaction) -> None:
+        state, history = self._state, loop.history
+        problem = loop.data.problem if isinstance(loop.data, WholeData) else None
+        if problem is not None:
+            state.weight_seen = WeightSeen(problem.rows, problem.mean_weight)
+        best = BestWeights(state.net.replicas.home)
+        lowest = LowestLoss(history, options.tol, best if options.restores_best else None)
+
+        def begin_epoch() -> None:
+            if problem is not None and loop.validation is None:
+                lowest.begin_epoch(loss_is_of_start=state.settings.batch_rows(problem.rows) == problem.rows)
+
+        with best, ProgressBar(options.progress, options.epochs, history) as bar:
+            begin_epoch()
+            for is_whole in loop.epochs(bar.show):
+                lowest.end_epoch(is_whole)
+                transaction.in_callback = True
+                if call_back(options.callbacks, self, history):
+                    history.stop_reason = "callback"
+                elif options.patience and lowest.plateau.epochs_without_gain >= options.patience:
+                    history.stop_reason = "patience" if history.validation_loss else "converged"
+                transaction.in_callback = False
+                begin_epoch()
+            if problem is not None and lowest.is_one_step_past_best:
+                lowest.judge_last_step(loop.mean_loss(problem))
+        # Patience would otherwise return untrained weights as converged. Only a first fit is judged, because in a later
+        # one the first loss may be so small that its growth is only noise.
+        if (
+            options.patience
+            and loop.validation is None
+            and history.best_epoch == 0
+            and self.epochs == len(history.loss)
+        ):
+            loop.require_progress(-lowest.plateau.best, lowest.latest, _MOST_GROWTH)
+        loop.require_finite_weights()
 
     def partial_fit(
         self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None, n_rows: int | None = None
@@ -278,22 +298,34 @@ class Trainer:
             The mean loss of these rows.
         """
         n_rows = None if n_rows is None else checks.integer("n_rows", n_rows)
-        piece = self._problem(X, y, sample_weight, weightless_allowed=True)
-        rows, mean = self._weight_seen_with(piece.rows, piece.mean_weight)
-        piece.mean_weight = mean or 1.0
-        return self._fit_piece(piece, (rows, mean), n_rows)
+        state = self._state
+        problem = self._problem(X, y, sample_weight, weightless_allowed=True)
+        loop = Loop(state, PartialData(problem, n_rows) if n_rows else WholeData(problem), 1, _ADVICE)
+        with Transaction(*_FAILURES) as transaction:
+            transaction.begin_training(state, self._device)
+            state.weight_seen = state.weight_seen.including(problem.rows, problem.mean_weight)
+            problem.mean_weight = state.weight_seen.mean or 1.0
+            for _ in loop.epochs():
+                loop.require_finite_weights()
+        return loop.history.loss[0]
 
-    def _weight_seen_with(self, more_rows: int, their_mean: float) -> tuple[int, float]:
-        rows, mean = self._weight_seen
-        rows += more_rows
-        return rows, mean + (their_mean - mean) * (more_rows / rows)
+    def _training_data(self, X: Any, y: Any, weights: Any, n_rows: int | None, epochs: int) -> TrainingData:
+        if y is not None or hasattr(X, "shape"):
+            if n_rows is not None:
+                checks.refuse("n_rows", n_rows, "None unless X is a source of chunks")
+            return WholeData(self._problem(X, y, weights))
+        if weights is not None:
+            raise ArgumentError("With a source of chunks, weights go in each chunk: (X, y, sample_weight).")
+        check_source(X, n_rows, epochs, rate_changes=callable(self.optimizer.learning_rate))
+        return Chunks(X, n_rows, partial(self._problem, weightless_allowed=True), self.net.dtype, self._device)
 
     def _problem(self, X: Any, y: Any, weights: Any, prefix: str = "", weightless_allowed: bool = False) -> Problem:
-        inputs = checked_inputs(self._net, prefix + "X", X, self.n_threads, self._device)
-        if self._device != "cpu":
-            y = _devices.to_host(prefix + "y", y, self._device)
-            weights = _devices.to_host(prefix + "sample_weight", weights, self._device)
-        return make_problem(self._net.architecture, self._loss, inputs, y, weights, prefix, weightless_allowed)
+        net, device = self._state.net, self._device
+        inputs = checked_inputs(net, prefix + "X", X, self._state.settings.n_threads, device)
+        if device != "cpu":
+            y = _devices.to_host(prefix + "y", y, device)
+            weights = _devices.to_host(prefix + "sample_weight", weights, device)
+        return make_problem(net.architecture, self._loss, inputs, y, weights, prefix, weightless_allowed)
 
     def _validation_problem(self, validation: Any) -> Problem:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
@@ -301,103 +333,20 @@ class Trainer:
         X, y, sample_weight = validation if len(validation) == 3 else (validation[0], validation[1], None)
         return self._problem(X, y, sample_weight, "validation ")
 
-    def _fit(
-        self, data: Problem | Chunks, validation: Problem | None, options: FitOptions, weight_seen: tuple[int, float]
-    ) -> History:
-        return FitLoop(self, data, validation, options).run(weight_seen)
-
-    def _fit_piece(self, problem: Problem, weight_seen: tuple[int, float], n_rows: int | None = None) -> float:
-        """Run one pass with nothing to watch or report, which on a few rows would take longer than the step."""
-        with exclusively(self._net):
-            first_row = self._rows_into_epoch if n_rows and self._rows_into_epoch < n_rows else 0
-            epoch, end_row, epoch_rows = (
-                self._epochs - (first_row > 0),
-                first_row + problem.rows,
-                n_rows or problem.rows,
-            )
-            span = Span(
-                epoch + first_row / epoch_rows, problem.rows / epoch_rows, call_end=epoch + end_row / epoch_rows
-            )
-            before = self._begin(weight_seen)
-            try:
-                runner = Epochs(self._learner, problem, self._settings)
-                self._epochs, self._rows_into_epoch = epoch - (-end_row // epoch_rows), end_row % epoch_rows
-                loss, _ = runner.run(epoch, piece_key(self._key, first_row), span=span)
-                if not math.isfinite(loss):
-                    raise diverged(f"the loss became {loss}", 1)
-                require_sound_weights(self, runner, 1)
-            except BaseException as error:
-                self._recover(error, before)
-                raise
-        return loss
-
-    def _begin(self, weight_seen: tuple[int, float]) -> tuple[Any, ...]:
-        """Bring the parameters and the optimizer's state to the device, and return what `_recover` needs."""
-        model = self._net.replicas.to_write(self._device)
-        if model is not self._learner_model:
-            learner = _devices.new_learner(model)
-            learner.set_state(self._learner.get_state())
-            self._learner, self._learner_model = learner, model
-        before = self._learner.checkpoint(), self._settings, self._epochs, self._rows_into_epoch, self._weight_seen
-        self._weight_seen = weight_seen
-        return before
-
-    def _recover(self, error: BaseException | None, before: tuple[Any, ...]) -> None:
-        """Undo a call that we failed. Ctrl-C and other people's errors keep the training, if it is sound."""
-        checkpoint, settings, epochs, rows_into_epoch, weight_seen = before
-        is_ours = isinstance(error, DivergenceError | UnusableResultError)
-        has_begun = (self._epochs, self._rows_into_epoch) != (epochs, rows_into_epoch)
-        if is_ours or not has_begun or not self._learner.is_finite():
-            self._settings, self._weight_seen = settings, weight_seen
-            self._epochs, self._rows_into_epoch = epochs, rows_into_epoch
-            self._learner.restore(checkpoint)
-
-    def _arguments(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name, kind in vars(Trainer).items() if isinstance(kind, _Setting)}
-        return {"loss": self._loss, **settings, "seed": self._seed, "device": self._device}
-
-    def __getstate__(self) -> dict[str, Any]:
-        from fusedmlp._file import pickles
-
-        return pickles.get_state(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        from fusedmlp._file import pickles
-
-        pickles.set_state(self, state)
-
     def __repr__(self) -> str:
-        return f"Trainer({self._net!r}, {', '.join(f'{name}={value!r}' for name, value in self._arguments().items())})"
+        arguments = (f"{name}={getattr(self, name)!r}" for name in ("loss", *SETTINGS, "seed", "device"))
+        return f"Trainer({self.net!r}, {', '.join(arguments)})"
 
 
-@dataclass(frozen=True, slots=True)
-class TrainerProgress:
-    """What a trainer has gathered, apart from its network's weights."""
-
-    seed: int
-    epochs: int
-    rows_into_epoch: int
-    weight_seen: tuple[int, float]  # the rows so far and their mean weight
-    optimizer: OptimizerState
+def state_of(trainer: Trainer) -> TrainingState:
+    """Return a trainer's state, which is not part of its public interface."""
+    return trainer._state
 
 
-def progress_of(trainer: Trainer) -> TrainerProgress:
-    """Return a copy of a trainer's progress."""
-    return TrainerProgress(
-        trainer.seed, trainer.epochs, trainer._rows_into_epoch, trainer._weight_seen, trainer._learner.get_state()
-    )
-
-
-def resume(
-    net: Network, progress: TrainerProgress, blank: Trainer | None = None, *, device: str = "cpu", **settings: Any
-) -> Trainer:
-    """Make a trainer that carries on, or turn `blank` into one. Its device need not exist until it trains."""
-    trainer = Trainer.__new__(Trainer) if blank is None else blank
-    Trainer.__init__(trainer, net, seed=progress.seed, **settings)
+def resume(trainer: Trainer, state: TrainingState, *, device: str, **arguments: Any) -> None:
+    """Initialise a trainer to carry on from a state. Its device need not exist until it trains."""
+    Trainer.__init__(trainer, state.net, **arguments)
+    state.settings = state_of(trainer).settings
     _devices.full_name(device)
+    trainer._state = state
     trainer._device = device
-    trainer._learner.set_state(progress.optimizer)
-    trainer._epochs = progress.epochs
-    trainer._rows_into_epoch = progress.rows_into_epoch
-    trainer._weight_seen = progress.weight_seen
-    return trainer

@@ -13,6 +13,8 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import frames
 from fusedmlp._utils.typing import Array
 
+FLOAT64 = np.dtype(np.float64)
+BLOCK_VALUES = 1 << 20  # converted or predicted at a time, so that temporaries do not grow with the rows
 FINITE_REMEDY = "Fill in or drop missing values (NaN), and rescale huge ones."
 SPARSE_ON_A_GPU = "Sparse input runs only on the CPU. Pass X.toarray(), or use device='cpu'."
 _ONE_DIMENSION_REMEDY = "Use X.reshape(1, -1) for one row, or X.reshape(-1, 1) for one column."

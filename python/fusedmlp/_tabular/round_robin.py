@@ -1,4 +1,4 @@
-"""Sharing a few cores evenly among trainings, however their numbers divide."""
+"""Round-robin scheduling, which keeps a few cores equally busy with any number of trainings."""
 
 import time
 from collections import deque
@@ -8,37 +8,32 @@ from threading import Event
 
 from fusedmlp import _devices
 
-_TURN_SECONDS = 0.02  # long beside refilling a core's cache, and short beside a fit
+_SLICE_SECONDS = 0.02  # much longer than it takes to refill a core's cache, and much shorter than a fit
 _WAKE_SECONDS = 0.1
 
 
-def take_turns(
+def run_round_robin(
     jobs: Sequence[Iterator[None]], workers: int, stop: Event, meanwhile: Callable[[], None], device: str
 ) -> None:
-    """Run every job to its end on this many threads, while this one calls `meanwhile` and hears Ctrl-C.
+    """Run every job to its end on this many threads, while this one calls `meanwhile` and can be interrupted.
 
-    After an error, `stop` is set, which a job should heed if it yields seldom. On a GPU, the jobs use this thread's
-    current stream.
+    After an error, `stop` is set, which a job should check if it seldom yields.
     """
     waiting = deque(jobs)
-    gpu = _devices.find_gpu(device)
-    use_callers_stream = gpu.lend_stream() if gpu else None
 
     def work() -> None:
-        if use_callers_stream:
-            use_callers_stream()
         while not stop.is_set():
             try:
                 job = waiting.popleft()
             except IndexError:
                 return
-            end = time.monotonic() + _TURN_SECONDS
+            end = time.monotonic() + _SLICE_SECONDS
             for _ in job:
                 if time.monotonic() > end:
                     waiting.append(job)
                     break
 
-    with ThreadPoolExecutor(workers, "fusedmlp") as pool:
+    with ThreadPoolExecutor(workers, "fusedmlp", _devices.thread_initializer(device)) as pool:
         try:
             running = {pool.submit(work) for _ in range(workers)}
             while running:

@@ -1,0 +1,87 @@
+"""Early stopping: counting the epochs without a gain, and keeping the best weights.
+
+A score is higher when it is better, so the score of a loss is its negative.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fusedmlp._backend.protocols import Model
+from fusedmlp._training.history import History
+
+
+class Plateau(NamedTuple):
+    """The best score so far, and the number of epochs since one last beat it by the tolerance."""
+
+    best: float = -math.inf
+    epochs_without_gain: int = 0
+
+    def after(self, score: float, tol: float, *, ties_gain: bool) -> "Plateau":
+        """Count one more epoch. With `ties_gain`, as in scikit-learn, a rise of exactly `tol` is a gain."""
+        needed = self.best + tol
+        is_gain = score > needed or (ties_gain and score == needed > -math.inf)
+        return Plateau(max(self.best, score), 0 if is_gain else self.epochs_without_gain + 1)
+
+
+@dataclass(slots=True)
+class BestWeights:
+    """A checkpoint of the best epoch's parameters, on the device that trains. Its context restores them on exit."""
+
+    model: Model
+    checkpoint: Any = None
+
+    def keep_current(self) -> None:
+        """Take the current parameters as the best."""
+        self.checkpoint = self.model.checkpoint()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        if self.checkpoint is not None:
+            self.model.restore(self.checkpoint)
+
+
+class LowestLoss:
+    """The trainer's rule, which follows the validation loss if there is one, and otherwise the training loss.
+
+    The training loss of an epoch of one step belongs to the weights before that step, so those are the ones kept.
+    """
+
+    def __init__(self, history: History, tol: float, weights: BestWeights | None) -> None:
+        self.plateau = Plateau()
+        self.latest = math.inf
+        self.is_one_step_past_best = False  # If so, the current weights may be better still.
+        self._history = history
+        self._tol = tol
+        self._weights = weights
+        self._at_start: Any = None
+
+    def begin_epoch(self, loss_is_of_start: bool) -> None:
+        """Copy the weights now, if the coming epoch's loss will be theirs."""
+        self._at_start = self._weights.model.checkpoint() if self._weights and loss_is_of_start else None
+
+    def end_epoch(self, is_whole: bool) -> None:
+        """Take note of the history's last epoch."""
+        history = self._history
+        if not (is_whole or history.validation_loss):
+            return  # The loss of a few rows cannot be compared with that of all of them.
+        if self._at_start is not None and history.loss == [0]:
+            return  # A perceptron often starts at zero weights, where its loss is 0 although it is wrong.
+        self.latest = (history.validation_loss or history.loss)[-1]
+        is_best = -self.latest > self.plateau.best
+        self.plateau = self.plateau.after(-self.latest, self._tol, ties_gain=False)
+        self.is_one_step_past_best = is_best and self._at_start is not None
+        if is_best:
+            history.best_epoch = len(history.loss) - 1
+            if self._weights:
+                self._weights.checkpoint = (
+                    self._weights.model.checkpoint() if self._at_start is None else self._at_start
+                )
+
+    def judge_last_step(self, loss: float) -> None:
+        """Keep the current weights, whose loss this is, if they prove to be the best."""
+        self.latest = loss
+        if self._weights and -loss >= self.plateau.best:
+            self._weights.checkpoint = None

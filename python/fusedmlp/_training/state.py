@@ -1,0 +1,87 @@
+"""Everything that training carries from one call to the next."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusedmlp import _devices
+from fusedmlp._backend.protocols import Learner, Model
+from fusedmlp._backend.settings import Settings
+from fusedmlp._network.network import Network
+
+
+class WeightSeen(NamedTuple):
+    """The number of rows so far and their mean sample weight, by which the weights of a stream are divided."""
+
+    rows: int = 0
+    mean: float = 0.0
+
+    def including(self, rows: int, mean: float) -> "WeightSeen":
+        """Add more rows, which have this mean weight."""
+        total = self.rows + rows
+        return WeightSeen(total, self.mean + (mean - self.mean) * (rows / total))
+
+
+class TrainingState:
+    """A network, its optimizer's state, the current settings, and how far training has come.
+
+    The shuffles and the dropout masks are a function of `key` and the epoch. By default the key follows from the seed.
+    """
+
+    __slots__ = (
+        "_model",
+        "epochs",
+        "has_trained",
+        "key",
+        "learner",
+        "net",
+        "rows_into_epoch",
+        "seed",
+        "settings",
+        "weight_seen",
+    )
+
+    def __init__(self, net: Network, seed: int, settings: Settings | None = None, key: int | None = None) -> None:
+        self.net = net
+        self.seed = seed
+        self.key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) if key is None else key
+        self.settings = settings or Settings(net.architecture)
+        # The learner stays on the CPU until there is a step to take, so that a saved model loads without its GPU.
+        self._model: Model = net.replicas.cpu
+        self.learner: Learner = _devices.new_learner(self._model)
+        self.epochs = 0  # An unfinished epoch counts.
+        self.rows_into_epoch = 0  # if `partial_fit` has left the last epoch unfinished
+        self.weight_seen = WeightSeen()
+        self.has_trained = False  # since the last checkpoint
+
+    def copy_for(self, net: Network, seed: int) -> "TrainingState":
+        """Return a state that carries on from this one, for another network with the same layer sizes."""
+        state = TrainingState(net, seed, replace(self.settings, architecture=net.architecture))
+        state.learner.set_state(self.learner.get_state())
+        state.epochs, state.rows_into_epoch = self.epochs, self.rows_into_epoch
+        state.weight_seen = self.weight_seen
+        return state
+
+    def move_to(self, device: str) -> None:
+        """Bring the parameters and the optimizer's state to the device that is about to train."""
+        model = self.net.replicas.to_write(device)
+        if model is not self._model:
+            learner = _devices.new_learner(model)
+            learner.set_state(self.learner.get_state())
+            self.learner, self._model = learner, model
+
+    def advance_to(self, epochs: int, rows_into_epoch: int = 0) -> None:
+        """Count rows just before training on them, so that training after an interrupt does not repeat a shuffle."""
+        self.epochs, self.rows_into_epoch = epochs, rows_into_epoch
+        self.has_trained = True
+
+    def checkpoint(self) -> tuple[Any, ...]:
+        """Copy all that a call may change."""
+        self.has_trained = False
+        return self.learner.checkpoint(), self.settings, self.epochs, self.rows_into_epoch, self.weight_seen
+
+    def restore(self, checkpoint: tuple[Any, ...]) -> None:
+        """Go back to a checkpoint. Each can be restored only once."""
+        saved, self.settings, self.epochs, self.rows_into_epoch, self.weight_seen = checkpoint
+        self.learner.restore(saved)
