@@ -3,6 +3,7 @@
 import copy
 import pickle
 import time
+from types import SimpleNamespace
 
 import fusedmlp as fm
 import numpy as np
@@ -283,7 +284,7 @@ def test_time_limit_leaves_room_for_the_last_validation(monkeypatch):
 
 def test_an_epoch_cut_short_is_not_the_best_on_its_few_rows():
     history = fm.History(loss=[2.0])
-    best = LowestLoss(history, 0, None)
+    best = LowestLoss(SimpleNamespace(history=history))
     best.end_epoch(is_whole=True)
     history.loss.append(0.1)
     best.end_epoch(is_whole=False)

@@ -385,6 +385,16 @@ def test_an_interrupted_fit_keeps_its_training(solver, error):
     assert_same_model(model, estimator("binary", solver=solver, max_iter=2).fit(X, y))
 
 
+def test_a_partial_fit_that_fails_after_its_steps_leaves_the_estimator_as_it_was(monkeypatch):
+    X, y = raw_problem("binary")
+    model = estimator("binary").fit(X, y)
+    before = pickle.dumps(model)
+    monkeypatch.setattr("fusedmlp._training.epochs.Epochs.overflows", lambda _: bytearray(2**62))
+    with pytest.raises(MemoryError):
+        model.partial_fit(X, y)
+    assert pickle.dumps(model) == before
+
+
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 @pytest.mark.parametrize("progress", [True, False, "auto"])
 def test_the_progress_bar(solver, progress, capsys):

@@ -20,8 +20,8 @@ from fusedmlp._estimators.reading import read_matrix
 from fusedmlp._estimators.state import State, attach
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.task import Task
-from fusedmlp._training.fit_options import check_progress
 from fusedmlp._training.history import History
+from fusedmlp._training.progress import check_progress
 from fusedmlp._training.state import WeightSeen
 from fusedmlp._training.transaction import Transaction
 from fusedmlp._utils import checks

@@ -10,8 +10,8 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.config import Config, config_of, training_settings
 from fusedmlp._estimators.scaled_network import layers_of, like
 from fusedmlp._estimators.state import BestSoFar, State, Stopping
+from fusedmlp._training.callbacks import call_back, check_callbacks
 from fusedmlp._training.early_stopping import BestWeights, LowestLoss
-from fusedmlp._training.fit_options import call_back, check_callbacks
 from fusedmlp._training.history import History
 from fusedmlp._training.loop import Loop, WholeData
 from fusedmlp._training.progress import ProgressBar
@@ -76,7 +76,7 @@ class Monitor:
         estimator, config, state = self.estimator, self.config, self.state
         loop = Loop(state.training, WholeData(self.problem), config.max_iter, self.advice, validation)
         history = loop.history
-        lowest = LowestLoss(history, 0.0, None)  # for the `best_epoch` that callbacks see
+        lowest = LowestLoss(loop)  # for the `best_epoch` that callbacks see
         try:
             with self._best, ProgressBar(estimator.progress, config.max_iter, history) as bar:
                 for is_whole in loop.epochs(bar.show):
@@ -155,7 +155,7 @@ class Monitor:
         if score > estimator.best_validation_score_:
             estimator.best_validation_score_ = score
             if self.config.early_stopping:
-                self._best.keep_current()
+                self._best.checkpoint = self._best.model.checkpoint()
                 self.state.best = None
                 if estimator.callbacks:  # Nothing else can save the estimator before the fit ends.
                     self.state.best = BestSoFar(score, layers_of(self.state.scaled.net), self.validation_checksum)

@@ -172,18 +172,17 @@ class State:
 
 def state_of(estimator: Any) -> State:
     """Return a fitted estimator's state."""
-    try:
-        state: State = estimator._state
-    except AttributeError:
+    state: State | None = vars(estimator).get("_state")
+    if state is None:
         raise NotFittedError(
             f"This {type(estimator).__name__} is not fitted yet. Call fit or partial_fit first, even to assign weights."
-        ) from None
+        )
     return state
 
 
 def attach(estimator: Any, state: State, *, is_new: bool) -> None:
     """Give an estimator its state. With a new one, its fitted attributes become those of no training."""
-    estimator._state = state
+    vars(estimator)["_state"] = state
     if not is_new:
         return
     if state.labels is not None:

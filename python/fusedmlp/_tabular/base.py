@@ -29,8 +29,7 @@ from fusedmlp._tabular.stages import Resources
 from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples
 from fusedmlp._tabular.validation import Predictions
-from fusedmlp._training.fit_options import check_progress
-from fusedmlp._training.progress import Progress
+from fusedmlp._training.progress import Progress, check_progress
 from fusedmlp._training.transaction import Transaction
 from fusedmlp._utils import checks
 from fusedmlp._utils.not_stored import require_stored

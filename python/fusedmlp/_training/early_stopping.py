@@ -5,10 +5,10 @@ A score is higher when it is better, so the score of a loss is its negative.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from fusedmlp._backend.protocols import Model
-from fusedmlp._training.history import History
+from fusedmlp._training.loop import Loop, WholeData
 
 
 class Plateau(NamedTuple):
@@ -31,12 +31,8 @@ class BestWeights:
     model: Model
     checkpoint: Any = None
 
-    def keep_current(self) -> None:
-        """Take the current parameters as the best."""
-        self.checkpoint = self.model.checkpoint()
-
-    def __enter__(self) -> None:
-        pass
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *error: object) -> None:
         if self.checkpoint is not None:
@@ -49,22 +45,25 @@ class LowestLoss:
     The training loss of an epoch of one step belongs to the weights before that step, so those are the ones kept.
     """
 
-    def __init__(self, history: History, tol: float, weights: BestWeights | None) -> None:
+    def __init__(self, loop: Loop, tol: float = 0.0, weights: BestWeights | None = None) -> None:
         self.plateau = Plateau()
         self.latest = math.inf
-        self.is_one_step_past_best = False  # If so, the current weights may be better still.
-        self._history = history
+        self._loop = loop
         self._tol = tol
         self._weights = weights
         self._at_start: Any = None
+        self._is_one_step_past_best = False
 
-    def begin_epoch(self, loss_is_of_start: bool) -> None:
+    def begin_epoch(self) -> None:
         """Copy the weights now, if the coming epoch's loss will be theirs."""
-        self._at_start = self._weights.model.checkpoint() if self._weights and loss_is_of_start else None
+        loop = self._loop
+        if self._weights and loop.validation is None and isinstance(loop.data, WholeData):
+            rows = loop.data.problem.rows
+            self._at_start = self._weights.model.checkpoint() if loop.state.settings.batch_rows(rows) == rows else None
 
     def end_epoch(self, is_whole: bool) -> None:
         """Take note of the history's last epoch."""
-        history = self._history
+        history = self._loop.history
         if not (is_whole or history.validation_loss):
             return  # The loss of a few rows cannot be compared with that of all of them.
         if self._at_start is not None and history.loss == [0]:
@@ -72,16 +71,15 @@ class LowestLoss:
         self.latest = (history.validation_loss or history.loss)[-1]
         is_best = -self.latest > self.plateau.best
         self.plateau = self.plateau.after(-self.latest, self._tol, ties_gain=False)
-        self.is_one_step_past_best = is_best and self._at_start is not None
+        self._is_one_step_past_best = is_best and self._at_start is not None
         if is_best:
             history.best_epoch = len(history.loss) - 1
-            if self._weights:
-                self._weights.checkpoint = (
-                    self._weights.model.checkpoint() if self._at_start is None else self._at_start
-                )
+        if is_best and self._weights:
+            self._weights.checkpoint = self._weights.model.checkpoint() if self._at_start is None else self._at_start
 
-    def judge_last_step(self, loss: float) -> None:
-        """Keep the current weights, whose loss this is, if they prove to be the best."""
-        self.latest = loss
-        if self._weights and -loss >= self.plateau.best:
-            self._weights.checkpoint = None
+    def judge_last_step(self) -> None:
+        """Keep the current weights, if no epoch has scored them and they prove to be the best."""
+        if self._weights and self._is_one_step_past_best and isinstance(self._loop.data, WholeData):
+            self.latest = self._loop.mean_loss(self._loop.data.problem)
+            if -self.latest >= self.plateau.best:
+                self._weights.checkpoint = None

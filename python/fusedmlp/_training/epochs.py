@@ -65,6 +65,11 @@ class Epochs:
         self._stretch = min(max(_STRETCH_ROWS // self._batch, 1), _STRETCH_STEPS, self._steps)
         self._order = np.empty(self._rows, np.int64) if settings.shuffle and self._steps > 1 else None
         self._loss_is_built_in = isinstance(problem.loss, Loss)
+        # The penalty of each step of a stretch, followed by that of the epoch's last step, whose batch may be smaller.
+        self._l2 = _filled(self._stretch + 1, settings.l2 + settings.batch_l2 / self._batch)
+        self._l2[-1] = settings.l2 + settings.batch_l2 / (self._rows % self._batch or self._batch)
+        rate = settings.optimizer.learning_rate
+        self._constant_rates = _NO_RATES if callable(rate) else _filled(self._stretch, rate)
         self._run = learner.prepare(problem, settings, self._order)
 
     def overflows(self) -> bool:
@@ -98,10 +103,11 @@ class Epochs:
                     if step == 0 and rates[0] == 0 and span.call_end is not None:
                         _require_rate_left(rate, span.start, span.call_end)
                 else:
-                    rates = _filled(end - step, rate)
+                    rates = self._constant_rates[: end - step]
                 if self._order is not None:
                     shuffle(self._order, step * self._batch, end * self._batch, shuffle_key)
-            steps = Steps(step * self._batch, rates, self._l2(step, len(rates)), dropout_key)
+            l2 = self._l2[-len(rates) :] if end == self._steps else self._l2[: len(rates)]
+            steps = Steps(step * self._batch, rates, l2, dropout_key)
             if self.settings.fade is not None:
                 steps.fades = self.settings.fade.rates(epoch + np.arange(step, step + len(rates)) / self._steps)
             taken, loss = self._run.take(steps, loss, min(_SECONDS_PER_CALL, deadline - time.monotonic()))
@@ -112,12 +118,6 @@ class Epochs:
             if report and step < self._steps:
                 report(step / self._steps)
         return loss / min(step * self._batch, self._rows), step == self._steps
-
-    def _l2(self, first: int, count: int) -> Array:
-        settings = self.settings
-        l2 = _filled(count, settings.l2 + settings.batch_l2 / self._batch)
-        l2[-1] = settings.l2 + settings.batch_l2 / min(self._batch, self._rows - (first + count - 1) * self._batch)
-        return l2
 
 
 def _rates(rate: Callable[[float], float], epochs: Array) -> Array:

@@ -4,13 +4,22 @@ import sys
 import time
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from fusedmlp._training.history import History
+from fusedmlp._utils import checks
 
 Progress = bool | Literal["auto"]
 
 _AUTO_DELAY = 1.0  # seconds; shorter fits show nothing
 _REFRESH = 0.1
 _FORMAT = "{percentage:3.0f}%|{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}{postfix}]"
+
+
+def check_progress(progress: object) -> None:
+    """Check a `progress` argument."""
+    if not isinstance(progress, (bool, np.bool_)) and progress != "auto":
+        checks.refuse("progress", progress, "True, False or 'auto'")
 
 
 def _is_interactive() -> bool:

@@ -12,16 +12,16 @@ from numpy.typing import ArrayLike
 from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem, make_problem, require_built_in, resolve_loss
 from fusedmlp._backend.settings import Settings
-from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError
+from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError, warn_caller
 from fusedmlp._network.network import MatrixLike, Network, checked_inputs
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._public import Pickled
+from fusedmlp._training.callbacks import call_back, check_callbacks
 from fusedmlp._training.chunks import Chunks, check_source
 from fusedmlp._training.early_stopping import BestWeights, LowestLoss
-from fusedmlp._training.fit_options import FitOptions, call_back
 from fusedmlp._training.history import History
 from fusedmlp._training.loop import Loop, PartialData, TrainingData, WholeData
-from fusedmlp._training.progress import Progress, ProgressBar
+from fusedmlp._training.progress import Progress, ProgressBar, check_progress
 from fusedmlp._training.state import TrainingState, WeightSeen
 from fusedmlp._training.transaction import Transaction, is_being_trained
 from fusedmlp._utils import checks
@@ -233,50 +233,44 @@ class Trainer(Pickled):
             If the learning rate's schedule has already fallen to 0, and would stay there throughout.
         """
         start = time.monotonic()
-        options = FitOptions(epochs, patience, tol, restore_best, time_limit, callbacks, progress)
+        state = self._state
+        epochs = checks.integer("epochs", epochs)
+        tol = checks.number("tol", tol)
+        patience = None if patience is None else checks.integer("patience", patience)
+        restore_best = patience is not None if restore_best is None else checks.flag("restore_best", restore_best)
+        seconds = math.inf if time_limit is None else checks.number("time_limit", time_limit, zero=False)
+        check_callbacks(callbacks, "trainer")
+        check_progress(progress)
+        if tol > 0 and patience is None:
+            warn_caller(f"tol={tol:g} has no effect without patience. Pass both to stop early.")
         data = self._training_data(X, y, sample_weight, n_rows, epochs)
         held_out = None if validation is None else self._validation_problem(validation)
-        loop = Loop(self._state, data, epochs, _ADVICE, held_out, start, start + float(time_limit or math.inf))
-        with Transaction(*_FAILURES) as transaction:
-            transaction.begin_training(self._state, self._device)
-            self._train(loop, options, transaction)
-        return loop.history
+        loop = Loop(state, data, epochs, _ADVICE, held_out, start, start + seconds)
+        history = loop.history
 
-    def _train(self, loop: Loop, options: FitOptions, transaction: Transaction) -> None:
-        state, history = self._state, loop.history
-        problem = loop.data.problem if isinstance(loop.data, WholeData) else None
-        if problem is not None:
-            state.weight_seen = WeightSeen(problem.rows, problem.mean_weight)
-        best = BestWeights(state.net.replicas.home)
-        lowest = LowestLoss(history, options.tol, best if options.restores_best else None)
-
-        def begin_epoch() -> None:
-            if problem is not None and loop.validation is None:
-                lowest.begin_epoch(loss_is_of_start=state.settings.batch_rows(problem.rows) == problem.rows)
-
-        with best, ProgressBar(options.progress, options.epochs, history) as bar:
-            begin_epoch()
-            for is_whole in loop.epochs(bar.show):
-                lowest.end_epoch(is_whole)
-                transaction.in_callback = True
-                if call_back(options.callbacks, self, history):
-                    history.stop_reason = "callback"
-                elif options.patience and lowest.plateau.epochs_without_gain >= options.patience:
-                    history.stop_reason = "patience" if history.validation_loss else "converged"
-                transaction.in_callback = False
-                begin_epoch()
-            if problem is not None and lowest.is_one_step_past_best:
-                lowest.judge_last_step(loop.mean_loss(problem))
-        # Patience would otherwise return untrained weights as converged. Only a first fit is judged, because in a later
-        # one the first loss may be so small that its growth is only noise.
-        if (
-            options.patience
-            and loop.validation is None
-            and history.best_epoch == 0
-            and self.epochs == len(history.loss)
-        ):
-            loop.require_progress(-lowest.plateau.best, lowest.latest, _MOST_GROWTH)
-        loop.require_finite_weights()
+        with Transaction(*_FAILURES) as transaction, ProgressBar(progress, epochs, history) as bar:
+            transaction.begin_training(state, self._device)
+            if isinstance(data, WholeData):
+                state.weight_seen = WeightSeen(data.problem.rows, data.problem.mean_weight)
+            with BestWeights(state.net.replicas.home) as best:
+                lowest = LowestLoss(loop, tol, best if restore_best else None)
+                lowest.begin_epoch()
+                for is_whole in loop.epochs(bar.show):
+                    lowest.end_epoch(is_whole)
+                    transaction.in_callback = True
+                    if call_back(callbacks, self, history):
+                        history.stop_reason = "callback"
+                    elif patience and lowest.plateau.epochs_without_gain >= patience:
+                        history.stop_reason = "patience" if history.validation_loss else "converged"
+                    transaction.in_callback = False
+                    lowest.begin_epoch()
+                lowest.judge_last_step()
+            # Patience would otherwise return untrained weights as converged. Only a first fit is judged, because in a
+            # later one the first loss may be so small that its growth is only noise.
+            if patience and held_out is None and history.best_epoch == 0 and state.epochs == len(history.loss):
+                loop.require_progress(-lowest.plateau.best, lowest.latest, _MOST_GROWTH)
+            loop.require_finite_weights()
+        return history
 
     def partial_fit(
         self, X: MatrixLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None, n_rows: int | None = None
