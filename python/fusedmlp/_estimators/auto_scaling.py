@@ -30,7 +30,7 @@ def choose(columns: Statistics, *, is_target: bool, is_stream: bool, rounding: f
     if is_stream and (size.max() < 30 if components.any() else size.max() < 5 and (is_target or np.median(size) < 2)):
         tiny = (scale < 0.02) & (is_target or ~columns.drifts & (columns.rows >= _ROWS_TO_SHOW_A_DRIFT))
         return np.where(tiny, centre, 0), np.where(tiny, scale, 1)
-    if not shown.all():  # Whatever such a column holds later, it should not drown the others. A flag cannot.
+    if not shown.all():  # Later values of a column of unknown scale must not dominate the others.
         guess = np.maximum(np.median(scale[shown]) if shown.any() else 1, 0 if is_target else abs(centre))
         scale = np.where(shown | (columns.step == 1), scale, np.maximum(scale, guess))
     return np.where((scale != 1) | (abs(centre) > 1), centre, 0), scale
@@ -64,6 +64,6 @@ def _component_scales(spread: Array) -> Array:
     first = spread.max()
     if np.linalg.norm(spread) < _LEAST_LENGTH:
         return np.full_like(spread, first)
-    # Shrinking all alike would drown those after a first that is in far larger units.
+    # Shrinking all alike would make the later ones negligible, if the first is in far larger units.
     result: Array = np.maximum(first / 4 * (spread / first) ** 0.35, 1)
     return result

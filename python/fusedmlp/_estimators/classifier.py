@@ -59,7 +59,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     max_iter : int, default 200
         The most epochs, or iterations of "lbfgs", in one call to `fit`.
     shuffle : bool, default True
-        Meet the rows in a new order each epoch.
+        Shuffle the rows anew for each epoch.
     random_state : int, RandomState or None, default None
         Fixes the starting weights, the validation split, the shuffles and the dropout.
     tol : float, default 1e-4

@@ -118,7 +118,7 @@ class Config:
 
     @property
     def objective(self) -> tuple[object, ...]:
-        """What must stay the same for one call's progress to say anything about the next's."""
+        """The parameters that must stay the same for the scores of two calls to be comparable."""
         rate = self.learning_rate, self.learning_rate_init
         return self.solver, self.loss, self.alpha, self.dropout, self.early_stopping, *rate
 

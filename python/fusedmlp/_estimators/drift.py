@@ -15,7 +15,7 @@ _MOST_NAMED = 5
 
 
 def warn_of_other_scales(matrix: InputMatrix, survey: Survey | None) -> None:
-    """Judge a batch by some of its rows."""
+    """Compare a sample of a batch's rows with the training rows."""
     if survey is None or (rows := matrix.sample(matrix.shape[0] // _SAMPLE_ROWS | 1)) is None:
         return
     rows = as_floats(rows)
@@ -31,7 +31,7 @@ def warn_of_other_scales(matrix: InputMatrix, survey: Survey | None) -> None:
 
 
 def _is_strange(values: Array, pivot: float, longest_step: float) -> bool:
-    """Excuse one end of a sorted data set, and a few small values such as faint pixels or one that is held fixed."""
+    """Return False for one end of a sorted data set, and for a few small values, such as faint pixels."""
     if (values[1:] >= values[:-1]).all() != (values[1:] <= values[:-1]).all():
         return False
     return len(np.unique(values)) >= _FEW_VALUES or bool((abs(values - pivot) > longest_step).any())

@@ -12,8 +12,9 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.survey import Statistics, Survey
 from fusedmlp._utils.typing import Array
 
-_FAR_SCALE, _FAR_OFFSET = 3.0, 2.0  # by which a scaling must be wrong to be renewed: as a ratio, and in scales
-_FIRST_ROWS = 16  # Fewer cannot tell an outlier from the rest, so a stream's are kept and surveyed again.
+_FAR_SCALE = 3.0  # A scale is replaced when it is wrong by more than this factor.
+_FAR_OFFSET = 2.0  # An offset is replaced when it is wrong by more than this many scales.
+_FIRST_ROWS = 16  # Outliers cannot be found in fewer rows, so a stream's first rows are kept and surveyed again.
 
 
 @dataclass(slots=True)
@@ -46,7 +47,7 @@ class Standardizer:
         is_stream: bool,
         loss_is_robust: bool = False,
     ) -> "Standardizer":
-        """Take in more rows. The scaling stays the same object unless a column's is far off, or the model is young."""
+        """Take in more rows. The scaling stays the same object unless it is far off or `is_young` frees it."""
         if (old := self.survey) is None:
             return self
         dtype = matrix.values.dtype if matrix.is_array or matrix.is_sparse else None

@@ -93,7 +93,7 @@ class State:
         if output != net.output:
             raise _cannot_change("loss", "'poisson'" if net.output == "exp" else "a loss other than 'poisson'")
 
-        state = State(**vars(self))
+        state = State(*vars(self).values())
         state.random_state = random_state
         reseeded = random_state is not self.random_state and random_state != self.random_state
         if reseeded or config.dtype != net.dtype or not share_weights:
@@ -109,7 +109,7 @@ class State:
     def standardize(
         self, X: InputMatrix | None, y: InputMatrix | None, weights: Array | None, rate: float, loss_is_robust: bool
     ) -> None:
-        """Take in new training rows. Where they prove a scaling far off, renew it and re-express the weights.
+        """Take in new training rows. If they show a scaling to be far off, change it and convert the weights to match.
 
         Without X, these are new targets for the old rows, and take the place of the old ones.
         """
@@ -135,9 +135,9 @@ class State:
             self.stopping = self.stopping._replace(plateau=Plateau())
 
     def _kept(self, old_inputs: Standardizer, old_targets: Standardizer, new_targets: bool) -> tuple[Any, Any]:
-        """Return the inputs and targets whose weights do better to stay as they are than to be re-expressed.
+        """Return the inputs and targets whose weights are better left as they are than converted to a new scaling.
 
-        Re-expressing multiplies a column's weights by the growth of its scale. What was learnt from a narrow stretch of
+        Converting multiplies a column's weights by the growth of its scale. What was learnt from a narrow stretch of
         a sorted stream, or is still a random draw, would become too large for training ever to undo.
         """
         inputs, targets = (

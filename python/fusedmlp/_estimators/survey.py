@@ -1,4 +1,4 @@
-"""Weighted statistics of each column over all the rows met so far, with outliers left out."""
+"""Weighted statistics of each column over all the rows so far, with outliers left out."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +13,12 @@ from fusedmlp._utils.typing import Array
 
 PIVOT, REACH, FACTOR, FIRST, SECOND, MOVING, OUTLYING, STREAK = range(8)
 
-_SAMPLE_ROWS = 256  # from which pivots and reaches are chosen; down to a quarter where sorting many columns would show
-_FEW_ROWS = 10  # A column that leaves its pivot in fewer has not shown its scale.
-# In the column's own units. A nearer value does no harm as it is, but would if it were left out and then magnified.
+_SAMPLE_ROWS = 256  # to choose pivots and reaches from; as few as 64 if there are many columns to sort
+_FEW_ROWS = 10  # A column's scale is unknown until this many rows differ from its pivot.
+# A value this near the pivot is never an outlier. It is harmless unscaled, but not if its column is then scaled up.
 _LEAST_REACH = 10.0
 _FAR = 20.0  # times a column's usual distance from its pivot
-_GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples spread evenly, and fall into step with no period of the rows.
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples sample evenly, even if the rows repeat with some period.
 
 
 class Statistics(NamedTuple):
@@ -74,7 +74,7 @@ class Survey:
         return Survey(sums, self.weight + weight, self.rows + rows), bool(shifted)
 
     def statistics(self, centres: bool = True) -> Statistics:
-        """Work out what the sums come to."""
+        """Compute the statistics from the sums."""
         pivot, _, factor, first, second, moving, outlying, _ = self.sums
         with np.errstate(all="ignore"):
             inside = np.maximum(self.weight - outlying, np.finfo(float).tiny)
@@ -88,7 +88,7 @@ class Survey:
         return Statistics(mean, centre, deviation, varies, share, step, has_moved, drifts, self.rows)
 
     def update_reach(self, columns: Statistics) -> None:
-        """Judge later rows by all those so far."""
+        """Set the outlier limits for later rows from the statistics of all the rows so far."""
         self.sums[REACH] = np.maximum(_FAR * _known_steps(columns), _LEAST_REACH)
 
     @cached_property
@@ -96,7 +96,7 @@ class Survey:
         """A row for each column: its pivot, and the least size and the longest step of a value on its scale."""
         pivot, columns = self.sums[PIVOT], self.statistics()
         longest = _FAR / 2 * _known_steps(columns)
-        # Where most rows hold one value, such as 0 or a sentinel, the others may well be faint in a whole batch.
+        # Where most rows hold one value, such as 0 or a sentinel, a whole batch of small values is normal.
         has_size = (longest < np.inf) & (columns.share > 0.5)
         usual_step = np.minimum(1 / self.sums[FACTOR], columns.step)  # A sparse column of small values has no factor.
         least = np.where(has_size, np.maximum(abs(pivot), usual_step) / _FAR, 0)
@@ -114,9 +114,8 @@ def _added(sums: Array, matrix: InputMatrix, weights: Array | None) -> Array:
         runtime.add_rows(sums, np.ascontiguousarray(as_floats(matrix.values)), weights)
         return sums
     row_values = matrix.values.nnz // matrix.shape[0] + 1 if matrix.is_sparse else matrix.shape[1]
-    block_values = (
-        BLOCK_VALUES // 8 if matrix.is_array or matrix.is_sparse else BLOCK_VALUES
-    )  # Fetching a block is slow.
+    is_slow_to_slice = not (matrix.is_array or matrix.is_sparse)
+    block_values = BLOCK_VALUES if is_slow_to_slice else BLOCK_VALUES // 8
     for first, block in matrix.blocks(block_values // row_values + 1):
         own = None if weights is None else weights[first : first + block.shape[0]]
         if matrix.is_sparse:
@@ -144,14 +143,14 @@ def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivots: bool, 
     sums[STREAK, columns], sums[REACH, columns] = 0, np.inf
     if is_sparse := not isinstance(sample, np.ndarray):
         sample = sample.tocsc()
-        columns = columns[np.diff(sample.indptr)[columns] >= _FEW_ROWS // 2]  # Most of a vocabulary is rarer.
+        columns = columns[np.diff(sample.indptr)[columns] >= _FEW_ROWS // 2]  # This skips most columns of word counts.
         peaks = abs(sample).max(axis=0).toarray().ravel()[columns]
         sums[REACH, columns] = np.maximum(_FAR / 2 * peaks, _LEAST_REACH) if trim else np.inf
         columns = columns[peaks > _LEAST_REACH]  # The others have no outlier here, and need no sorting.
     rows = sample.shape[0]
     for part in np.array_split(columns, len(columns) * rows * 16 // BLOCK_VALUES + 1):
         values = np.array((sample[:, part].toarray() if is_sparse else sample[:, part]).T, FLOAT64, order="C")
-        if sets_pivots:  # Between two values, so that it is no one row's own unless it is many rows'.
+        if sets_pivots:  # The mean of two quantiles near the median equals a row's value only if many rows share it.
             values.sort()
             sums[PIVOT, part] = values[:, (rows - 1) * 45 // 100] / 2 + values[:, -1 - (rows - 1) * 45 // 100] / 2
         with np.errstate(over="ignore"):
@@ -166,7 +165,7 @@ def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivots: bool, 
 
 
 def _long_step(steps: Array, trim: float) -> Array:
-    """Return each sorted row's largest once this share of its distinct values is trimmed. A sentinel counts once."""
+    """Return the largest value of each sorted row, after trimming this share of its distinct values from the top."""
     ranks = np.cumsum(steps[:, 1:] != steps[:, :-1], axis=1, dtype=np.int16)
     result: Array = steps[
         np.arange(len(steps)), np.count_nonzero(ranks <= np.int16(ranks[:, -1:] * (1 - trim)), axis=1)

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -205,17 +205,17 @@ class Labels:
         kind = "csr_matrix" if sparse.isspmatrix(given) else "csr_array" if sparse.issparse(given) else None
         return cls(np.arange(labels.shape[1]), labels.dtype.name, kind)
 
-    @property
+    @cached_property
     def is_multilabel(self) -> bool:
         """Whether a row may have several labels."""
         return self.indicator_dtype is not None
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         """The number of output units. Two classes need only one."""
         return len(self.classes) if self.is_multilabel or len(self.classes) > 2 else 1
 
-    @property
+    @cached_property
     def output(self) -> str:
         """The function after the last layer."""
         return "softmax" if self.outputs > 1 and not self.is_multilabel else "sigmoid"

@@ -22,12 +22,12 @@ from fusedmlp._utils.arrays import View
 
 _MARGIN = 0.9  # the share of the time left that is planned for
 _PROBE_STEPS = 10
-_CALIBRATION_PASSES = 80  # about as long as so many softmaxes of the held-out rows
+_CALIBRATION_PASSES = 80  # Calibrating takes about as long as this many softmaxes of the held-out rows.
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Where a fit runs, for how long, and whether it shows."""
+    """Where a fit runs, for how long, and whether it draws a progress bar."""
 
     device: str
     n_threads: int | None
@@ -50,9 +50,7 @@ class StageTrainer:
         self._examples = examples
         self._resources = resources
         self._seeds = np.random.SeedSequence(seed)
-        self._data: dict[
-            int, tuple[Fold, FoldData]
-        ] = {}  # by the fold's id; the fold is kept so that its id stays unique
+        self._data: dict[int, tuple[Fold, FoldData]] = {}  # by id, which stays unique while the fold is kept
         self._epochs_done = 0.0
         self._pace = 0.0  # seconds for a unit of `_work`, while all the cores are busy
         self._row_seconds = 0.0  # for predicting a held-out row and calibrating on it

@@ -17,7 +17,7 @@ class TimeLimit:
         start = time.monotonic()
         self.seconds = seconds
         self.deadline = start + seconds  # what the work is planned to end by
-        self.cutoff = start + (1 + _GRACE) * seconds  # until when a late member goes on, rather than be lost
+        self.cutoff = start + (1 + _GRACE) * seconds  # A late member may train until then, so as not to be lost.
 
     def check(self) -> None:
         """Refuse to go on preparing the table once the time is up."""

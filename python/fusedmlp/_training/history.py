@@ -13,7 +13,7 @@ class History:
     Attributes
     ----------
     loss : list of float
-        For each epoch, the mean loss of its rows as they were met, with dropout and the L2 penalty.
+        For each epoch, the mean loss of its rows as they were trained on, with dropout and the L2 penalty.
     validation_loss : list of float
         After each epoch, without dropout or penalty. Infinite where it overflowed, and empty
         if there was no validation set.

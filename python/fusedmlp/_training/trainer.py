@@ -71,7 +71,7 @@ class Trainer(Pickled):
     batch_size : int or None, default 128
         Rows a step. None, or more than there are, means all of them.
     shuffle : bool, default True
-        Meet the rows in a new order each epoch.
+        Shuffle the rows anew for each epoch.
     l2 : float, default 0.0
         Add ``l2 / 2`` times the sum of the squared weights to the loss. Biases are exempt.
     dropout : float or sequence of float, default 0.0
