@@ -66,7 +66,7 @@ def test_packed_tiles_with_every_remainder(inputs, dtype):
 @pytest.mark.parametrize("rows", [4095, 4096, 4097, 9000])
 @pytest.mark.parametrize("n_threads", [1, 3])
 @pytest.mark.usefixtures("build")
-def test_rows_around_a_chunk(rows, n_threads, dtype):
+def test_rows_around_a_micro_batch(rows, n_threads, dtype):
     net = random_network([5, 9, 3], activation="tanh", dtype=dtype)
     check_against_reference(net, "cpu", *random_data(net, rows), sample_weight=np.arange(rows) % 3, n_threads=n_threads)
 

@@ -47,13 +47,13 @@ def test_the_fastest_build_is_the_default():
 
 def test_an_unknown_build_is_refused():
     result = run_python("", check=False, FUSEDMLP_ISA="sse9")
-    assert "FUSEDMLP_ISA is 'sse9', but there is no such build" in result.stderr
+    assert "FUSEDMLP_ISA is 'sse9', which is no build that runs here" in result.stderr
 
 
 def test_a_build_that_the_cpu_lacks_is_refused(monkeypatch):
     monkeypatch.setattr(runtime, "cpu_instruction_sets", lambda: ["portable"])
     monkeypatch.setenv("FUSEDMLP_ISA", "avx2")
-    with pytest.raises(RuntimeError, match=r"'avx2', but this CPU lacks that instruction set.*choose from: portable"):
+    with pytest.raises(RuntimeError, match=r"'avx2', which is no build that runs here.*use: portable"):
         isa._choose()
 
 

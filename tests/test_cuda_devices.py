@@ -153,7 +153,7 @@ def test_the_pool_makes_room_for_the_cublas_handle(machine, monkeypatch):
 
 
 def test_uploads_wait_only_to_bound_their_pinned_memory(machine, monkeypatch):
-    monkeypatch.setattr("fusedmlp._cuda.gpu._MOST_STAGED_BYTES", 3 * X.nbytes)
+    monkeypatch.setattr("fusedmlp._cuda.gpu._MOST_PINNED_BYTES", 3 * X.nbytes)
     gpu, target = open_gpu(0), fake_cupy.empty(X.shape, X.dtype)
     for count in range(1, 6):
         gpu.send(target, count * X)
@@ -251,7 +251,7 @@ def test_any_host_array_gives_numpy_back(convert, cupy):
 @pytest.mark.parametrize(("wrap", "direction"), [(lambda array: array, -1), (Foreign, 1)], ids=["cupy", "dlpack"])
 @pytest.mark.parametrize("kind", [np.float32, np.float64, np.int16])
 def test_arrays_on_the_gpu_give_the_same_results_there(wrap, direction, kind, cupy, monkeypatch):
-    monkeypatch.setattr(plan, "_MOST_CHUNK_ROWS", 16)
+    monkeypatch.setattr(plan, "_MOST_MICRO_BATCH_ROWS", 16)
     net, wide = random_network([5, 9, 3]), (3 * np.repeat(X, 2, axis=1)).astype(kind)
 
     def results(X, put):

@@ -11,13 +11,18 @@ from fusedmlp._training import epochs
 from support import assert_close
 from test_input_layers import INPUTS, LOSS, case, flat, input_layers, train
 
-CHUNKS = {"_MOST_CHUNK_ROWS": 64}
+MICRO_BATCHES = {"_MOST_MICRO_BATCH_ROWS": 64}
 # name: (columns, batch, thresholds, what the plan must say)
 SCHEDULES = {
     "parts": ("mixed", 770, {}, lambda p: p.narrow and p.parts == 3),
     "parts by cublas": ("mixed", 515, gpus.PATHS["cublas"], lambda p: all(p.by_cublas) and p.parts == 2),
-    "chunks": ("mixed", 150, CHUNKS, lambda p: p.narrow and p.chunk_rows == 64),
-    "chunks by layer": ("categories", 150, CHUNKS | gpus.PATHS["small_tiles"], lambda p: p.chunk_rows == 64),
+    "micro-batches": ("mixed", 150, MICRO_BATCHES, lambda p: p.narrow and p.micro_batch_rows == 64),
+    "micro-batches by layer": (
+        "categories",
+        150,
+        MICRO_BATCHES | gpus.PATHS["small_tiles"],
+        lambda p: p.micro_batch_rows == 64,
+    ),
     "inputs' deltas apart": ("wide", 9, {}, lambda p: p.narrow.lowest_delta == 1),
 }
 
@@ -49,11 +54,11 @@ def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
         architecture, model, _, X, y = case(INPUTS["mixed"], "float32", 41, "cuda")
         return train(architecture, model, X, y, batch_size=4, swaps=0.3)[1], flat(model.get_parameters()).tobytes()
 
-    monkeypatch.setattr(plan, "_MOST_WINDOW_CHUNKS", 4)
+    monkeypatch.setattr(plan, "_MOST_WINDOW_LENGTH", 4)
     expected = outcome()
     monkeypatch.setattr(feed, "_MOST_OF_FREE_MEMORY", 0)
     assert outcome() == expected
-    monkeypatch.setattr(plan, "_MOST_WINDOW_CHUNKS", 3)
+    monkeypatch.setattr(plan, "_MOST_WINDOW_LENGTH", 3)
     monkeypatch.setattr(Gpu, "capture", lambda gpu, calls, dtype: lambda: gpu.run(calls, dtype))
     assert outcome() == expected
 

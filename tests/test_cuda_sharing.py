@@ -77,8 +77,8 @@ def test_a_change_shows_once_no_problem_lives(cupy):
 
 
 def test_an_estimator_sees_a_change_though_an_old_problem_lives(cupy, monkeypatch):
-    kept, table = [], CudaModel.table  # as a saved traceback would keep them
-    monkeypatch.setattr(CudaModel, "table", lambda model, problem: kept.append(problem) or table(model, problem))
+    kept, find = [], CudaModel.data_set  # as a saved traceback would keep them
+    monkeypatch.setattr(CudaModel, "data_set", lambda model, problem: kept.append(problem) or find(model, problem))
     _, _, X, y = member()
 
     def fitted(X):

@@ -34,7 +34,7 @@ def lively_trainer(sizes=(7, 19, 9, 3), dtype="float32", **options):
 
 
 # name: (sizes, batch, multiprocessors, thresholds, what the plan must say)
-LAYERS, CHUNKS = {"_MOST_NARROW_WIDTH": 0}, {"_MOST_CHUNK_ROWS": 64}
+LAYERS, MICRO_BATCHES = {"_MOST_NARROW_WIDTH": 0}, {"_MOST_MICRO_BATCH_ROWS": 64}
 SCHEDULES = {
     "widest narrow": ([1024, 256, 255, 3], 9, 132, {}, lambda p: p.narrow.groups == 1),
     "two groups": ([9, 253, 130, 3], 21, 3, {}, lambda p: p.narrow.groups == 2),
@@ -45,9 +45,15 @@ SCHEDULES = {
     "parts": ([9, 40, 3], 770, 132, {}, lambda p: p.narrow and p.parts == 3),
     "a long part": ([5, 9, 3], 1100, 1, {}, lambda p: p.parts == 1),
     "parts by layer": ([9, 70, 3], 515, 132, gpus.PATHS["large_tiles"], lambda p: p.parts == 2),
-    "chunks": ([9, 40, 3], 150, 132, CHUNKS, lambda p: p.narrow and p.chunk_rows == 64),
-    "chunks by layer": ([9, 40, 3], 128, 132, CHUNKS | LAYERS, lambda p: not p.narrow and p.chunk_rows == 64),
-    "chunks by cublas": ([9, 40, 3], 150, 132, CHUNKS | gpus.PATHS["cublas"], lambda p: all(p.by_cublas)),
+    "micro-batches": ([9, 40, 3], 150, 132, MICRO_BATCHES, lambda p: p.narrow and p.micro_batch_rows == 64),
+    "micro-batches by layer": (
+        [9, 40, 3],
+        128,
+        132,
+        MICRO_BATCHES | LAYERS,
+        lambda p: not p.narrow and p.micro_batch_rows == 64,
+    ),
+    "micro-batches by cublas": ([9, 40, 3], 150, 132, MICRO_BATCHES | gpus.PATHS["cublas"], lambda p: all(p.by_cublas)),
     "some by cublas": (
         [9, 70, 60, 3],
         520,
@@ -98,12 +104,12 @@ def test_narrow_networks_are_fused_and_large_products_go_to_cublas(machine):
 
 
 @pytest.mark.parametrize("error", [0.1, 0.7, 1.3])
-def test_many_rows_and_chunks_add_up_without_drift(error, cupy, monkeypatch):
+def test_many_rows_and_micro_batches_add_up_without_drift(error, cupy, monkeypatch):
     # Equal terms are the worst case: every addition rounds the same way.
     net, expected = fm.Network.from_weights([[[error]]], [[0]], output="identity"), [error**2 / 2, error, error]
     open_gpu(0).multiprocessors = 1
-    for rows, chunk_rows in [(20_000, 1 << 16), (1000, 1)]:
-        monkeypatch.setattr(plan, "_MOST_CHUNK_ROWS", chunk_rows)
+    for rows, micro_batch_rows in [(20_000, 1 << 16), (1000, 1)]:
+        monkeypatch.setattr(plan, "_MOST_MICRO_BATCH_ROWS", micro_batch_rows)
         found = net.gradients(np.ones((rows, 1)), np.zeros(rows), inputs=False, device="cuda")
         assert [found.loss, found.weights[0].item(), found.biases[0].item()] == pytest.approx(expected, rel=4e-6)
 
@@ -147,8 +153,8 @@ def test_the_data_goes_to_the_device_once_and_leaves_with_the_fit(machine):
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"batch_size": 150}], ids=repr)
 def test_streamed_data_gives_the_same_bits(options, cupy, monkeypatch):
-    monkeypatch.setattr(plan, "_MOST_CHUNK_ROWS", 64)
-    monkeypatch.setattr(plan, "_MOST_WINDOW_CHUNKS", 4)
+    monkeypatch.setattr(plan, "_MOST_MICRO_BATCH_ROWS", 64)
+    monkeypatch.setattr(plan, "_MOST_WINDOW_LENGTH", 4)
     resident, streamed = (lively_trainer(**options) for _ in range(2))
     X, y = random_data(resident.net, 170)
     data = {"sample_weight": np.arange(170) % 3, "validation": (X[:70], np.eye(3)[y[:70]]), "epochs": 2}
@@ -205,10 +211,10 @@ def test_several_models_train_in_the_launches_of_one(path, clip_norm, cupy, monk
     alone, together = ([prepare(net, 0.01 * (i + 1)) for i, net in enumerate(nets)] for _ in range(2))
     expected = [run.take(steps, 0.0, 1.0)[1] for _, _, run, steps in alone]
     for _, _, run, steps in together:
-        chunks, table = run.runner.cut(steps)
-        run.runner.stage(chunks, table)
+        window, entries = run.runner.cut(steps)
+        run.runner.upload(window, entries)
     launches = Launches([run.space for _, _, run, _ in together])
-    open_gpu(0).run(launches.of_window(chunks), nets[0].dtype)
+    open_gpu(0).run(launches.of_window(window), nets[0].dtype)
     assert [run.runner.sum_losses([slice(0, 20)]) for _, _, run, _ in together] == expected
     for one, other in zip(alone, together, strict=True):
         assert_same_bits(one[0], other[0])

@@ -95,12 +95,12 @@ def test_updates_around_every_tile_and_block(optimizer, dtype, device):
 SCHEDULES = {
     "one part": ([9, 20, 3], 40, 90, lambda p: p.part_rows == 40 and not p.first_layer_by_units),
     "gradient by part": ([9, 20, 3], 130, 300, lambda p: p.gradient_by_part and p.private_rows),
-    "chunks by part": ([3, 5, 3], 4200, 4300, lambda p: p.gradient_by_part and p.chunk_rows < 4200),
+    "micro-batches by part": ([3, 5, 3], 4200, 4300, lambda p: p.gradient_by_part and p.micro_batch_rows < 4200),
     "wide total": ([3, 5, 3], 9000, 9100, lambda p: p.wide_total),
     "parts by block": ([600, 600, 3], 300, 310, lambda p: p.part_rows < 300 and not p.gradient_by_part),
-    "chunks by block": ([1100, 600, 3], 530, 530, lambda p: p.chunk_rows < 530 and not p.gradient_by_part),
-    "one row, wide": ([5, 270, 260, 3], 1, 3, lambda p: p.chunk_rows == 1),
-    "two rows, wide": ([5, 270, 260, 3], 2, 4, lambda p: p.chunk_rows == 2),
+    "micro-batches by block": ([1100, 600, 3], 530, 530, lambda p: p.micro_batch_rows < 530 and not p.gradient_by_part),
+    "one row, wide": ([5, 270, 260, 3], 1, 3, lambda p: p.micro_batch_rows == 1),
+    "two rows, wide": ([5, 270, 260, 3], 2, 4, lambda p: p.micro_batch_rows == 2),
     "split by units": ([270, 128, 3], 20, 50, lambda p: p.first_layer_by_units),
 }
 
@@ -152,7 +152,7 @@ def test_sparse_inputs(options, dtype):
 
 
 @pytest.mark.usefixtures("build")
-def test_sparse_batches_of_several_parts_and_chunks():
+def test_sparse_batches_of_several_parts_and_micro_batches():
     net = random_network([30, 9, 3], dtype="float64")
     X, y = random_data(net, 4500)
     trainer = fm.Trainer(net, optimizer=OPTIMIZERS["adam"], batch_size=4200, seed=0, n_threads=2)

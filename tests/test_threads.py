@@ -13,7 +13,7 @@ def tuned(first, most, seconds_a_step, steps=20_000):
     """The counts that a tuner uses, on a pretend machine."""
     tuner, counts = isa.engine(isa.selected, np.dtype(np.float32)).Tuner(first, most), [first]
     for step in range(steps):
-        counts.append(tuner.record(1, seconds_a_step(counts[-1], step)))
+        counts.append(tuner.next_count(1, seconds_a_step(counts[-1], step)))
     return np.array(counts)
 
 
@@ -57,13 +57,13 @@ def test_many_cores_share_a_small_networks_gradient_by_rows_and_a_large_ones_by_
     monkeypatch.setattr(machine, "allowed_threads", lambda: cores)
     small, large = plan_of([54, 100, 7], 4096, 4096), plan_of([1024, 1024, 1024, 10], 1024, 1024)
     assert (small.gradient_by_part, large.gradient_by_part, large.threads) == (True, False, cores)
-    assert small.chunk_rows // small.part_rows >= min(cores, 16)
+    assert small.micro_batch_rows // small.part_rows >= min(cores, 16)
 
 
 def test_two_threads_are_not_dealt_three_parts():
     for batch in range(300, 1500, 50):
         plan = plan_of([64, 400, 400, 2], batch, batch, n_threads=2)
-        assert not plan.gradient_by_part or -(-plan.chunk_rows // plan.part_rows) not in (3, 5)
+        assert not plan.gradient_by_part or -(-plan.micro_batch_rows // plan.part_rows) not in (3, 5)
 
 
 @pytest.mark.parametrize(("sizes", "batch"), [([54, 100, 7], 16), ([54, 100, 7], 200), ([300, 128, 3], 16)])

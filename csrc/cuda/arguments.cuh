@@ -16,7 +16,7 @@ constexpr int NARROW_GROUPS = 4;      // the most groups of rows in a block
 constexpr int NARROW_ROW_BYTES = 32;  // a group has as many rows as this holds numbers
 constexpr int NARROW_PLANE = 320;     // quads for one row of partial sums from each thread, with padding
 
-constexpr int MIXES = 3;  // values that an encoder makes of a periodic number
+constexpr int AMPLITUDES = 3;  // of each of a periodic layer's cosines
 
 enum Activation { IDENTITY, RELU, LEAKY_RELU, SIGMOID, TANH, GELU, SILU, EXP, STEP, SOFTMAX };
 enum Loss { NO_LOSS, CROSS_ENTROPY, POISSON, PERCEPTRON, SQUARED_ERROR, ABSOLUTE_ERROR, HUBER, QUANTILE, LINEAR };
@@ -34,35 +34,36 @@ struct Dropout {
     real scale;  // 1 / (1 - rate)
 };
 
-// Layer 0 is the inputs, after any encoder.
+// Tensor i is what dense layer i reads, counting from 0, and the last holds the raw outputs. Each but the first comes
+// with the parameters that produce it.
 // All matrices are row-major, and their rows are padded with zeros to whole quads.
-struct Layer {
+struct Tensor {
     int width;
     Activation activation;
-    const real* weights;  // (padded width of the layer below, width)
+    const real* weights;  // (padded width of the tensor below, width)
     const real* biases;
     real* values;         // (rows, width); null where nothing reads them
     real* slopes;         // null unless the backward pass needs them and the values do not give them
-    real* deltas;         // in the last layer these take the place of the values
-    const Dropout* dropouts;  // one for each slot; null for none
+    real* deltas;         // in the last tensor these take the place of the values
+    const Dropout* dropouts;  // one for each of a window's micro-batches; null for none
 };
 
-// One of an encoder's matrices, in the parameters or any vector laid out like them.
-struct Group {
+// Where an input layer's weights lie, in the parameters or any vector laid out like them.
+struct Weights {
     long long offset;
     int stride;
     int rows;
+    int columns;
 };
 
-struct Encoder {
-    const int* table_starts;  // each category's first row, and then the end; null if there is no encoder
+// The layers before the dense ones. A raw row has `plain` numbers, then the periodic ones, then the categories' codes.
+struct InputLayers {
+    const int* level_starts;  // each category's first row of the embedding, and then the end; null for no such layers
     int plain;
-    int periodic;
-    int embedding;
-    Group scales;
-    Group waves;
-    Group table;
-    real* unscaled;  // layer 0's values before their scales; null unless the encoder is trained
+    Weights periodic;
+    Weights embedding;
+    Weights scale;
+    real* unscaled;  // the values that the scale takes; null unless one of these layers is trained
     const int* swap_owners;  // the feature of each raw column; null for no swaps
     double swap_rate;
 };
@@ -71,7 +72,8 @@ struct Encoder {
 struct Tile {
     long long offset;  // of its first element, in the parameters or any vector laid out like them
     int stride;
-    int layer;         // an encoder's groups count as layers after the last
+    int layer;         // its index among all the layers
+    int output;        // the tensor that a dense layer produces
     int is_bias;
     int first_row;
     int rows;
@@ -80,20 +82,20 @@ struct Tile {
     int parts;         // of its gradient; 0 if it is frozen
 };
 
-// Some rows of a batch, as far as a graph may freeze them. This is passed by value.
-struct Chunk {
+// The facts about a micro-batch that stay the same in every replay of a graph. This is passed by value.
+struct MicroBatch {
     long long batch_rows;
     int rows;
-    int slot;  // which of the job's steps has the rest
+    int index;  // in its window, and so in the job's steps, which have the rest
     int starts_batch;
     int ends_batch;
 };
 
 // What changes from one replay of a graph to the next.
 struct Step {
-    long long position;   // of the chunk's first row in the epoch
+    long long position;   // of the micro-batch's first row in the epoch
     long long first_row;  // where that row is in the job's order, or without one in its data
-    long long record;     // which of the job's losses is the chunk's
+    long long record;     // which of the job's losses is the micro-batch's
     double rate;
     double l2;
     double fade;          // the share of the swaps and the weight decay that applies
@@ -115,19 +117,19 @@ struct Objective {
     Activation output;
     const real* settings;  // one for each output
     int lanes;             // the threads that share a row: a power of two, up to a warp
-    int row_terms;         // a slot has a term for each block of rows, then one for each tile's penalty
-    int slot_terms;
-    double* terms;         // (slots, slot_terms), zero between uses
+    int row_terms;         // a micro-batch has a term for each block of rows, then one for each tile's penalty
+    int term_count;
+    double* terms;         // (micro-batches of a window, term_count), zero between uses
     double* losses;
     int* overflowed;       // set if an input or an output is not finite; may be null
 };
 
 struct Gradient {
-    real* parts;          // (parts, vector_size): each sums its own rows of the chunk
+    real* parts;          // (parts, vector_size): each sums its own rows of the micro-batch
     long long vector_size;
     int part_rows;
-    int is_settled;       // whether `settle` adds the parts up into the first
-    double* wide_total;   // of a batch's earlier chunks; null if a batch is one chunk
+    int is_reduced;       // whether `reduce_parts` adds the parts up into the first
+    double* wide_total;   // of a batch's earlier micro-batches; null if a batch is one micro-batch
     double* squares;      // one sum for each tile, and then the scale that clips them
     double clip_norm;     // 0 for none
 };
@@ -149,9 +151,9 @@ struct Coefficients {
 struct Optimizer {
     real* first_moment;   // Adam's decaying sum, or SGD's velocity; null for plain SGD
     real* second_moment;  // null for SGD
-    double* beta_sums;    // (groups, 2): what divides Adam's sums into means
+    double* beta_sums;    // (layers, 2): what divides Adam's sums into means
     const Factors* factors;
-    Coefficients* coefficients;  // (groups, 2)
+    Coefficients* coefficients;  // (layers, 2)
     double beta1;         // or the momentum
     double beta2;
     double epsilon;
@@ -160,18 +162,18 @@ struct Optimizer {
     int nesterov;
 };
 
-// One model's share of a launch. blockIdx.z chooses it, so that models of one shape can train side by side.
+// One network's share of a launch. blockIdx.z chooses it, so that networks of one shape can train side by side.
 struct Job {
-    int depth;
-    int groups;        // the layers, and an encoder's three
-    int lowest_delta;  // the layer at which the narrow kernel's backward pass ends
+    int depth;  // the number of dense layers
+    int layer_count;
+    int lowest_delta;  // the tensor at which the narrow kernel's backward pass ends
     int tile_count;
-    const Layer* layers;  // depth + 1
+    const Tensor* tensors;  // depth + 1
     const Tile* tiles;
     const Step* steps;
     real* parameters;
     Data data;
-    Encoder encoder;
+    InputLayers input_layers;
     Objective objective;
     Gradient gradient;
     Optimizer optimizer;

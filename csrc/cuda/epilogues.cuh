@@ -1,4 +1,4 @@
-// The elementwise stages of backpropagation, on one quad of one row. Each stores its result and returns it.
+// The elementwise parts of backpropagation, on one quad of one row. Each stores its result and returns it.
 
 // Output number `counter` of the SplitMix64 generator seeded with `key`.
 INLINE unsigned long long random_bits(unsigned long long key, unsigned long long counter) {
@@ -16,8 +16,8 @@ INLINE real dropout_mask(Dropout dropout, unsigned long long row_bits, int unit)
     return real(x >> 8) < dropout.rate * 16777216 ? 0 : dropout.scale;
 }
 
-INLINE long long offset_in(const Layer& layer, int row, int column) {
-    return (long long)row * padded(layer.width) + column;
+INLINE long long offset_in(const Tensor& tensor, int row, int column) {
+    return (long long)row * padded(tensor.width) + column;
 }
 
 INLINE const real* inputs_of(const Data& data, const Step& step, int row) {
@@ -26,30 +26,32 @@ INLINE const real* inputs_of(const Data& data, const Step& step, int row) {
 }
 
 // values[0] = the inputs
-INLINE Quad gather_inputs(const Job& job, const Layer& layer, const Step& step, int row, int column) {
+INLINE Quad gather_inputs(const Job& job, const Tensor& tensor, const Step& step, int row, int column) {
     const Matrix& inputs = job.data.inputs;
     const real* source = inputs_of(job.data, step, row);
     Quad values;
 #pragma unroll
-    for (int j = 0; j < 4; j++) values.at[j] = column + j < layer.width ? source[(column + j) * inputs.column_step] : 0;
+    for (int j = 0; j < 4; j++)
+        values.at[j] = column + j < tensor.width ? source[(column + j) * inputs.column_step] : 0;
 #pragma unroll
-    for (int j = 0; j < 4; j++) watch(job.objective, values.at[j]);
-    if (layer.values) store(layer.values + offset_in(layer, row, column), values);
+    for (int j = 0; j < 4; j++) flag_overflow(job.objective, values.at[j]);
+    if (tensor.values) store(tensor.values + offset_in(tensor, row, column), values);
     return values;
 }
 
 // values[i] = activation(sums + biases[i]), with dropout
-INLINE Quad finish_values(const Job& job, Chunk chunk, const Layer& layer, int i, Quad sums, int row, int column) {
-    add(sums, load(layer.biases + column));
+INLINE Quad finish_values(const Job& job, MicroBatch micro, const Tensor& tensor, int i, Quad sums, int row,
+                          int column) {
+    add(sums, load(tensor.biases + column));
     Quad values, slopes;
 #pragma unroll
     for (int j = 0; j < 4; j++) {
-        values.at[j] = activate(layer.activation, sums.at[j], slopes.at[j]);
-        if (column + j >= layer.width) values.at[j] = slopes.at[j] = 0;
+        values.at[j] = activate(tensor.activation, sums.at[j], slopes.at[j]);
+        if (column + j >= tensor.width) values.at[j] = slopes.at[j] = 0;
     }
-    if (layer.dropouts) {
-        const Step& step = job.steps[chunk.slot];
-        const Dropout dropout = layer.dropouts[chunk.slot];
+    if (tensor.dropouts) {
+        const Step& step = job.steps[micro.index];
+        const Dropout dropout = tensor.dropouts[micro.index];
         const unsigned long long row_bits = random_bits(random_bits(step.dropout_key, i - 1), step.position + row);
 #pragma unroll
         for (int j = 0; j < 4; j++) {
@@ -58,18 +60,18 @@ INLINE Quad finish_values(const Job& job, Chunk chunk, const Layer& layer, int i
             slopes.at[j] *= mask;
         }
     }
-    if (layer.values) store(layer.values + offset_in(layer, row, column), values);
-    if (layer.slopes) store(layer.slopes + offset_in(layer, row, column), slopes);
+    if (tensor.values) store(tensor.values + offset_in(tensor, row, column), values);
+    if (tensor.slopes) store(tensor.slopes + offset_in(tensor, row, column), slopes);
     return values;
 }
 
 // deltas[i] = sums * slopes[i]
-INLINE Quad finish_deltas(const Layer& layer, Quad sums, int row, int column) {
-    const long long at = offset_in(layer, row, column);
-    const Quad saved = load((layer.slopes ? layer.slopes : layer.values) + at);
+INLINE Quad finish_deltas(const Tensor& tensor, Quad sums, int row, int column) {
+    const long long at = offset_in(tensor, row, column);
+    const Quad saved = load((tensor.slopes ? tensor.slopes : tensor.values) + at);
 #pragma unroll
     for (int j = 0; j < 4; j++)
-        sums.at[j] *= layer.slopes ? saved.at[j] : slope_from_value(layer.activation, saved.at[j]);
-    store(layer.deltas + at, sums);
+        sums.at[j] *= tensor.slopes ? saved.at[j] : slope_from_value(tensor.activation, saved.at[j]);
+    store(tensor.deltas + at, sums);
     return sums;
 }

@@ -92,13 +92,13 @@ INLINE double row_loss(const Objective& objective, real* z, Targets y, int outpu
     return share;
 }
 
-INLINE void watch(const Objective& objective, real x) {
+INLINE void flag_overflow(const Objective& objective, real x) {
     if (objective.overflowed && !is_finite(x)) *objective.overflowed = 1;
 }
 
 // Replaces a row's raw outputs with its predictions.
 INLINE void apply_output(const Objective& objective, real* z, int outputs, Team team) {
-    team.for_each(outputs, [&](int j) { watch(objective, z[j]); });
+    team.for_each(outputs, [&](int j) { flag_overflow(objective, z[j]); });
     if (objective.output == SOFTMAX) {
         const Softmax softmax(z, outputs, team);
         team.for_each(outputs, [&](int j) { z[j] = softmax.of(z[j]); });
@@ -107,21 +107,21 @@ INLINE void apply_output(const Objective& objective, real* z, int outputs, Team 
     team.for_each(outputs, [&](int j) {
         real slope;
         z[j] = activate(objective.output, z[j], slope);
-        watch(objective, z[j]);
+        flag_overflow(objective, z[j]);
     });
 }
 
-// Where a row of the chunk is in the data.
+// Where a row of the micro-batch is in the data.
 INLINE long long source_row(const Data& data, const Step& step, int row) {
     return data.order ? data.order[step.first_row + row] : step.first_row + row;
 }
 
 // Turns a block's rows of raw outputs into predictions, or else into deltas and one term of the loss.
-INLINE void score_rows(const Job& job, Chunk chunk, real* raw, long long stride, int first_row, int rows) {
+INLINE void score_rows(const Job& job, MicroBatch micro, real* raw, long long stride, int first_row, int rows) {
     const Objective& objective = job.objective;
     const Data& data = job.data;
     const Team team(objective.lanes);
-    const int row = threadIdx.x / team.size, outputs = job.layers[job.depth].width;
+    const int row = threadIdx.x / team.size, outputs = job.tensors[job.depth].width;
     if (objective.loss == NO_LOSS) {
         if (row < rows) apply_output(objective, raw + row * stride, outputs, team);
         return;
@@ -129,12 +129,12 @@ INLINE void score_rows(const Job& job, Chunk chunk, real* raw, long long stride,
 
     double loss = 0;
     if (row < rows) {
-        const long long source = source_row(data, job.steps[chunk.slot], first_row + row);
+        const long long source = source_row(data, job.steps[micro.index], first_row + row);
         const Targets y{data.labels ? nullptr : data.targets + source * outputs, data.labels ? data.labels[source] : 0};
         const double weight = data.weight_scale * (data.sample_weights ? data.sample_weights[source] : 1);
-        const double share = row_loss(objective, raw + row * stride, y, outputs, weight / chunk.batch_rows, team);
+        const double share = row_loss(objective, raw + row * stride, y, outputs, weight / micro.batch_rows, team);
         if (weight > 0) loss = weight * share;
     }
     loss = block_sum(loss);
-    if (threadIdx.x == 0) objective.terms[(long long)chunk.slot * objective.slot_terms + blockIdx.x] = loss;
+    if (threadIdx.x == 0) objective.terms[(long long)micro.index * objective.term_count + blockIdx.x] = loss;
 }

@@ -1,4 +1,4 @@
-// A chunk's way forward and back in one launch, for networks so narrow that launches would dominate.
+// A micro-batch's forward and backward passes in one launch, for networks so narrow that launches would dominate.
 //
 // A block keeps a few rows in shared memory and takes them through every layer. The weights stream from the L2 cache
 // into registers, each read once by the block. A thread holds the sums of THREAD_ROWS rows by one quad of columns.
@@ -76,43 +76,43 @@ struct RowBlock {
 };
 
 // A block beyond the rows prepares the update.
-PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, Chunk chunk, int groups, int pitch) {
+PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, MicroBatch micro, int groups, int pitch) {
     const Job& job = jobs[blockIdx.z];
     const int first_row = blockIdx.x * groups * THREAD_ROWS;
-    if (first_row >= chunk.rows) return prepare_update(job, chunk);
-    const RowBlock block{groups, pitch, min(groups * THREAD_ROWS, chunk.rows - first_row)};
-    const Step& step = job.steps[chunk.slot];
-    const Layer* layers = global(job.layers);
+    if (first_row >= micro.rows) return prepare_update(job, micro);
+    const RowBlock block{groups, pitch, min(groups * THREAD_ROWS, micro.rows - first_row)};
+    const Step& step = job.steps[micro.index];
+    const Tensor* tensors = global(job.tensors);
 
-    if (job.encoder.table_starts) {  // `encode` has gathered the rows
-        block.for_each_quad(layers[0].width, [&](int row, int quad) {
-            block.held[row * pitch + quad] = load(layers[0].values + offset_in(layers[0], first_row + row, 4 * quad));
+    if (job.input_layers.level_starts) {  // `forward_input_layers` has gathered the rows
+        block.for_each_quad(tensors[0].width, [&](int row, int quad) {
+            block.held[row * pitch + quad] = load(tensors[0].values + offset_in(tensors[0], first_row + row, 4 * quad));
         });
     } else {
-        block.for_each_quad(layers[0].width, [&](int row, int quad) {
-            block.held[row * pitch + quad] = gather_inputs(job, layers[0], step, first_row + row, 4 * quad);
+        block.for_each_quad(tensors[0].width, [&](int row, int quad) {
+            block.held[row * pitch + quad] = gather_inputs(job, tensors[0], step, first_row + row, 4 * quad);
         });
     }
     __syncthreads();
 
     for (int i = 1; i <= job.depth; i++) {
-        const Layer &below = layers[i - 1], &layer = layers[i];
-        block.multiply<false>(layer.weights, below.width, layer.width, [&](Quad sums, int row, int column) {
-            return finish_values(job, chunk, layer, i, sums, first_row + row, column);
+        const Tensor &below = tensors[i - 1], &tensor = tensors[i];
+        block.multiply<false>(tensor.weights, below.width, tensor.width, [&](Quad sums, int row, int column) {
+            return finish_values(job, micro, tensor, i, sums, first_row + row, column);
         });
     }
 
-    const Layer& last = layers[job.depth];
-    score_rows(job, chunk, reinterpret_cast<real*>(block.held), 4 * pitch, first_row, block.rows);
+    const Tensor& last = tensors[job.depth];
+    score_rows(job, micro, reinterpret_cast<real*>(block.held), 4 * pitch, first_row, block.rows);
     __syncthreads();
     block.for_each_quad(last.width, [&](int row, int quad) {
         store(last.values + offset_in(last, first_row + row, 4 * quad), block.held[row * pitch + quad]);
     });
 
     for (int i = job.depth - 1; i >= job.lowest_delta; i--) {
-        const Layer &layer = layers[i], &above = layers[i + 1];
-        block.multiply<true>(above.weights, above.width, layer.width, [&](Quad sums, int row, int column) {
-            return finish_deltas(layer, sums, first_row + row, column);
+        const Tensor &tensor = tensors[i], &above = tensors[i + 1];
+        block.multiply<true>(above.weights, above.width, tensor.width, [&](Quad sums, int row, int column) {
+            return finish_deltas(tensor, sums, first_row + row, column);
         });
     }
 }

@@ -3,10 +3,10 @@
 constexpr double SMALLEST_NORMAL_FLOAT = 0x1p-126;
 
 // Counts the step and works out each layer's coefficients. One spare block does this while others take the rows.
-INLINE void prepare_update(const Job& job, Chunk chunk) {
+INLINE void prepare_update(const Job& job, MicroBatch micro) {
     const Optimizer& optimizer = job.optimizer;
-    const Step& step = job.steps[chunk.slot];
-    for (int i = threadIdx.x; i < job.groups; i += THREADS) {
+    const Step& step = job.steps[micro.index];
+    for (int i = threadIdx.x; i < job.layer_count; i += THREADS) {
         const Factors factors = optimizer.factors[i];
         if (factors.weights == 0) continue;
         double count = 1, root_count = 1, epsilon = 0;
@@ -28,16 +28,17 @@ INLINE void prepare_update(const Job& job, Chunk chunk) {
 // The update of one tile. Its threads pass it their quads, and then all call `finish`.
 struct Update {
     const Job& job;
-    const Chunk chunk;
+    const MicroBatch micro;
     const bool is_frozen;
     Coefficients coefficients = {};
     double penalty;  // l2, where there is one
-    real l2;         // what of that the gradient still lacks
+    real l2;         // the same, unless clipping has added it to the gradient already
     real squares = 0;
 
-    INLINE Update(const Job& job, Chunk chunk, const Tile& tile) : job(job), chunk(chunk), is_frozen(tile.parts == 0) {
-        if (!is_frozen) coefficients = job.optimizer.coefficients[2 * (tile.layer - 1) + tile.is_bias];
-        penalty = tile.is_bias ? 0 : job.steps[chunk.slot].l2;
+    INLINE Update(const Job& job, MicroBatch micro, const Tile& tile)
+        : job(job), micro(micro), is_frozen(tile.parts == 0) {
+        if (!is_frozen) coefficients = job.optimizer.coefficients[2 * tile.layer + tile.is_bias];
+        penalty = tile.is_bias ? 0 : job.steps[micro.index].l2;
         l2 = job.gradient.clip_norm > 0 ? 0 : penalty;
     }
 
@@ -88,7 +89,7 @@ struct Update {
         if (penalty == 0) return;
         const Objective& objective = job.objective;
         const double total = block_sum(squares);
-        const long long term = (long long)chunk.slot * objective.slot_terms + objective.row_terms + blockIdx.x;
-        if (threadIdx.x == 0) objective.terms[term] = chunk.batch_rows * penalty / 2 * total;
+        const long long term = (long long)micro.index * objective.term_count + objective.row_terms + blockIdx.x;
+        if (threadIdx.x == 0) objective.terms[term] = micro.batch_rows * penalty / 2 * total;
     }
 };

@@ -8,9 +8,9 @@ INLINE long long offset_in(const Tile& tile, int row, int column) {
 struct Part {
     int first_row, rows;
 
-    INLINE Part(const Gradient& gradient, Chunk chunk)
-        : first_row(min(blockIdx.y * gradient.part_rows, (unsigned)chunk.rows)),
-          rows(min(gradient.part_rows, chunk.rows - first_row)) {}
+    INLINE Part(const Gradient& gradient, MicroBatch micro)
+        : first_row(min(blockIdx.y * gradient.part_rows, (unsigned)micro.rows)),
+          rows(min(gradient.part_rows, micro.rows - first_row)) {}
 };
 
 INLINE real* own_part(const Gradient& gradient) { return gradient.parts + blockIdx.y * gradient.vector_size; }
@@ -18,13 +18,14 @@ INLINE real* own_part(const Gradient& gradient) { return gradient.parts + blockI
 // values[i - 1]^T deltas[i] for weights, or the column sums of deltas[i] for biases, over one part's rows.
 // If `updates`, that is the whole gradient, and it goes to the optimizer without reaching memory.
 template <int SPAN>
-INLINE void gradient(const Job& job, Chunk chunk, bool updates) {
+INLINE void gradient(const Job& job, MicroBatch micro, bool updates) {
     const Tile tile = job.tiles[blockIdx.x];
-    const Layer below = job.layers[tile.layer - 1], layer = job.layers[tile.layer];
+    const Tensor below = job.tensors[tile.output - 1], tensor = job.tensors[tile.output];
     const Product<SPAN> product{};
-    const auto [first_row, rows] = Part(job.gradient, chunk);
+    const auto [first_row, rows] = Part(job.gradient, micro);
     if (tile.parts > 0) {
-        const Operand deltas{layer.deltas + offset_in(layer, first_row, tile.first_column), tile.stride, tile.columns};
+        const real* first_delta = tensor.deltas + offset_in(tensor, first_row, tile.first_column);
+        const Operand deltas{first_delta, tile.stride, tile.columns};
         if (tile.is_bias) {
             product.sum_columns(deltas, rows);
         } else {
@@ -34,7 +35,7 @@ INLINE void gradient(const Job& job, Chunk chunk, bool updates) {
     }
 
     if (updates) {
-        Update update(job, chunk, tile);
+        Update update(job, micro, tile);
         product.for_each_total(tile.rows, tile.columns, [&](const Quad& sums, int row, int column) {
             update.apply(offset_in(tile, row, column), tile.parts > 0 ? sums : Quad{});
         });
@@ -47,12 +48,12 @@ INLINE void gradient(const Job& job, Chunk chunk, bool updates) {
     }
 }
 
-SMALL_TILE_KERNEL gradient_small(const Job* __restrict__ jobs, Chunk chunk, int updates) {
-    gradient<1>(jobs[blockIdx.z], chunk, updates);
+SMALL_TILE_KERNEL gradient_small(const Job* __restrict__ jobs, MicroBatch micro, int updates) {
+    gradient<1>(jobs[blockIdx.z], micro, updates);
 }
 #if !FM_FLOAT64
-HEAVY_KERNEL gradient_large(const Job* __restrict__ jobs, Chunk chunk, int updates) {
-    gradient<2>(jobs[blockIdx.z], chunk, updates);
+HEAVY_KERNEL gradient_large(const Job* __restrict__ jobs, MicroBatch micro, int updates) {
+    gradient<2>(jobs[blockIdx.z], micro, updates);
 }
 #endif
 
@@ -74,24 +75,24 @@ INLINE void for_each_sum(const Gradient& gradient, const Tile& tile, int parts, 
 }
 
 // Leaves the batch's gradient so far in the first part. For clipping, it also adds the penalty's and measures the sum.
-KERNEL settle(const Job* __restrict__ jobs, Chunk chunk) {
+KERNEL reduce_parts(const Job* __restrict__ jobs, MicroBatch micro) {
     const Job& job = jobs[blockIdx.z];
     const Gradient& gradient = job.gradient;
     const Tile tile = job.tiles[blockIdx.x];
-    const bool measures = chunk.ends_batch && gradient.clip_norm > 0;
-    const real l2 = measures && !tile.is_bias ? job.steps[chunk.slot].l2 : 0;
+    const bool measures = micro.ends_batch && gradient.clip_norm > 0;
+    const real l2 = measures && !tile.is_bias ? job.steps[micro.index].l2 : 0;
     double squares = 0;
     for_each_sum(gradient, tile, tile.parts, [&](long long at, double (&sums)[4]) {
         const Quad weights = l2 > 0 ? load(job.parameters + at) : Quad{};
-        Quad settled;
+        Quad total;
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-            if (!chunk.starts_batch) sums[j] += gradient.wide_total[at + j];
-            if (!chunk.ends_batch) gradient.wide_total[at + j] = sums[j];
-            settled.at[j] = fma(l2, weights.at[j], real(sums[j]));
-            squares += (double)settled.at[j] * settled.at[j];
+            if (!micro.starts_batch) sums[j] += gradient.wide_total[at + j];
+            if (!micro.ends_batch) gradient.wide_total[at + j] = sums[j];
+            total.at[j] = fma(l2, weights.at[j], real(sums[j]));
+            squares += (double)total.at[j] * total.at[j];
         }
-        store(gradient.parts + at, settled);
+        store(gradient.parts + at, total);
     });
     if (!measures) return;
     squares = block_sum(squares);
@@ -110,26 +111,26 @@ KERNEL find_clip_scale(const Job* __restrict__ jobs, int trained_tiles) {
     if (threadIdx.x == 0) gradient.squares[job.tile_count] = scale + (squares - squares);
 }
 
-KERNEL update(const Job* __restrict__ jobs, Chunk chunk) {
+KERNEL update(const Job* __restrict__ jobs, MicroBatch micro) {
     const Job& job = jobs[blockIdx.z];
     const Gradient& gradient = job.gradient;
     const Tile tile = job.tiles[blockIdx.x];
     const real scale = gradient.clip_norm > 0 ? gradient.squares[job.tile_count] : 1;
-    Update update(job, chunk, tile);
-    const int parts = gradient.is_settled ? min(tile.parts, 1) : tile.parts;
+    Update update(job, micro, tile);
+    const int parts = gradient.is_reduced ? min(tile.parts, 1) : tile.parts;
     for_each_sum(gradient, tile, parts, [&](long long at, double (&sums)[4]) {
         update.apply(at, {real(sums[0]) * scale, real(sums[1]) * scale, real(sums[2]) * scale, real(sums[3]) * scale});
     });
     update.finish();
 }
 
-// After a run of chunks, a block to each: adds up its terms into its loss, and clears them.
+// After a run of micro-batches, a block to each: adds up its terms into its loss, and clears them.
 KERNEL record_losses(const Job* __restrict__ jobs) {
     const Job& job = jobs[blockIdx.z];
     const Objective& objective = job.objective;
-    double* terms = objective.terms + (long long)blockIdx.x * objective.slot_terms;
+    double* terms = objective.terms + (long long)blockIdx.x * objective.term_count;
     double loss = 0;
-    for (int n = threadIdx.x; n < objective.slot_terms; n += THREADS) {
+    for (int n = threadIdx.x; n < objective.term_count; n += THREADS) {
         loss += terms[n];
         terms[n] = 0;
     }

@@ -1,18 +1,18 @@
-# Backpropagation: three matrix products a layer, each with its elementwise stage as the epilogue.
+# Backpropagation: three matrix products for each dense layer, each with its elementwise work as the epilogue.
 
 cdef void forward(const Job* job, Slots slots, int i, Py_ssize_t first_unit, Py_ssize_t end_unit) noexcept nogil:
     """values[i + 1] = activation(values[i] weights[i] + biases[i]), for some of the units, from a panel's start."""
-    cdef const Stage* above = &job.stages[i + 1]
-    cdef Product product = through_weights(job, i, slots, &job.stages[i], job.stages[i].values, above, above.values)
+    cdef const Tensor* above = &job.tensors[i + 1]
+    cdef Product product = through_weights(job, i, slots, &job.tensors[i], job.tensors[i].values, above, above.values)
     product.first_column, product.end_column = first_unit, end_unit
-    product.bias = job.parameters + job.layers[i].biases
+    product.bias = job.parameters + job.dense[i].biases
     if i == 0 and job.inputs.data == NULL:
         product.csr_a = job.inputs.sparse
         product.csr_a.order, product.csr_a.shift = job.order, slots.to_position
 
     cdef Store store = Store(above.values)
     cdef Relu rectify = Relu(above.values)
-    cdef Activate activation = Activate(job.layers[i].activation, above.values, above.slopes, above.dropout)
+    cdef Activate activation = Activate(job.dense[i].activation, above.values, above.slopes, above.dropout)
     activation.dropout.first_row = slots.to_position
     if above.slopes == NULL and activation.kind == IDENTITY:
         multiply(&product, &store)
@@ -24,11 +24,11 @@ cdef void forward(const Job* job, Slots slots, int i, Py_ssize_t first_unit, Py_
 
 cdef void backward(const Job* job, Slots slots, int i) noexcept nogil:
     """deltas[i] = (deltas[i + 1] weights[i]^T) * slopes[i]."""
-    cdef const Stage* below = &job.stages[i]
+    cdef const Tensor* below = &job.tensors[i]
     cdef Product product = through_weights(job, i, slots, below + 1, below[1].deltas, below, below.deltas)
     product.b_transposed = True
 
-    cdef Activation kind = job.layers[i - 1].activation if i > 0 else IDENTITY
+    cdef Activation kind = job.dense[i - 1].activation if i > 0 else IDENTITY
     cdef ReluSlope rectify = ReluSlope(below.values, below.deltas)
     cdef Slope slope = Slope(kind, below.values, below.slopes, below.deltas)
     cdef Store store = Store(below.deltas)
@@ -46,12 +46,12 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
 
     The sums run over one part's slots. The vector `earlier`, unless NULL, is added to them.
     """
-    if block.layer >= job.depth:
-        encoder_gradient(job, block, slots, earlier, on_weights)
+    if block.kind != DENSE_LAYER:
+        input_layer_gradient(job, block, slots, earlier, on_weights)
         return
     cdef const Layer* layer = &job.layers[block.layer]
-    cdef const Stage* below = &job.stages[block.layer]
-    cdef const Stage* above = below + 1
+    cdef const Tensor* below = &job.tensors[layer.input]
+    cdef const Tensor* above = below + 1
     cdef Py_ssize_t first = slots.first, end = slots.end
     cdef Product product = new_product(slots)
     if below.values != NULL:
@@ -59,7 +59,8 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
     else:
         product.csr_a = job.transposed_inputs
     product.b, product.b_layout = above.deltas + first * above.layout.stride, above.layout
-    product.depth, product.c_layout = end - first, layer.layout
+    product.depth = end - first
+    product.c_layout = layer.layout
     product.first_row, product.end_row = block.first_row, block.end_row
     product.first_column, product.end_column = block.first_column, block.end_column
     if earlier != NULL:
@@ -76,12 +77,12 @@ cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, re
             finish(on_biases, total, column, 0, column)
 
 
-cdef inline Product through_weights(const Job* job, int layer, Slots slots, const Stage* source, const real* rows,
-                                    const Stage* target, real* result) noexcept nogil:
-    """The product that takes some rows from one stage to its neighbour."""
+cdef inline Product through_weights(const Job* job, int layer, Slots slots, const Tensor* source, const real* rows,
+                                    const Tensor* target, real* result) noexcept nogil:
+    """The product that takes some rows from one tensor to its neighbour."""
     cdef Product product = new_product(slots)
     product.a, product.depth = Dense(rows, source.layout.stride, 1, source.layout.stride), source.layout.width
-    product.b, product.b_layout = job.parameters + job.layers[layer].weights, job.layers[layer].layout
+    product.b, product.b_layout = job.parameters + job.dense[layer].weights, job.dense[layer].layout
     product.first_row, product.end_row, product.end_column = slots.first, slots.end, target.layout.width
     product.c_layout, product.partial = target.layout, result
     return product

@@ -4,49 +4,56 @@
 cdef class Forward:
     """A workspace for taking one matrix through one network. It serves one caller at a time.
 
-    With no plan, one thread takes all the rows as one chunk.
+    The numbers and flags are a plan, whose terms `Job` explains. By default one thread takes all the rows at once.
     """
 
     cdef Job job
     cdef Memory memory
-    cdef Model model
+    cdef ParameterLayout layout
     cdef Matrix inputs
     cdef int threads
 
-    def __init__(self, Model model not None, parameters, Matrix inputs not None, output, plan):
-        if inputs.source.columns != model.columns or (model.encoder != NULL and inputs.source.data == NULL):
-            raise ValueError("the inputs do not fit the model")
+    def __init__(self, ParameterLayout layout not None, parameters, Matrix inputs not None, str output,
+                 int threads=1, Py_ssize_t micro_batch_rows=0, Py_ssize_t part_rows=0, bint gradient_by_part=False,
+                 bint private_rows=False, bint first_layer_by_units=False, bint wide_total=False):
+        if inputs.source.columns != layout.inputs or (layout.input_layers != NULL and inputs.source.data == NULL):
+            raise ValueError("the inputs do not fit the network")
         cdef Job* job = &self.job
-        self.memory, self.model, self.inputs, self.threads = Memory(), model, inputs, 1
-        job.depth, job.groups, job.layers, job.lowest_delta = model.depth, model.groups, model.layers, model.depth
-        job.parameters = self.memory.writable_reals(parameters, model.size)
-        job.inputs, job.vector_size = inputs.source, model.size
-        job.chunk_rows = job.part_rows = job.inputs.rows
-        if plan is not None:
-            self.follow(plan)
+        self.memory = Memory()
+        self.layout, self.inputs, self.threads = layout, inputs, threads
+        job.layers, job.dense, job.input_layers = layout.layers, layout.dense, layout.input_layers
+        job.layer_count = layout.layer_count
+        job.depth = job.lowest_delta = layout.depth
+        job.parameters = self.memory.writable_reals(parameters, layout.size)
+        job.vector_size = layout.size
+        job.inputs = inputs.source
         job.objective.output = ACTIVATIONS[output]
-        job.stages = <Stage*>self.memory.zeros(job.depth + 1, sizeof(Stage))
-        cdef int i
-        for i in range(job.depth + 1):
-            job.stages[i].layout = in_rows(job.layers[i - 1].fan_out if i else job.layers[0].fan_in)
-        job.raw, job.encoder = job.stages[0], model.encoder
-        if job.encoder != NULL:  # Its rows have a spare vector at their end.
-            job.stages[0].layout.stride += LANES
-            job.raw.layout = Layout(round_up(job.inputs.columns, LANES) + LANES, 0, job.inputs.columns)
+        self.describe_tensors()
 
-    cdef follow(self, plan):
-        cdef Job* job = &self.job
-        self.threads, job.chunk_rows, job.part_rows = plan.threads, plan.chunk_rows, plan.part_rows
-        cdef Py_ssize_t parts = divide_up(job.chunk_rows, job.part_rows)
-        if plan.gradient_by_part:
+        job.micro_batch_rows = micro_batch_rows or job.inputs.rows
+        job.part_rows = part_rows or job.inputs.rows
+        job.first_layer_by_units = first_layer_by_units
+        cdef Py_ssize_t parts
+        if gradient_by_part:
+            parts = divide_up(job.micro_batch_rows, job.part_rows)
             job.part_step = job.vector_size + PREFETCH_GAP // sizeof(real)
             job.part_gradients = <real*>self.memory.allocate(parts * job.part_step, sizeof(real))
             job.part_losses = <double*>self.memory.allocate(parts, CACHE_LINE)
-        job.first_layer_by_units = plan.first_layer_by_units
-        if plan.wide_total:
+        if wide_total:
             job.wide_total = <double*>self.memory.zeros(job.vector_size, sizeof(double))
-        if plan.private_rows:
-            job.private_rows = job.part_rows if plan.gradient_by_part else min(job.chunk_rows, <Py_ssize_t>TASK_ROWS)
+        if private_rows:
+            job.private_rows = job.part_rows if gradient_by_part else min(job.micro_batch_rows, <Py_ssize_t>TASK_ROWS)
+
+    cdef describe_tensors(self):
+        cdef Job* job = &self.job
+        cdef int i
+        job.tensors = <Tensor*>self.memory.zeros(job.depth + 1, sizeof(Tensor))
+        for i in range(job.depth + 1):
+            job.tensors[i].layout = in_rows(job.dense[i - 1].columns if i else job.dense[0].rows)
+        job.raw = job.tensors[0]
+        if job.input_layers != NULL:  # Their rows have a spare vector at their end.
+            job.tensors[0].layout.stride += LANES
+            job.raw.layout = Layout(round_up(job.inputs.columns, LANES) + LANES, 0, job.inputs.columns)
 
     cdef allocate(self):
         """Make room for the rows at the first use, when it is known which arrays the job needs."""
@@ -68,8 +75,8 @@ cdef class Forward:
         cdef Job* job = &self.job
         cdef int i
         for i in range(max(job.depth + 1 - len(results), 1), job.depth + 1):
-            job.stages[i].exported = self.memory.writable_reals(
-                results[len(results) - 1 - job.depth + i], job.inputs.rows * job.stages[i].layout.width
+            job.tensors[i].exported = self.memory.writable_reals(
+                results[len(results) - 1 - job.depth + i], job.inputs.rows * job.tensors[i].layout.width
             )
         job.overflowed = <char*>self.memory.zeros(self.threads, 1)
         cdef Caller caller = self.begin(team)
@@ -87,25 +94,26 @@ cdef class Backward(Forward):
     cdef tuple held
 
     def set_loss(self, loss, settings, labels, Matrix targets, row_losses):
-        """Score against class `labels` or else `targets`. `row_losses` is float64, as long as a chunk."""
+        """Score against class `labels` or else `targets`. `row_losses` is float64, as long as a micro-batch."""
         cdef Objective* objective = &self.job.objective
-        cdef Py_ssize_t rows = self.job.inputs.rows, outputs = self.job.stages[self.job.depth].layout.width
+        cdef Py_ssize_t rows = self.job.inputs.rows, outputs = self.job.tensors[self.job.depth].layout.width
         objective.loss = LOSSES[loss]
         objective.settings = self.memory.doubles(settings, outputs)
         objective.labels = self.memory.int32s(labels, rows)
-        objective.row_losses = <double*>self.memory.borrow(row_losses, self.job.chunk_rows, 8, b"d", True)
+        objective.row_losses = <double*>self.memory.borrow(row_losses, self.job.micro_batch_rows, 8, b"d", True)
         if targets is not None:
             if targets.source.data == NULL or (targets.source.rows, targets.source.columns) != (rows, outputs):
-                raise ValueError("the targets do not fit the model")
+                raise ValueError("the targets do not fit the network")
             objective.targets = targets.source
         self.held = (targets,)
 
     def set_callback(self, callback, exchange, row_losses):
         """Score by callback(first_position, rows), which turns `exchange` from raw outputs into their gradient."""
         self.set_loss("linear", None, None, None, row_losses)
-        self.job.objective.output, self.job.objective.callback = IDENTITY, <void*>callback
+        self.job.objective.output = IDENTITY
+        self.job.objective.callback = <void*>callback
         self.job.objective.exchange = self.memory.writable_reals(
-            exchange, self.job.chunk_rows * self.job.stages[self.job.depth].layout.width
+            exchange, self.job.micro_batch_rows * self.job.tensors[self.job.depth].layout.width
         )
         self.held = (callback,)
 
@@ -115,18 +123,19 @@ cdef class Backward(Forward):
         self.job.objective.weight_scale = scale
 
     def set_gradient(self, gradient, int lowest_delta, input_gradient=None):
-        """Go back as far as a stage, with a vector for the gradient wherever it must be kept."""
+        """Go back as far as a tensor, with a vector for the gradient wherever it must be kept."""
         cdef Job* job = &self.job
         self.require_unused()
         if job.part_rows > DEPTH_BLOCK:
             raise ValueError("a part must fit in one depth block")
-        if job.encoder != NULL:
+        if job.input_layers != NULL:
             if input_gradient is not None:
-                raise ValueError("there is no gradient for an encoder's inputs")
+                raise ValueError("there is no gradient for the inputs of input layers")
             lowest_delta = 0
-        job.gradient, job.lowest_delta = self.memory.writable_reals(gradient, self.model.size), lowest_delta
+        job.gradient = self.memory.writable_reals(gradient, self.layout.size)
+        job.lowest_delta = lowest_delta
         if lowest_delta == 0:
-            job.stages[0].exported = self.memory.writable_reals(input_gradient, job.inputs.rows * job.inputs.columns)
+            job.tensors[0].exported = self.memory.writable_reals(input_gradient, job.inputs.rows * job.inputs.columns)
         job.blocks = cut_blocks(job, False, self.memory, &job.block_count)
         job.squares = <Squares*>self.memory.zeros(job.block_count, sizeof(Squares))
         if job.part_gradients != NULL:
@@ -139,7 +148,7 @@ cdef class Backward(Forward):
         cdef Py_ssize_t row, fullest = 0
         for row in range(self.job.inputs.rows):
             fullest = max(fullest, starts[row + 1] - starts[row])
-        cdef Py_ssize_t entries = min(fullest * self.job.chunk_rows, starts[self.job.inputs.rows])
+        cdef Py_ssize_t entries = min(fullest * self.job.micro_batch_rows, starts[self.job.inputs.rows])
         self.job.transposed_inputs = Csr(
             <real*>self.memory.allocate(entries, sizeof(real)), <int32_t*>self.memory.allocate(entries, 4),
             <int64_t*>self.memory.allocate(self.job.inputs.columns + 1, 8), entries, NULL, 0,
@@ -173,17 +182,18 @@ cdef class Training(Backward):
         cdef int i
         self.require_unused()
         for i in range(1, self.job.depth):
-            self.job.stages[i].dropout_rate = rates[i - 1]
-        self.job.optimizer.fade = NAN  # so that the first step works out the rest
+            self.job.tensors[i].dropout_rate = rates[i - 1]
+        self.job.optimizer.fade = NAN  # which equals no fade, so that the first step sets the dropout
 
     def set_swaps(self, double rate, owners):
         """Swap features between the rows of a batch. `owners` is int64, with the feature of each raw column."""
-        if self.job.encoder == NULL:
-            raise ValueError("swaps need an encoder")
-        self.job.swaps.rate, self.job.swaps.owners = rate, self.memory.int64s(owners, self.job.inputs.columns)
+        if self.job.input_layers == NULL:
+            raise ValueError("swaps need input layers")
+        self.job.swaps.rate = rate
+        self.job.swaps.owners = self.memory.int64s(owners, self.job.inputs.columns)
 
     def set_sgd(self, velocity, double momentum, bint nesterov):
-        self.job.optimizer.first_moment = self.memory.writable_reals(velocity, self.model.size)
+        self.job.optimizer.first_moment = self.memory.writable_reals(velocity, self.layout.size)
         self.job.optimizer.beta1, self.job.optimizer.nesterov = momentum, nesterov
 
     def set_adam(self, first, second, beta_sums, double beta1, double beta2, double epsilon, double weight_decay,
@@ -191,17 +201,18 @@ cdef class Training(Backward):
         cdef Optimizer* o = &self.job.optimizer
         o.epsilon_before_correction = epsilon_before_correction
         o.adam, o.beta1, o.beta2, o.epsilon, o.weight_decay = True, beta1, beta2, epsilon, weight_decay
-        o.first_moment = self.memory.writable_reals(first, self.model.size)
-        o.second_moment = self.memory.writable_reals(second, self.model.size)
-        o.beta_sums = <double*>self.memory.borrow(beta_sums, 2 * self.job.groups, 8, b"d", True)
+        o.first_moment = self.memory.writable_reals(first, self.layout.size)
+        o.second_moment = self.memory.writable_reals(second, self.layout.size)
+        o.beta_sums = <double*>self.memory.borrow(beta_sums, 2 * self.job.layer_count, 8, b"d", True)
 
-    def set_limits(self, group_factors, double clip_norm):
+    def set_limits(self, layer_factors, double clip_norm):
         """Give each layer its three `Factors`, and clip the gradient's norm unless `clip_norm` is 0."""
-        cdef Factors* factors = <Factors*>self.memory.allocate(self.job.groups, sizeof(Factors))
+        cdef Factors* factors = <Factors*>self.memory.allocate(self.job.layer_count, sizeof(Factors))
         cdef int i
-        for i in range(self.job.groups):
-            factors[i].weights, factors[i].biases, factors[i].decay = group_factors[i]
-        self.job.optimizer.factors, self.job.optimizer.clip_norm = factors, clip_norm
+        for i in range(self.job.layer_count):
+            factors[i].weights, factors[i].biases, factors[i].decay = layer_factors[i]
+        self.job.optimizer.factors = factors
+        self.job.optimizer.clip_norm = clip_norm
 
     def first_rows_loss(self, team, Py_ssize_t rows):
         """Return the summed loss of the data's first rows as prediction would find it, and change nothing."""
@@ -209,10 +220,12 @@ cdef class Training(Backward):
         cdef Job job = self.job
         cdef Memory memory = Memory()
         cdef int i
-        job.stages = <Stage*>memory.copy(job.stages, job.depth + 1, sizeof(Stage))
+        job.tensors = <Tensor*>memory.copy(job.tensors, job.depth + 1, sizeof(Tensor))
         for i in range(1, job.depth):
-            job.stages[i].dropout.rate = 0
-        job.inputs.rows, job.order, job.swaps.owners = min(rows, job.inputs.rows), NULL, NULL
+            job.tensors[i].dropout.rate = 0
+        job.inputs.rows = min(rows, job.inputs.rows)
+        job.order = NULL
+        job.swaps.owners = NULL
         job.lowest_delta, job.transposed_inputs.values = job.depth, NULL  # There is no backward pass.
         job.block_count = job.part_block_count = 0
         return self.sum_losses_of(&job, team)
@@ -236,7 +249,7 @@ cdef class Training(Backward):
             raise ValueError("these steps need a gradient vector")
         cdef int i
         for i in range(1, job.depth):
-            job.stages[i].dropout.key = random_bits(dropout_key, i - 1)
+            job.tensors[i].dropout.key = random_bits(dropout_key, i - 1)
         job.swaps.key = random_bits(dropout_key, job.depth)
 
         cdef Caller caller = self.begin(team)
@@ -254,7 +267,8 @@ cdef class Training(Backward):
                     first += batch_size
                     step += 1
                     if caller.worth_timing or step == steps:
-                        caller.worth_timing, now = False, monotonic_seconds()
+                        caller.worth_timing = False
+                        now = monotonic_seconds()
                         if tuner is not None:
                             caller.team.size = min(tuner.next_count(step - steps_then, now - then), team_size)
                             steps_then, then = step, now

@@ -1,4 +1,4 @@
-# Blocks of weights, and how a block's gradient is summed over the parts of a chunk.
+# Blocks of weights, and how a block's gradient is summed over the parts of a micro-batch.
 
 cdef enum:
     LARGEST_BLOCK = 256  # rows or columns
@@ -10,17 +10,17 @@ cdef inline Span span_of(const Layer* layer, const Block* block, Py_ssize_t colu
     return Span(offset_of(&layer.layout, block.first_row, column), offset_of(&layer.layout, block.end_row, column))
 
 
-cdef Block first_block(const Job* job, int group, bint for_one_thread) noexcept nogil:
-    """Larger blocks spend less on masks and packing, and smaller ones keep more threads busy."""
-    cdef const Layer* layer = &job.layers[group]
-    cdef Py_ssize_t weights = layer.fan_in * layer.fan_out
+cdef Block first_block(const Job* job, int index, bint for_one_thread) noexcept nogil:
+    """A layer's top left block. Larger ones spend less on masks and packing; smaller ones keep more threads busy."""
+    cdef const Layer* layer = &job.layers[index]
+    cdef Py_ssize_t weights = layer.rows * layer.columns
     cdef Py_ssize_t height = 256 if weights >= 1 << 19 else 128 if weights >= 1 << 17 else 64
-    cdef Py_ssize_t width = 128 if layer.fan_in > 96 else 64
+    cdef Py_ssize_t width = 128 if layer.rows > 96 else 64
     if for_one_thread:
         height = width = LARGEST_BLOCK
-    if group >= job.depth:  # whole waves, and no more than the scratch holds
-        height = 4 * WAVE_ROWS if group == job.depth + WAVES else DEPTH_BLOCK
-    return Block(group, 0, height, 0, width, False)
+    if layer.kind != DENSE_LAYER:  # whole cosines, and no more rows than the scratch holds
+        height = 4 * COSINE_ROWS if layer.kind == PERIODIC_LAYER else DEPTH_BLOCK
+    return Block(index, layer.kind, 0, height, 0, width, False)
 
 
 cdef Block* cut_blocks(const Job* job, bint for_one_thread, Memory memory, Py_ssize_t* count) except NULL:
@@ -30,43 +30,43 @@ cdef Block* cut_blocks(const Job* job, bint for_one_thread, Memory memory, Py_ss
     it took forward, so that their weights stay in its cache, and its part of a loop is as long as the others'.
     """
     cdef Block size
-    cdef Block* blocks = NULL
     cdef const Layer* layer
     cdef Py_ssize_t share, down, total, i, row, column
-    cdef int group
+    cdef int index
     count[0] = 0
-    for group in range(job.groups):
-        size, layer = first_block(job, group, for_one_thread), &job.layers[group]
-        count[0] += divide_up(layer.fan_in, size.end_row) * divide_up(layer.fan_out, size.end_column)
-    blocks = <Block*>memory.allocate(count[0], sizeof(Block))
+    for index in range(job.layer_count):
+        size, layer = first_block(job, index, for_one_thread), &job.layers[index]
+        count[0] += divide_up(layer.rows, size.end_row) * divide_up(layer.columns, size.end_column)
+    cdef Block* blocks = <Block*>memory.allocate(count[0], sizeof(Block))
     cdef Py_ssize_t filled = 0, shares = min(count[0], <Py_ssize_t>SHARES)
     for share in range(shares):
-        for group in range(job.groups):
-            size, layer = first_block(job, group, for_one_thread), &job.layers[group]
-            down = divide_up(layer.fan_in, size.end_row)
-            total = down * divide_up(layer.fan_out, size.end_column)
+        for index in range(job.layer_count):
+            size, layer = first_block(job, index, for_one_thread), &job.layers[index]
+            down = divide_up(layer.rows, size.end_row)
+            total = down * divide_up(layer.columns, size.end_column)
             for i in range((total * share + shares // 2) // shares, (total * (share + 1) + shares // 2) // shares):
                 row, column = i % down * size.end_row, i // down * size.end_column
-                blocks[filled] = Block(group, row, min(row + size.end_row, layer.fan_in), column,
-                                       min(column + size.end_column, layer.fan_out), row == 0 and group < job.depth)
+                blocks[filled] = Block(index, layer.kind, row, min(row + size.end_row, layer.rows), column,
+                                       min(column + size.end_column, layer.columns), row == 0 and layer.bias_count > 0)
                 filled += 1
     return blocks
 
 
-cdef void chunk_gradient(const Job* job, const Block* block, int thread,
-                         const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
-    """Add the parts' gradients in order to that of the earlier chunks, and hand the total to the epilogues."""
+cdef void micro_batch_gradient(const Job* job, const Block* block, int thread,
+                               const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
+    """Add the parts' gradients in order to that of the earlier micro-batches, and hand the total to the epilogues."""
     cdef real* earlier = job.gradient if job.continues_batch and job.wide_total == NULL else NULL
     if job.part_gradients != NULL:
         sum_vectors(job, block, earlier, job.part_gradients, job.parts, 1, on_weights, on_biases)
         return
     cdef Slots slots = Slots(0, 0, job.first_position, scratch_of(job, thread), NULL)
     cdef Py_ssize_t part
-    cdef bint sparse = block.layer == 0 and job.inputs.data == NULL  # then the chunk was transposed as one part
+    cdef bint sparse = block.layer == 0 and job.inputs.data == NULL  # then the micro-batch was transposed as one part
     for part in range(1, 1 if sparse else job.parts):
         slots.end = job.rows * part // job.parts
         store_gradient(job, block, slots, earlier, job.gradient)
-        slots.first, earlier = slots.end, job.gradient
+        slots.first = slots.end
+        earlier = job.gradient
     slots.end = job.rows
     parameter_gradient(job, block, slots, earlier, on_weights, on_biases)
 
@@ -112,7 +112,7 @@ cdef inline vec sum_at(const Job* job, Py_ssize_t at, const real* earlier, const
 
 
 cdef void widen_block(const Job* job, const Block* block) noexcept nogil:
-    """Add the chunk's gradient to the wide total. At the batch's end, move that total into the gradient."""
+    """Add the micro-batch's gradient to the wide total. At the batch's end, move that total into the gradient."""
     cdef const Layer* layer = &job.layers[block.layer]
     cdef Span span
     cdef Py_ssize_t column

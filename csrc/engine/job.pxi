@@ -1,15 +1,15 @@
 # Everything that the threads share while they work through rows.
 #
-# A batch passes through in chunks, and a chunk's gradient is the sum of its parts' gradients, in order. The shape
-# alone fixes both, so no result depends on the threads. A row's `slot` is its place in the workspace, its
+# A batch passes through in micro-batches, and a micro-batch's gradient is the sum of its parts' gradients, in order.
+# The shape alone fixes both, so no result depends on the threads. A row's `slot` is its place in the workspace, its
 # `position` is its place in the epoch, and `order` turns a position into a row of the user's data.
 
-cdef struct Stage:  # Stage i is the input of layer i. The last holds the raw outputs.
+cdef struct Tensor:  # Tensor i is the input of dense layer i. The last holds the raw outputs.
     Layout layout
     real* values
     real* slopes  # of the activation, dropout included; NULL if the values give them
     real* deltas  # the gradient of the loss before the activation
-    real* exported  # the caller's array for this stage's values or deltas, or NULL
+    real* exported  # the caller's array for this tensor's values or deltas, or NULL
     Dropout dropout
     double dropout_rate  # before it fades
 
@@ -24,15 +24,16 @@ cdef struct Objective:
     # A loss in Python: called with the raw outputs in `exchange`, it leaves their gradient there.
     void* callback
     real* exchange
-    double* row_losses  # of the chunk's rows, unweighted
+    double* row_losses  # of the micro-batch's rows, unweighted
 
-cdef struct Swaps:  # as `_settings.py` defines them
+cdef struct Swaps:  # as `_backend/settings.py` defines them
     const int64_t* owners  # NULL for no swaps
     double rate  # before it fades
     uint64_t key  # of the seed and the epoch
 
 cdef struct Block:  # a rectangle of one layer's weights
     int layer
+    LayerKind kind  # of that layer
     Py_ssize_t first_row, end_row, first_column, end_column
     bint has_biases  # those of its columns
 
@@ -49,40 +50,41 @@ cdef struct Optimizer:
     const Factors* factors
     real* first_moment
     real* second_moment
-    double* beta_sums  # two a layer: 1 + beta + beta^2 + ..., a term for each step that the layer has taken
+    double* beta_sums  # two for each layer: 1 + beta + beta^2 + ..., with a term for each step that it took
     # Of the current step.
     double rate, l2, fade, clip_scale
 
-cdef struct Private:  # one thread's memory
+cdef struct ThreadMemory:
     real* scratch
-    # Where rows are private, what stands in for the job's fields of these names. Otherwise `stages` is NULL.
-    Stage* stages
+    # Where rows are private, these replace the job's fields of the same names. Otherwise `tensors` is NULL.
+    Tensor* tensors
     real* raw_values
     real* unscaled
 
 cdef struct Job:
-    int depth, groups
     const Layer* layers
+    const Layer* dense  # the last `depth` of those
+    int layer_count, depth
     real* parameters
-    Stage* stages
-    Py_ssize_t chunk_rows
+    Tensor* tensors
+    Py_ssize_t micro_batch_rows
     # Where no later loop needs a row's values, each thread reuses this many slots of its own.
-    Py_ssize_t private_rows  # 0 if the workspace holds the whole chunk
-    # Where the first layer's weights outweigh the rows, threads share it out by units, in a loop of its own.
+    Py_ssize_t private_rows  # 0 if the workspace holds the whole micro-batch
+    # Where the first dense layer's weights are larger than the rows, threads split it by units, in a loop of its own.
     bint first_layer_by_units
     Py_ssize_t task_units
     Source inputs
-    Stage raw  # where the inputs are gathered: stage 0, unless there is an encoder
-    const Encoder* encoder  # or NULL
-    real* unscaled  # its outputs before their scales, laid out like stage 0
+    Tensor raw  # where the inputs are gathered: tensor 0, unless there are input layers
+    const InputLayers* input_layers  # or NULL
+    real* unscaled  # the values that their `Scale` takes, laid out like tensor 0
     Swaps swaps
     Objective objective
-    Private* private  # for each thread
+    ThreadMemory* private  # for each thread
 
     # For the backward pass.
-    int lowest_delta  # the lowest stage whose deltas anything needs
+    int lowest_delta  # the lowest tensor whose deltas anything needs
     real* gradient
-    double* wide_total  # gathers the chunks of a batch so long that a running sum in `real` would drift; or NULL
+    double* wide_total  # sums the micro-batches where there are so many that a sum in `real` would drift; or NULL
     Py_ssize_t part_rows
     real* part_gradients  # a vector for each part, if the row tasks find them; else NULL
     double* part_losses  # likewise, each in a cache line of its own
@@ -92,13 +94,13 @@ cdef struct Job:
     Block* blocks
     Squares* squares  # apart from the blocks, which every thread reads
     Py_ssize_t block_count
-    Csr transposed_inputs  # of the chunk
+    Csr transposed_inputs  # of the micro-batch
     Optimizer optimizer
 
     # For prediction.
     char* overflowed  # a flag for each thread
 
-    # The current chunk.
+    # The current micro-batch.
     const int64_t* order  # or NULL
     Py_ssize_t first_position, rows, row_tasks, parts
     Py_ssize_t batch_first, batch_rows

@@ -76,16 +76,16 @@ cdef void convert_row(const Source* source, const char* data, real* target) noex
     if source.aligned and not source.swapped:
         read_elements(source.element, data, source.column_bytes, source.columns, scaling, target)
         return
-    cdef uint64_t staging[64]
-    cdef char* staged = <char*>&staging[0]
+    cdef uint64_t aligned[64]
+    cdef char* copied = <char*>&aligned[0]
     cdef Py_ssize_t first, count, i, byte, size = source.itemsize
     for first in range(0, source.columns, 64):
         count = min(64, source.columns - first)
         for i in range(count):
             for byte in range(size):
-                staged[i * size + (size - 1 - byte if source.swapped else byte)] = data[byte]
+                copied[i * size + (size - 1 - byte if source.swapped else byte)] = data[byte]
             data += source.column_bytes
-        read_elements(source.element, staged, size, count, scaling, target + first)
+        read_elements(source.element, copied, size, count, scaling, target + first)
         if scaling.offsets != NULL:
             scaling = Scaling(scaling.offsets + count, scaling.factors + count)
 

@@ -8,7 +8,7 @@ cdef enum:
 
 
 cdef inline Py_ssize_t slot_count(const Job* job) noexcept nogil:
-    return job.private_rows or job.chunk_rows
+    return job.private_rows or job.micro_batch_rows
 
 
 cdef Py_ssize_t scratch_size(const Job* job) noexcept nogil:
@@ -16,80 +16,82 @@ cdef Py_ssize_t scratch_size(const Job* job) noexcept nogil:
     cdef Py_ssize_t block_side = 0
     cdef int i
     for i in range(job.depth + 1 if job.blocks != NULL else 0):
-        block_side = min(max(block_side, job.stages[i].layout.stride), <Py_ssize_t>LARGEST_BLOCK)
+        block_side = min(max(block_side, job.tensors[i].layout.stride), <Py_ssize_t>LARGEST_BLOCK)
     cdef Py_ssize_t size = max(
         <Py_ssize_t>DEPTH_BLOCK * PANEL,  # a transposed panel
         sparse_scratch_size(max(slot_count(job), block_side)),
         (block_side + TILE_ROWS) * (min(job.part_rows, <Py_ssize_t>DEPTH_BLOCK) + PACKING_GAP),  # packed tiles
-        2 * LANES * job.stages[job.depth].layout.stride,  # a vector of rows of the outputs and of the targets
+        2 * LANES * job.tensors[job.depth].layout.stride,  # a vector of rows of the outputs and of the targets
     )
-    if job.encoder != NULL:  # The mixes of a row's waves, or a donor of swaps.
-        size = max(size, MIXES * round_up(job.encoder.periodic, LANES), round_up(job.inputs.columns, LANES))
+    if job.input_layers != NULL:  # A row's sums of cosines, or a donor of swaps.
+        size = max(size, AMPLITUDES * round_up(job.input_layers.periodic.columns, LANES),
+                   round_up(job.inputs.columns, LANES))
     return size
 
 
 cdef allocate_workspace(Job* job, int threads, Memory memory):
-    """Give each thread one arena. The job's own rows lie in the first, so only the others need private stages."""
+    """Give each thread one arena. The job's own rows lie in the first, so only the others need private tensors."""
     cdef Arena arena
-    cdef Private* private
+    cdef ThreadMemory* private
     cdef int thread
-    job.private = <Private*>memory.zeros(threads, sizeof(Private))
+    job.private = <ThreadMemory*>memory.zeros(threads, sizeof(ThreadMemory))
     for thread in range(threads):
         private = &job.private[thread]
         if thread == 0:
-            private.stages = job.stages
+            private.tensors = job.tensors
         elif job.private_rows:
-            private.stages = <Stage*>memory.copy(job.stages, job.depth + 1, sizeof(Stage))
+            private.tensors = <Tensor*>memory.copy(job.tensors, job.depth + 1, sizeof(Tensor))
         arena = Arena(NULL, 0)
         lay_out(job, private, &arena)
         arena = Arena(<real*>memory.allocate(arena.used + PREFETCH_GAP // sizeof(real), sizeof(real)), 0)
         lay_out(job, private, &arena)
     job.raw.values, job.unscaled = job.private[0].raw_values, job.private[0].unscaled
-    job.private[0].stages = NULL
+    job.private[0].tensors = NULL
 
 
-cdef void lay_out(const Job* job, Private* private, Arena* arena) noexcept nogil:
+cdef void lay_out(const Job* job, ThreadMemory* private, Arena* arena) noexcept nogil:
     cdef Py_ssize_t size
-    cdef Stage* stage
+    cdef Tensor* tensor
     cdef int i
-    if private.stages != NULL:
+    if private.tensors != NULL:
         for i in range(job.depth + 1):
-            stage, size = &private.stages[i], slot_count(job) * job.stages[i].layout.stride
+            tensor = &private.tensors[i]
+            size = slot_count(job) * job.tensors[i].layout.stride
             if i > 0 or job.inputs.data != NULL:
-                stage.values = carve(arena, size)
+                tensor.values = carve(arena, size)
             if has_deltas(job, i):
-                stage.deltas = carve(arena, size)
+                tensor.deltas = carve(arena, size)
             if has_slopes(job, i):
-                stage.slopes = carve(arena, size)
-        private.raw_values = private.stages[0].values
-        if job.encoder != NULL:
-            private.unscaled = carve(arena, slot_count(job) * job.stages[0].layout.stride)
+                tensor.slopes = carve(arena, size)
+        private.raw_values = private.tensors[0].values
+        if job.input_layers != NULL:
+            private.unscaled = carve(arena, slot_count(job) * job.tensors[0].layout.stride)
             private.raw_values = carve(arena, slot_count(job) * job.raw.layout.stride)
-            if private.raw_values != NULL:  # The encoder reads a vector past a row's end.
+            if private.raw_values != NULL:  # The input layers read a vector past a row's end.
                 memset(private.raw_values, 0, slot_count(job) * job.raw.layout.stride * sizeof(real))
     private.scratch = carve(arena, scratch_size(job))
 
 
-cdef inline bint has_deltas(const Job* job, int stage) noexcept nogil:
-    return job.blocks != NULL and stage >= job.lowest_delta
+cdef inline bint has_deltas(const Job* job, int tensor) noexcept nogil:
+    return job.blocks != NULL and tensor >= job.lowest_delta
 
 
-cdef inline bint has_slopes(const Job* job, int stage) noexcept nogil:
-    if stage == 0 or stage == job.depth:
+cdef inline bint has_slopes(const Job* job, int tensor) noexcept nogil:
+    if tensor == 0 or tensor == job.depth:
         return False
-    if job.stages[stage].dropout_rate > 0:
+    if job.tensors[tensor].dropout_rate > 0:
         return True
-    return has_deltas(job, stage) and not value_gives_slope(job.layers[stage - 1].activation)
+    return has_deltas(job, tensor) and not value_gives_slope(job.dense[tensor - 1].activation)
 
 
 cdef inline Job* with_own_rows(Job* job, int thread, Job* copy) noexcept nogil:
     """The job as one thread sees it."""
-    cdef const Private* private = &job.private[thread]
+    cdef const ThreadMemory* private = &job.private[thread]
     cdef int i
-    if private.stages == NULL:
+    if private.tensors == NULL:
         return job
     copy[0] = job[0]
-    copy.stages, copy.raw.values, copy.unscaled = private.stages, private.raw_values, private.unscaled
+    copy.tensors, copy.raw.values, copy.unscaled = private.tensors, private.raw_values, private.unscaled
     for i in range(job.depth + 1):
-        copy.stages[i].dropout, copy.stages[i].exported = job.stages[i].dropout, job.stages[i].exported
+        copy.tensors[i].dropout, copy.tensors[i].exported = job.tensors[i].dropout, job.tensors[i].exported
     return copy

@@ -1,13 +1,13 @@
-# Both ends of a row's trip through the network: fetching it, and scoring or exporting its outputs.
+# Before and after the layers: gathering the rows, and scoring or exporting their outputs.
 
 cdef enum:
-    ROWS_AHEAD = 6  # how early a shuffled row is asked for
+    ROWS_AHEAD = 6  # the prefetch distance for shuffled rows
     SHORT_ROW_BYTES = 1024
 
 
 cdef void gather(const Job* job, Slots slots) noexcept nogil:
-    """Copy the rows into stage 0, as `real` and through any encoder. Sparse rows stay where they are."""
-    cdef Source inputs = job.inputs  # No store can change a local copy.
+    """Copy the rows into tensor 0, as `real` and through any input layers. Sparse rows stay where they are."""
+    cdef Source inputs = job.inputs  # a local copy, which the compiler need not reload after each store
     cdef Py_ssize_t slot, position, stride = job.raw.layout.stride
     cdef real* values = job.raw.values
     if inputs.data == NULL:
@@ -22,8 +22,8 @@ cdef void gather(const Job* job, Slots slots) noexcept nogil:
         read_row(&inputs, data_row(job, position), values + slot * stride)
     if job.swaps.owners != NULL:
         swap_features(job, slots)
-    if job.encoder != NULL:
-        encode(job, slots)
+    if job.input_layers != NULL:
+        forward_input_layers(job, slots)
 
 
 cdef void swap_features(const Job* job, Slots slots) noexcept nogil:
@@ -34,15 +34,16 @@ cdef void swap_features(const Job* job, Slots slots) noexcept nogil:
     cdef real* values
     for slot in range(slots.first, slots.end):
         bits = random_bits(job.swaps.key, slot + slots.to_position)
-        donor, values = bits % <uint64_t>job.batch_rows, job.raw.values + slot * job.raw.layout.stride
+        donor = bits % <uint64_t>job.batch_rows
+        values = job.raw.values + slot * job.raw.layout.stride
         read_row(&job.inputs, data_row(job, job.batch_first + donor), slots.scratch)
         for column in range(job.inputs.columns):
             if <int64_t>(random_bits(bits, job.swaps.owners[column]) >> 40) < threshold:
                 values[column] = slots.scratch[column]
 
 
-cdef PrefetchQueue next_chunks_rows(const Job* job, Slots slots, const char** starts) noexcept nogil:
-    """The rows that this task will gather next time. Short, shuffled ones would keep it waiting for memory then."""
+cdef PrefetchQueue rows_to_prefetch(const Job* job, Slots slots, const char** starts) noexcept nogil:
+    """The rows that this task will gather next time, if they are short and shuffled and so would miss the cache."""
     cdef Py_ssize_t i, first = slots.first + slots.to_position + job.rows, count = 0
     cdef Py_ssize_t row_bytes = job.inputs.columns * job.inputs.column_bytes
     if job.order != NULL and 0 < row_bytes <= SHORT_ROW_BYTES:
@@ -62,7 +63,7 @@ cdef inline void prefetch_target(const Objective* objective, Py_ssize_t row) noe
 
 
 cdef void transpose_sparse_rows(Job* job) noexcept nogil:
-    """Sort the chunk's entries by column, counting first, which is how the weight gradient reads them."""
+    """Sort the micro-batch's entries by column, counting first, which is how the weight gradient reads them."""
     cdef const Csr* rows = &job.inputs.sparse
     cdef int64_t* starts = <int64_t*>job.transposed_inputs.starts
     cdef Py_ssize_t slot, entry, column, place, columns = job.inputs.columns
@@ -80,16 +81,16 @@ cdef void transpose_sparse_rows(Job* job) noexcept nogil:
         for entry in range(entries.first, entries.end):
             column = column_of(rows, entry, columns)
             place = starts[column] = starts[column] - 1
-            if 0 <= place < job.transposed_inputs.capacity:  # as it is, unless the user has changed the matrix
+            if 0 <= place < job.transposed_inputs.capacity:  # false only if the user has changed the matrix
                 (<real*>job.transposed_inputs.values)[place] = rows.values[entry]
                 (<int32_t*>job.transposed_inputs.indices)[place] = slot
 
 
 cdef void score(const Job* job, Slots slots) noexcept nogil:
-    """From the raw outputs, each row's loss and, if there is a backward pass, the last stage's deltas."""
+    """From the raw outputs, each row's loss and, if there is a backward pass, the last tensor's deltas."""
     cdef const Objective* objective = &job.objective
-    cdef const Stage* stage = &job.stages[job.depth]
-    cdef Py_ssize_t first, position, count, lane, outputs = stage.layout.width, stride = stage.layout.stride
+    cdef const Tensor* tensor = &job.tensors[job.depth]
+    cdef Py_ssize_t first, position, count, lane, outputs = tensor.layout.width, stride = tensor.layout.stride
     cdef real* z = slots.scratch
     cdef real* y = z + stride * LANES
     cdef real scales[LANES]
@@ -100,10 +101,10 @@ cdef void score(const Job* job, Slots slots) noexcept nogil:
         load_targets(job, position, count, y, z)
         for lane in range(LANES):
             scales[lane] = row_weight(job, position + lane) * per_row if lane < count else 0
-        transpose(stage.values + first * stride, stride, count, outputs, z, LANES)
+        transpose(tensor.values + first * stride, stride, count, outputs, z, LANES)
         vstore(losses, row_losses(objective.loss, objective.output, objective.settings, z, y, outputs, vload(scales)))
-        if stage.deltas != NULL:
-            transpose(z, LANES, outputs, count, stage.deltas + first * stride, stride)
+        if tensor.deltas != NULL:
+            transpose(z, LANES, outputs, count, tensor.deltas + first * stride, stride)
         if objective.callback == NULL:
             for lane in range(count):
                 objective.row_losses[position - job.first_position + lane] = losses[lane]
@@ -123,7 +124,7 @@ cdef double part_loss(const Job* job, Py_ssize_t part) noexcept nogil:
 cdef inline void load_targets(const Job* job, Py_ssize_t first, Py_ssize_t count, real* y, real* spare) noexcept nogil:
     """Set y[output][lane] for `count` rows from position `first`."""
     cdef const Objective* objective = &job.objective
-    cdef Py_ssize_t lane, j, outputs = job.stages[job.depth].layout.width, stride = round_up(outputs, LANES)
+    cdef Py_ssize_t lane, j, outputs = job.tensors[job.depth].layout.width, stride = round_up(outputs, LANES)
     if objective.labels != NULL:
         for j in range(outputs):
             vstore(y + j * LANES, vset(0))
@@ -141,25 +142,25 @@ cdef inline void load_targets(const Job* job, Py_ssize_t first, Py_ssize_t count
 
 cdef void apply_output(const Job* job, Slots slots) noexcept nogil:
     """Turn the raw outputs into predictions, in place."""
-    cdef const Stage* stage = &job.stages[job.depth]
-    cdef Py_ssize_t first, count, at, outputs = stage.layout.width, stride = stage.layout.stride
+    cdef const Tensor* tensor = &job.tensors[job.depth]
+    cdef Py_ssize_t first, count, at, outputs = tensor.layout.width, stride = tensor.layout.stride
     cdef vec slope
     if job.objective.output == SOFTMAX:
         for first from slots.first <= first < slots.end by LANES:
             count = min(<Py_ssize_t>LANES, slots.end - first)
-            transpose(stage.values + first * stride, stride, count, outputs, slots.scratch, LANES)
+            transpose(tensor.values + first * stride, stride, count, outputs, slots.scratch, LANES)
             softmax(slots.scratch, outputs, largest_of(slots.scratch, outputs))
-            transpose(slots.scratch, LANES, outputs, count, stage.values + first * stride, stride)
+            transpose(slots.scratch, LANES, outputs, count, tensor.values + first * stride, stride)
     elif job.objective.output != IDENTITY:
         for first from slots.first * stride <= first < slots.end * stride by stride:
             for at from first <= at < first + outputs by LANES:
-                vstore(stage.values + at, activate(job.objective.output, vload(stage.values + at), &slope))
+                vstore(tensor.values + at, activate(job.objective.output, vload(tensor.values + at), &slope))
 
 
-cdef void watch_for_overflow(const Job* job, int i, Slots slots, int thread) noexcept nogil:
-    cdef const Stage* stage = &job.stages[i]
-    if stage.values != NULL:
-        if not rows_are_finite(stage.values, &stage.layout, slots.first, slots.end):
+cdef void flag_overflow(const Job* job, int i, Slots slots, int thread) noexcept nogil:
+    cdef const Tensor* tensor = &job.tensors[i]
+    if tensor.values != NULL:
+        if not rows_are_finite(tensor.values, &tensor.layout, slots.first, slots.end):
             job.overflowed[thread] = True
 
 
@@ -170,6 +171,7 @@ cdef void copy_rows(const real* source, const Layout* layout, Slots slots, real*
         copy_values(source + slot * stride, target + (slot - slots.first) * width, width)
 
 
-cdef inline void export(const Stage* stage, const real* source, Slots slots) noexcept nogil:
-    if stage.exported != NULL:
-        copy_rows(source, &stage.layout, slots, stage.exported + (slots.first + slots.to_position) * stage.layout.width)
+cdef inline void export(const Tensor* tensor, const real* source, Slots slots) noexcept nogil:
+    cdef Py_ssize_t position = slots.first + slots.to_position
+    if tensor.exported != NULL:
+        copy_rows(source, &tensor.layout, slots, tensor.exported + position * tensor.layout.width)

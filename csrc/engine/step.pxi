@@ -1,6 +1,6 @@
-# The training step, and the other walks through rows: gradients, the loss alone, prediction.
+# The training step, and the other passes over rows: gradients, the loss alone, prediction.
 #
-# At heart a step is two parallel loops. First each task takes some rows forward and back through all the layers;
+# A step is two parallel loops. First each task takes some rows forward and back through all the layers;
 # then each takes a block of weights through its gradient and update.
 
 cdef enum:
@@ -11,8 +11,8 @@ cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t ro
     """Take one step on the batch at these positions. Return its rows' summed loss, penalty included."""
     cdef double loss = 0
     cdef Py_ssize_t position
-    for position from first <= position < first + rows by job.chunk_rows:
-        begin_chunk(job, caller, position, first, rows)
+    for position from first <= position < first + rows by job.micro_batch_rows:
+        begin_micro_batch(job, caller, position, first, rows)
         loss += propagate(job, caller)
         if is_stored_first(job) or not job.ends_batch:
             run(caller, gradient_task, job, job.block_count)
@@ -29,15 +29,15 @@ cdef inline void fade_to(Job* job, double fade) noexcept nogil:
     if fade != job.optimizer.fade:
         job.optimizer.fade = fade
         for i in range(1, job.depth):
-            rate = job.stages[i].dropout_rate * fade
-            job.stages[i].dropout.rate, job.stages[i].dropout.scale = rate, 1 / (1 - rate)
+            rate = job.tensors[i].dropout_rate * fade
+            job.tensors[i].dropout.rate, job.tensors[i].dropout.scale = rate, 1 / (1 - rate)
 
 
 cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
-    """Take the chunk forward and back, and return the weighted sum of its losses."""
+    """Take the micro-batch forward and back, and return the weighted sum of its losses."""
     cdef double total = 0
     cdef Py_ssize_t i
-    share_first_layer(job, caller)
+    split_first_layer(job, caller)
     if job.objective.callback == NULL:
         run(caller, propagate_task, job, job.row_tasks)
     else:
@@ -49,19 +49,19 @@ cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
     return total
 
 
-cdef inline void share_first_layer(Job* job, Caller* caller) noexcept nogil:
+cdef inline void split_first_layer(Job* job, Caller* caller) noexcept nogil:
     if job.first_layer_by_units:
         run(caller, gather_task, job, job.row_tasks)
-        job.task_units = round_up(divide_up(job.layers[0].fan_out, caller.team.size), PANEL)
-        run(caller, first_layer_task, job, divide_up(job.layers[0].fan_out, job.task_units))
+        job.task_units = round_up(divide_up(job.dense[0].columns, caller.team.size), PANEL)
+        run(caller, first_layer_task, job, divide_up(job.dense[0].columns, job.task_units))
 
 
 cdef double sum_losses(Job* job, Caller* caller) except? -1 nogil:
     """Over all the rows, as one batch. Where the job has a gradient vector, fill it."""
     cdef double loss = 0
     cdef Py_ssize_t position
-    for position from 0 <= position < job.inputs.rows by job.chunk_rows:
-        begin_chunk(job, caller, position, 0, job.inputs.rows)
+    for position from 0 <= position < job.inputs.rows by job.micro_batch_rows:
+        begin_micro_batch(job, caller, position, 0, job.inputs.rows)
         loss += propagate(job, caller)
         run(caller, gradient_task, job, job.block_count)
     return loss
@@ -69,22 +69,23 @@ cdef double sum_losses(Job* job, Caller* caller) except? -1 nogil:
 
 cdef int predict(Job* job, Caller* caller) except -1 nogil:
     cdef Py_ssize_t position
-    for position from 0 <= position < job.inputs.rows by job.chunk_rows:
-        begin_chunk(job, caller, position, 0, job.inputs.rows)
-        share_first_layer(job, caller)
+    for position from 0 <= position < job.inputs.rows by job.micro_batch_rows:
+        begin_micro_batch(job, caller, position, 0, job.inputs.rows)
+        split_first_layer(job, caller)
         run(caller, predict_task, job, job.row_tasks)
     return 0
 
 
-cdef int begin_chunk(Job* job, Caller* caller, Py_ssize_t position,
-                     Py_ssize_t batch_first, Py_ssize_t batch_rows) except -1 nogil:
-    job.first_position, job.rows = position, min(job.chunk_rows, batch_first + batch_rows - position)
+cdef int begin_micro_batch(Job* job, Caller* caller, Py_ssize_t position,
+                           Py_ssize_t batch_first, Py_ssize_t batch_rows) except -1 nogil:
+    job.first_position, job.rows = position, min(job.micro_batch_rows, batch_first + batch_rows - position)
     job.batch_first, job.batch_rows = batch_first, batch_rows
-    job.continues_batch, job.ends_batch = position > batch_first, position + job.rows == batch_first + batch_rows
+    job.continues_batch = position > batch_first
+    job.ends_batch = position + job.rows == batch_first + batch_rows
     job.parts = divide_up(job.rows, job.part_rows)
     if job.part_gradients != NULL:
         job.row_tasks = job.parts
     else:  # Rows do not affect one another, so this split may follow the thread count.
         job.row_tasks = min(round_up(divide_up(job.rows, TASK_ROWS), caller.team.size), divide_up(job.rows, TILE_ROWS))
-    # Nothing is updated before a batch's last chunk, so an interrupt here leaves a whole model.
+    # Nothing is updated before a batch's last micro-batch, so an interrupt here leaves the parameters consistent.
     return check_signals(caller, job.rows * <double>job.vector_size)

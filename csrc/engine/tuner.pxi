@@ -8,13 +8,14 @@ cdef enum Phase:
 
 cdef double PHASE_SECONDS = 250e-6
 cdef double LEAST_GAIN = 0.95
-# The wait until the next trial, in trials' lengths. A win may have been luck, or the first of several.
+# The wait until the next trial, as a multiple of the last one's length. It is short after a change of count,
+# since that may have been luck, or a further change may gain more.
 cdef double WAIT_AFTER_LOSS = 30, WAIT_AFTER_WIN = 3
 
 
 @cython.final
 cdef class Tuner:
-    """Now and then, sets twice or half the threads against the best count so far. It lasts from call to call."""
+    """Now and then, times twice or half the threads against the best count so far. It lasts from call to call."""
 
     cdef readonly int best
     cdef int most, threads
@@ -27,11 +28,7 @@ cdef class Tuner:
         self.best, self.threads, self.most, self.upward = first, first, most, True
         self.wait = PHASE_SECONDS
 
-    def record(self, Py_ssize_t steps, double seconds):
-        """`next_count`, for tests."""
-        return self.next_count(steps, seconds)
-
-    cdef int next_count(self, Py_ssize_t steps, double seconds) noexcept nogil:
+    cpdef int next_count(self, Py_ssize_t steps, double seconds) noexcept nogil:
         """Take note of some steps, and return the number of threads for the next."""
         self.steps += steps
         self.seconds += seconds
@@ -46,7 +43,9 @@ cdef class Tuner:
             if self.seconds / self.steps < LEAST_GAIN * self.best_pace:
                 self.best, self.wait = self.threads, WAIT_AFTER_WIN * self.trial_seconds
             else:
-                self.threads, self.wait, self.upward = self.best, WAIT_AFTER_LOSS * self.trial_seconds, not self.upward
+                self.threads = self.best
+                self.wait = WAIT_AFTER_LOSS * self.trial_seconds
+                self.upward = not self.upward
         self.phase = WAITING if self.phase == TIMING_CANDIDATE else <Phase>(self.phase + 1)
         self.steps, self.seconds = 0, 0
         return self.threads

@@ -23,18 +23,18 @@ cdef inline void update_block(const Job* job, const Block* block, int thread,
     if is_stored_first(job):
         sum_vectors(job, block, NULL, job.gradient, 1, job.optimizer.clip_scale, on_weights, on_biases)
     else:
-        chunk_gradient(job, block, thread, on_weights, on_biases)
+        micro_batch_gradient(job, block, thread, on_weights, on_biases)
 
 
 cdef void gradient_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    """Add the chunk to a block's gradient in memory. For clipping, complete it and measure it."""
+    """Add the micro-batch to a block's gradient in memory. For clipping, complete it and measure it."""
     cdef Job* job = <Job*>context
     cdef const Block* block = &job.blocks[index]
     cdef const Layer* layer = &job.layers[block.layer]
     if is_frozen(job, block.layer):
         return
     cdef Store weights = Store(job.gradient + layer.weights), biases = Store(job.gradient + layer.biases)
-    chunk_gradient(job, block, thread, &weights, &biases)
+    micro_batch_gradient(job, block, thread, &weights, &biases)
     if job.wide_total != NULL:
         widen_block(job, block)
     if not (job.ends_batch and job.optimizer.clip_norm > 0):
@@ -109,7 +109,7 @@ cdef double penalty(const Job* job) noexcept nogil:
 cdef void advance_beta_sums(Job* job) noexcept nogil:
     cdef double* sums = job.optimizer.beta_sums
     cdef int i
-    for i in range(job.groups):
+    for i in range(job.layer_count):
         if job.optimizer.adam and not is_frozen(job, i):
             sums[2 * i] = job.optimizer.beta1 * sums[2 * i] + 1
             sums[2 * i + 1] = job.optimizer.beta2 * sums[2 * i + 1] + 1

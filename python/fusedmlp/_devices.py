@@ -11,9 +11,8 @@ import numpy as np
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.protocols import Learner, Model
 from fusedmlp._cpu import isa, threads
+from fusedmlp._cpu import model as cpu_model
 from fusedmlp._cpu.learner import CpuLearner
-from fusedmlp._cpu.model import CpuModel
-from fusedmlp._cpu.model import is_surely_finite as is_surely_finite
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import checks
@@ -49,6 +48,8 @@ def as_inputs(name: str, value: Any, architecture: Architecture, device: str) ->
         _arrays.require_shape(name, value, architecture.inputs)
         return value
     if device == "cpu" or (matrix := _borrow(name, value, device)) is None:
+        if not takes_sparse(device) and _arrays.is_sparse(value):
+            raise ArgumentError(_arrays.SPARSE_ON_A_GPU)
         return _arrays.as_inputs(name, value, architecture.inputs, architecture.dtype)
     _arrays.require_shape(name, matrix, architecture.inputs)
     with _require_gpu(device).active():
@@ -59,6 +60,22 @@ def as_inputs(name: str, value: Any, architecture: Architecture, device: str) ->
 def require_finite(name: str, inputs: Any, dtype: np.dtype[Any]) -> None:
     """Raise for the first element of an input matrix that is not finite, wherever the matrix lies."""
     _arrays.require_finite(name, inputs if _arrays.gpu_holding(inputs) is None else inputs.get(), dtype)
+
+
+def is_surely_finite(array: Any, dtype: np.dtype[Any], n_threads: int | None) -> bool:
+    """Return True if a quick look shows every value to be finite in `dtype`. False leaves the question open.
+
+    An array on a GPU must be CuPy's, and of that type.
+    """
+    if isinstance(array, np.ndarray):
+        return cpu_model.is_surely_finite(array, dtype, n_threads)
+    if (index := _arrays.gpu_holding(array)) is None:
+        return False
+    from fusedmlp._cuda import arrays
+
+    gpu = _require_gpu(f"cuda:{index}")
+    with gpu.active():
+        return arrays.is_finite(gpu, array)
 
 
 def to_host(name: str, value: Any, device: str) -> Any:
@@ -109,7 +126,7 @@ def new_gpu_model(architecture: Architecture, device: str) -> Model:
 
 def new_learner(model: Model) -> Learner:
     """Return a new optimizer state for a model, on its device."""
-    if isinstance(model, CpuModel):
+    if isinstance(model, cpu_model.CpuModel):
         return CpuLearner(model)
     from fusedmlp._cuda.learner import CudaLearner
     from fusedmlp._cuda.model import CudaModel

@@ -83,9 +83,6 @@ class Model(Protocol):
     def restore(self, checkpoint: Any) -> None:
         """Go back to a checkpoint."""
 
-    def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
-        """Return True if a quick look shows every input to be finite. False leaves the question open."""
-
     def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
         """Return the last layer's values or every layer's; None if an input or output is not finite."""
 

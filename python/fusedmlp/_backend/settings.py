@@ -65,8 +65,6 @@ class Settings:
     @property
     def factors(self) -> Sequence[tuple[float, float, float]]:
         """The `Factors` of each of the architecture's layers."""
-        if self.architecture.input_layers:
-            return (*self.groups[3:], self.groups[2], *self.groups[:2])
         return self.groups or [(rate, rate, 1.0) for rate in self.layer_rates]
 
     def batch_rows(self, rows: int) -> int:

@@ -8,7 +8,6 @@ from typing import Any
 
 from fusedmlp._native import runtime
 
-BUILDS = ("avx512", "avx2", "portable")
 TEST_BUILD = "avx512_geometry"  # AVX-512's widths and tiles from the portable header; not in wheels
 
 
@@ -23,9 +22,10 @@ def _choose() -> str:
     if not forced:
         return runtime.cpu_instruction_sets()[0]
     if forced not in runnable():
-        problem = "this CPU lacks that instruction set" if forced in BUILDS else "there is no such build"
         options = ", ".join(runtime.cpu_instruction_sets())
-        raise RuntimeError(f"FUSEDMLP_ISA is {forced!r}, but {problem}. Unset it, or choose from: {options}.")
+        raise RuntimeError(
+            f"FUSEDMLP_ISA is {forced!r}, which is no build that runs here. Unset it, or use: {options}."
+        )
     return forced
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._architecture.layers import Dense
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import isa, threads
 from fusedmlp._cpu.plan import Plan, Planner
@@ -43,25 +43,16 @@ def is_surely_finite(array: Array, dtype: np.dtype[Any], n_threads: int | None) 
         return all(is_within(team, values[first : first + _SCAN_PER_CALL], limit) for first in starts)
 
 
-def _as_groups(architecture: Architecture) -> Any:
-    shapes, first, encoder = architecture.weight_shapes, architecture.first_dense, None
-    if layers := architecture.input_layers:
-        encoder = SimpleNamespace(plain=layers[0].first, periodic=layers[0].columns, levels=layers[1].levels)
-        shapes = [*shapes[first:], shapes[2], *shapes[:2]]
-    common = {"sizes": architecture.sizes, "activations": architecture.activations, "columns": architecture.inputs}
-    return SimpleNamespace(group_shapes=shapes, encoder=encoder, **common)
-
-
 class CpuModel:
-    """The CPU's `fusedmlp._backend.Model`. Passes that only read it may run in many threads at once."""
+    """The CPU's `fusedmlp._backend.protocols.Model`. Passes that only read it may run in many threads at once."""
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
         self.engine = isa.engine(isa.selected, architecture.dtype)
         weights = list(map(math.prod, architecture.weight_shapes))
-        # First in Python's integers, which cannot overflow. One layer at a time also exists in the plain layout.
+        # The first check is in Python's integers, which cannot overflow. Both allow for a plain copy of one layer.
         self.require_memory(sum(weights) + max(weights), "A network")
-        self.layout: engine.Model = self.engine.Model(_as_groups(architecture))
+        self.layout: engine.ParameterLayout = self.engine.ParameterLayout(*_describe_layers(architecture))
         self.require_memory(self.layout.size + max(weights), "A network")
         self.parameters = self.new_vector()
         self.planner = Planner(architecture, self.engine.PANEL_WIDTH)
@@ -77,24 +68,18 @@ class CpuModel:
         room = np.zeros(self.layout.size + _CACHE_LINE // itemsize, self.architecture.dtype)
         return room[-room.ctypes.data % _CACHE_LINE // itemsize :][: self.layout.size]
 
-    def _group(self, vector: Array, layer: int) -> tuple[int, dict[str, Array]]:
-        first, shape = self.architecture.first_dense, self.architecture.weight_shapes[layer]
-        index = layer - first if layer >= first else len(self.architecture.shapes) + (layer + 1) % 3
-        weights, biases = np.empty(shape, vector.dtype), np.empty(shape[1] * (layer >= first), vector.dtype)
-        self.layout.unpack(vector, index, weights, biases)
-        return index, {"weights": weights, "biases": biases}
-
     def pack(self, vector: Array, name: str, array: Array) -> None:
         """Copy one named array into a vector."""
         layer, role, _ = self.architecture.parameters[name]
-        index, group = self._group(vector, layer)
-        group[role] = _arrays.cast(array, vector.dtype)
-        self.layout.pack(vector, index, *group.values())
+        self.layout.pack(vector, layer, role == "biases", _arrays.cast(array, vector.dtype))
 
     def unpack(self, vector: Array) -> Parameters:
         """Copy every named array out of a vector."""
-        rows = self.architecture.parameters.items()
-        return {name: self._group(vector, layer)[1][role] for name, (layer, role, _) in rows}
+        arrays = {}
+        for name, (layer, role, shape) in self.architecture.parameters.items():
+            arrays[name] = np.empty(shape, vector.dtype)
+            self.layout.unpack(vector, layer, role == "biases", arrays[name])
+        return arrays
 
     def get_parameters(self) -> Parameters:
         return self.unpack(self.parameters)
@@ -103,11 +88,11 @@ class CpuModel:
         self.pack(self.parameters, name, array)
 
     def read(self, of_biases: bool) -> tuple[Array, ...]:
-        """Return read-only copies of every layer's weights, or of its biases."""
+        """Return read-only copies of every dense layer's weights, or of its biases."""
         return self.layout.read(self.parameters, of_biases)
 
     def write(self, of_biases: bool, arrays: object) -> bool:
-        """Copy in every layer's weights or biases if they are valid as they stand, and return whether they were."""
+        """Copy in every dense layer's weights or biases, and return True, if all are valid as they stand."""
         return self.layout.write(self.parameters, of_biases, arrays)
 
     def checkpoint(self) -> Array:
@@ -120,19 +105,16 @@ class CpuModel:
         """Tell whether a vector is free of NaN and infinity."""
         return bool(self.engine.is_within(threads.ALONE, vector, _LARGEST[vector.dtype]))
 
-    def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
-        return isinstance(inputs, np.ndarray) and is_surely_finite(inputs, self.architecture.dtype, n_threads)
-
     def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
         rows, sizes, dtype = inputs.shape[0], self.architecture.sizes, self.architecture.dtype
         if rows <= self.planner.few_rows and not (every_layer or n_threads):
             # Planning would take longer than the arithmetic.
             results = [np.empty((rows, sizes[-1]), dtype)]
-            job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, None)
+            job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output)
             return results if job.predict(threads.ALONE, results) else None
         results = [np.empty((rows, size), dtype) for size in sizes[1 if every_layer else -1 :]]
         plan = self.planner.forward(inputs, n_threads)
-        job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, plan)
+        job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, *plan.for_engine)
         with threads.Team(plan.threads) as team:
             return results if job.predict(team, results) else None
 
@@ -178,8 +160,8 @@ class CpuModel:
         self, kind: type[Scoring], problem: Problem, plan: Plan, order: Array | None = None
     ) -> Scoring:
         """Set up a workspace with a loss, targets and sample weights."""
-        job = kind(self.layout, self.parameters, self.matrix(problem.inputs), problem.output, plan)
-        outputs, row_losses = self.architecture.sizes[-1], np.empty(plan.chunk_rows)
+        job = kind(self.layout, self.parameters, self.matrix(problem.inputs), problem.output, *plan.for_engine)
+        outputs, row_losses = self.architecture.sizes[-1], np.empty(plan.micro_batch_rows)
         if isinstance(problem.loss, Loss):
             settings = np.full(outputs, problem.loss.setting, np.float64) if problem.loss.setting else None
             if problem.targets.ndim == 1:
@@ -187,9 +169,18 @@ class CpuModel:
             else:
                 job.set_loss(problem.loss.name, settings, None, self.engine.Matrix(problem.targets), row_losses)
         else:
-            exchange = np.empty((plan.chunk_rows, outputs), self.architecture.dtype)
+            exchange = np.empty((plan.micro_batch_rows, outputs), self.architecture.dtype)
             job.set_callback(
                 PythonLoss(problem.loss, problem.targets, order, exchange, row_losses), exchange, row_losses
             )
         job.set_weights(problem.sample_weight, 1 / problem.mean_weight)
         return job
+
+
+def _describe_layers(architecture: Architecture) -> tuple[int, list[tuple[str, str, int, int, int]], tuple[int, ...]]:
+    """Return the arguments of the engine's `ParameterLayout`."""
+    layers = []
+    for layer, (rows, columns) in zip(architecture.layers, architecture.weight_shapes, strict=True):
+        activation, biases = (layer.activation, layer.units) if isinstance(layer, Dense) else ("identity", 0)
+        layers.append((type(layer).__name__, activation, rows, columns, biases))
+    return architecture.inputs, layers, architecture.input_layers.embedding.levels if architecture.input_layers else ()

@@ -1,6 +1,7 @@
 """How rows are cut up and shared among threads.
 
-Sums follow the chunks and their parts, so only the shapes may decide those. The rest of a plan changes no result.
+The order of a sum follows the micro-batches and their parts, so only the shapes may decide those. The rest of a plan
+changes no result.
 """
 
 import math
@@ -12,10 +13,11 @@ from fusedmlp._cpu import threads
 from fusedmlp._utils.arrays import Csr, Inputs
 from fusedmlp.losses import Loss
 
-_CHUNK_BYTES = 4 << 20  # of workspace, which should stay in the last-level cache
-_MOST_CHUNK_BYTES = 256 << 20
-_MOST_CHUNK_WORK = 1 << 31  # multiply-adds in a forward pass; Ctrl-C is seen only between chunks
-_LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS = 512, 4096  # With fewer, many threads would get a tile or two each.
+_MICRO_BATCH_BYTES = 4 << 20  # of workspace, which should stay in the last-level cache
+_MOST_MICRO_BATCH_BYTES = 256 << 20
+_MOST_MICRO_BATCH_WORK = 1 << 31  # multiply-adds in a forward pass; Ctrl-C is seen only between micro-batches
+_LEAST_MICRO_BATCH_ROWS = 512  # With fewer, each of many threads would get only a tile or two.
+_MOST_MICRO_BATCH_ROWS = 4096
 _MOST_PART_ROWS = 256  # the engine's DEPTH_BLOCK
 _LEAST_PART_ROWS = 32  # with fewer, storing and adding the parts' gradients shows in the time
 _MOST_PARTS = 32
@@ -25,24 +27,29 @@ _UNITS_PER_ROW = 8  # of the first layer, for prediction to share it out by unit
 _AMPLE_PART_ROWS = 64  # Below this many rows a part, use at most two parts.
 # What other work costs, in multiply-adds: updating a weight, and a row's gathering and scoring in each of three passes.
 _UPDATE_WORK, _ROW_WORK = 16, 500
-_READING_ROWS = 5  # A pass takes about this many rows longer, since the first must wait for every weight.
+_READING_ROWS = 5  # Loading the weights into the cache adds about this many rows' time to a pass.
 _BLOCK_WEIGHTS = 64 * 64  # in a task of the update, roughly
-# Where a thread's share of a step is within this factor of paying its way, the count is worth tuning...
-_DOUBTFUL_FACTOR = 8
-_LEAST_TUNED_EPOCH = 20_000_000  # ...unless the epoch is so short that lending it threads would show.
+_TUNING_RANGE = 8  # The best thread count may be this many times higher or lower than the estimate.
+_LEAST_TUNED_EPOCH = 20_000_000  # multiply-adds; in a shorter epoch, starting the spare threads would cost too much
+_ROW_SHARE = 0.6  # of a step's time that goes to the row tasks, roughly; the rest goes to the blocks of weights
 
 
 class Plan(NamedTuple):
     """The engine's `Job` explains the terms."""
 
     threads: int
-    chunk_rows: int
+    micro_batch_rows: int
     part_rows: int
     gradient_by_part: bool = False  # each row task finds its part's gradient, and the weight tasks only add them up
     private_rows: bool = False  # each thread reuses its own slots
     first_layer_by_units: bool = False
     wide_total: bool = False
     tuned_from: int = 0  # the count to start from, if it is to be tuned up to `threads`
+
+    @property
+    def for_engine(self) -> tuple[int, ...]:
+        """The last arguments of the engine's workspaces."""
+        return self[:-1]
 
 
 class Planner:
@@ -55,95 +62,93 @@ class Planner:
         self._first_weights, self._first_width = sizes[0] * sizes[1], sizes[1]  # of the first dense layer
         self._panel_width = panel_width
         self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
-        self._dense_chunk = _chunk_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))
-        self._sparse_chunk = _chunk_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
-        self._short_plans: dict[tuple[int, int], Plan] = {}  # kept, since making one shows in so short a call
-        # So few rows need no plan: they fit in one chunk, and are not worth a second thread.
+        self._dense_micro_batch = _micro_batch_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))
+        self._sparse_micro_batch = _micro_batch_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
+        self._short_plans: dict[tuple[int, int], Plan] = {}  # cached, since planning would slow so short a call
+        # So few rows need no plan: they fit in one micro-batch, and are not worth a second thread.
         worth_one_thread = 2 * threads.WORK_PER_THREAD_IN_A_CALL // (self._weights + _ROW_WORK) - _READING_ROWS
-        self.few_rows = min(worth_one_thread, self._dense_chunk, _MOST_PART_ROWS)
+        self.few_rows = min(worth_one_thread, self._dense_micro_batch, _MOST_PART_ROWS)
 
     def forward(self, inputs: Inputs, n_threads: int | None) -> Plan:
-        """Plan a forward pass. It sums nothing over rows, so only Ctrl-C bounds its chunks."""
+        """Plan a forward pass. It sums nothing over rows, so only Ctrl-C bounds its micro-batches."""
         rows, row_work = inputs.shape[0], self._row_work(inputs)
         count = threads.choose(n_threads, (rows + _READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
-        if rows <= _MOST_PART_ROWS and rows <= self._dense_chunk and not isinstance(inputs, Csr):
+        if rows <= _MOST_PART_ROWS and rows <= self._dense_micro_batch and not isinstance(inputs, Csr):
             if (rows, count) not in self._short_plans:
-                # Every core can keep its own copy of weights that do not change, so only the fewest rows gain by units.
+                # Every core can cache weights that do not change, so a split by units pays only for few rows.
                 few = rows * _UNITS_PER_ROW <= self._first_width * (count - 1)
                 by_units = few and self._splits_by_units(rows, count)
                 self._short_plans[rows, count] = Plan(count, rows, rows, first_layer_by_units=by_units)
             return self._short_plans[rows, count]
-        chunk = self._chunk(inputs, rows)
-        if chunk >= _MOST_PART_ROWS:  # Then there is room for each thread to have that many slots.
-            chunk = min(max(int(count * _MOST_CHUNK_WORK / row_work), chunk), rows)
-        return Plan(count, chunk, chunk, private_rows=chunk > count * _MOST_PART_ROWS)
+        size = self._micro_batch(inputs, rows)
+        if size >= _MOST_PART_ROWS:  # Then there is room for each thread to have that many slots.
+            size = min(max(int(count * _MOST_MICRO_BATCH_WORK / row_work), size), rows)
+        return Plan(count, size, size, private_rows=size > count * _MOST_PART_ROWS)
 
     def loss(self, problem: Problem, n_threads: int | None) -> Plan:
         """Plan a forward pass with a loss."""
-        count, chunk = self.forward(problem.inputs, n_threads).threads, self._chunk(problem.inputs, problem.rows)
-        return Plan(
-            count, chunk, chunk, private_rows=isinstance(problem.loss, Loss) and chunk > count * _MOST_PART_ROWS
-        )
+        count, size = self.forward(problem.inputs, n_threads).threads, self._micro_batch(problem.inputs, problem.rows)
+        return Plan(count, size, size, private_rows=isinstance(problem.loss, Loss) and size > count * _MOST_PART_ROWS)
 
     def gradient(self, problem: Problem, n_threads: int | None) -> Plan:
         """Plan the gradient of all the rows."""
-        worthwhile = self._chunk_work(problem.inputs, problem.rows) / threads.WORK_PER_THREAD_IN_A_CALL
+        worthwhile = self._micro_batch_work(problem.inputs, problem.rows) / threads.WORK_PER_THREAD_IN_A_CALL
         return self._backward(problem, problem.rows, threads.choose(n_threads, worthwhile))
 
     def steps(self, problem: Problem, batch_rows: int, n_threads: int | None) -> Plan:
         """Plan training on batches of this size."""
-        work = self._chunk_work(problem.inputs, batch_rows)
+        work = self._micro_batch_work(problem.inputs, batch_rows)
         worthwhile = work / threads.WORK_PER_THREAD_IN_A_STEP
         plan = self._backward(problem, batch_rows, threads.choose(n_threads, worthwhile))
         if n_threads is None and work * (problem.rows // batch_rows) >= _LEAST_TUNED_EPOCH:
-            most = threads.choose(None, worthwhile * _DOUBTFUL_FACTOR)
-            if most > max(worthwhile / _DOUBTFUL_FACTOR, 1):
+            most = threads.choose(None, worthwhile * _TUNING_RANGE)
+            if most > max(worthwhile / _TUNING_RANGE, 1):
                 return plan._replace(threads=most, tuned_from=plan.threads)
         return plan
 
     def _backward(self, problem: Problem, batch_rows: int, count: int) -> Plan:
-        chunk = self._chunk(problem.inputs, batch_rows)
-        plan = self._share_out(chunk, count, isinstance(problem.inputs, Csr), isinstance(problem.loss, Loss))
+        size = self._micro_batch(problem.inputs, batch_rows)
+        plan = self._share_out(size, count, isinstance(problem.inputs, Csr), isinstance(problem.loss, Loss))
         return plan._replace(wide_total=True) if batch_rows > _MOST_RUNNING_TERMS * plan.part_rows else plan
 
-    def _share_out(self, chunk: int, count: int, sparse: bool, built_in_loss: bool) -> Plan:
+    def _share_out(self, size: int, count: int, sparse: bool, built_in_loss: bool) -> Plan:
         if sparse:
-            return Plan(count, chunk, min(chunk, _MOST_PART_ROWS))
+            return Plan(count, size, min(size, _MOST_PART_ROWS))
 
         # Threads must pass one another either their rows' values or their parts' gradients. From this many
         # rows a part, the gradients are the smaller.
         least_rows = max(self._weights / self._row_values, _LEAST_PART_ROWS)
-        parts = 2 if chunk >= 2 * least_rows else 1
-        while parts < _MOST_PARTS and chunk >= 2 * parts * max(least_rows, _AMPLE_PART_ROWS):
+        parts = 2 if size >= 2 * least_rows else 1
+        while parts < _MOST_PARTS and size >= 2 * parts * max(least_rows, _AMPLE_PART_ROWS):
             parts *= 2
-        part_rows = min(-(-chunk // parts), _MOST_PART_ROWS)
-        parts = -(-chunk // part_rows)
-        if parts > 1 and chunk >= parts * least_rows and self._parts_keep_threads_busy(parts, count):
-            # A loss in Python comes between the forward and backward passes of the whole chunk.
-            return Plan(count, chunk, part_rows, gradient_by_part=True, private_rows=built_in_loss)
-        return Plan(count, chunk, part_rows, first_layer_by_units=self._splits_by_units(chunk, count))
+        part_rows = min(-(-size // parts), _MOST_PART_ROWS)
+        parts = -(-size // part_rows)
+        if parts > 1 and size >= parts * least_rows and self._parts_keep_threads_busy(parts, count):
+            # A loss in Python comes between the forward and backward passes of the whole micro-batch.
+            return Plan(count, size, part_rows, gradient_by_part=True, private_rows=built_in_loss)
+        return Plan(count, size, part_rows, first_layer_by_units=self._splits_by_units(size, count))
 
     def _parts_keep_threads_busy(self, parts: int, count: int) -> bool:
         """Compare the busiest thread's share of a step with what it would be if blocks of weights were shared out."""
         blocks = self._weights // _BLOCK_WEIGHTS + 1
-        by_blocks = 0.6 / count + 0.4 * -(-blocks // count) / blocks
+        by_blocks = _ROW_SHARE / count + (1 - _ROW_SHARE) * -(-blocks // count) / blocks
         return -(-parts // count) / parts <= 1.1 * by_blocks
 
-    def _splits_by_units(self, chunk: int, count: int) -> bool:
+    def _splits_by_units(self, size: int, count: int) -> bool:
         """Tell whether it pays to pass the rows between threads, and leave the first layer's weights where they are."""
         busiest = -(-self._first_width // (count * self._panel_width)) * self._panel_width
         return (
             count > 1
             and self._first_weights >= count * _LEAST_SPLIT_WEIGHTS
-            and chunk <= min(self._first_width, _MOST_PART_ROWS)
+            and size <= min(self._first_width, _MOST_PART_ROWS)
             and busiest <= 1.15 * self._first_width / count
         )
 
-    def _chunk(self, inputs: Inputs, rows: int) -> int:
-        return min(self._sparse_chunk if isinstance(inputs, Csr) else self._dense_chunk, rows)
+    def _micro_batch(self, inputs: Inputs, rows: int) -> int:
+        return min(self._sparse_micro_batch if isinstance(inputs, Csr) else self._dense_micro_batch, rows)
 
-    def _chunk_work(self, inputs: Inputs, batch_rows: int) -> float:
-        return 3 * self._chunk(inputs, batch_rows) * self._row_work(inputs) + _UPDATE_WORK * self._weights
+    def _micro_batch_work(self, inputs: Inputs, batch_rows: int) -> float:
+        return 3 * self._micro_batch(inputs, batch_rows) * self._row_work(inputs) + _UPDATE_WORK * self._weights
 
     def _row_work(self, inputs: Inputs) -> float:
         """Return the multiply-adds of one row's forward pass."""
@@ -153,8 +158,11 @@ class Planner:
         return self._weights + _ROW_WORK - absent * self._first_width
 
 
-def _chunk_rows(value_bytes: int, weights: int) -> int:
+def _micro_batch_rows(value_bytes: int, weights: int) -> int:
     row_bytes = 2 * value_bytes  # with the deltas
-    efficient = min(max(_CHUNK_BYTES // row_bytes // _LEAST_CHUNK_ROWS, 1) * _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS)
-    interruptible = max(_MOST_CHUNK_WORK // max(weights, 1), _LEAST_PART_ROWS)
-    return max(min(efficient, interruptible, _MOST_CHUNK_BYTES // row_bytes), 1)
+    efficient = min(
+        max(_MICRO_BATCH_BYTES // row_bytes // _LEAST_MICRO_BATCH_ROWS, 1) * _LEAST_MICRO_BATCH_ROWS,
+        _MOST_MICRO_BATCH_ROWS,
+    )
+    interruptible = max(_MOST_MICRO_BATCH_WORK // max(weights, 1), _LEAST_PART_ROWS)
+    return max(min(efficient, interruptible, _MOST_MICRO_BATCH_BYTES // row_bytes), 1)

@@ -60,7 +60,7 @@ def contiguous(gpu: Gpu, view: DeviceArray) -> DeviceArray:
 def read_view(
     gpu: Gpu, matrix: DeviceArray, rows: Array | None, offset: Array, factor: Array, dtype: np.dtype[Any]
 ) -> DeviceArray:
-    """Return what a `fusedmlp._arrays.View` of this matrix would read. The other arrays are on the host."""
+    """Return what a `View` of this matrix would read. The other arrays are on the host."""
     wide = matrix.astype(np.result_type(matrix.dtype, dtype), copy=False)
     target = gpu.empty((len(matrix if rows is None else rows), matrix.shape[1]), wide.dtype)
     uploaded = [None if array is None else upload(gpu, array) for array in (rows, offset, factor)]

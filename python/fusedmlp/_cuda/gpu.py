@@ -32,7 +32,7 @@ _PROBLEMS = {  # by CUDA's error code
 _CUBLAS_OUT_OF_MEMORY = (1, 3)  # "not initialized", as making a handle on a full GPU reports, and "allocation failed"
 # From sm_90 on, a cubin lists this much static shared memory for each kernel, though the source declares none.
 STATIC_SHARED_BYTES = 1024
-_MOST_STAGED_BYTES = 128 << 20  # of pinned memory, in uploads that may not have finished
+_MOST_PINNED_BYTES = 128 << 20  # of pinned memory, in uploads that may not have finished
 
 
 class Launch(NamedTuple):
@@ -65,8 +65,8 @@ class Gpu:
         self.multiprocessors: int = properties["multiProcessorCount"]
         self._block_shared_bytes: int = properties["sharedMemPerBlockOptin"]
         self.shared_bytes = self._block_shared_bytes - STATIC_SHARED_BYTES  # that a launch may ask for
-        self._staged: deque[tuple[Any, Array]] = deque()  # each upload's event and its pinned source
-        self._staged_lock = threading.Lock()
+        self._uploads: deque[tuple[Any, Array]] = deque()  # each upload's event and its pinned source
+        self._uploads_lock = threading.Lock()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -107,16 +107,16 @@ class Gpu:
     def send(self, target: DeviceArray, array: Array) -> None:
         """Enqueue an upload. It goes through pinned memory, since from any other the driver may wait for the stream."""
         cuda = self._cupy.cuda
-        staged: Array = np.ndarray(array.shape, array.dtype, cuda.alloc_pinned_memory(array.nbytes))
-        staged[...] = array
-        with self._staged_lock:
-            target.set(staged)
-            self._staged.append((cuda.get_current_stream().record(), staged))
-            while self._staged and self._staged[0][0].done:
-                self._staged.popleft()
-            while sum(held.nbytes for _, held in self._staged) > _MOST_STAGED_BYTES:
-                self._staged[0][0].synchronize()
-                self._staged.popleft()
+        pinned: Array = np.ndarray(array.shape, array.dtype, cuda.alloc_pinned_memory(array.nbytes))
+        pinned[...] = array
+        with self._uploads_lock:
+            target.set(pinned)
+            self._uploads.append((cuda.get_current_stream().record(), pinned))
+            while self._uploads and self._uploads[0][0].done:
+                self._uploads.popleft()
+            while sum(held.nbytes for _, held in self._uploads) > _MOST_PINNED_BYTES:
+                self._uploads[0][0].synchronize()
+                self._uploads.popleft()
 
     def lend_stream(self) -> Callable[[], None]:
         """Return a function that gives this thread's current stream to the thread that calls it."""

@@ -1,6 +1,5 @@
 """The training step, and the passes that are parts of it, as a list of launches over a workspace's buffers."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,93 +22,96 @@ class Launches:
 
     def __init__(self, workspaces: Sequence[Workspace]) -> None:
         self._workspaces, self._space, self._plan = workspaces, workspaces[0], workspaces[0].plan
-        model = self._space.model
-        self._sizes, self._layout, self._dtype = model.architecture.sizes, model.layout, model.architecture.dtype
-        self._encoder = model.architecture.input_layers
+        self._layout = self._space.layout
+        architecture = self._layout.architecture
+        self._sizes, self._dtype = architecture.sizes, architecture.dtype
+        self._input_layers, self._first_dense = architecture.input_layers, architecture.first_dense
         jobs = np.concatenate([space.job for space in workspaces], dtype=self._space.job.dtype)
-        self._jobs = arrays.upload(model.gpu, jobs)
+        self._jobs = arrays.upload(self._space.gpu, jobs)
 
-    def of_window(self, chunks: Array) -> list[Launch | Gemm]:
-        """Return the calls for consecutive chunks, given as the kernels' structs."""
-        calls = [call for i in range(len(chunks)) for call in self._chunk(chunks[i : i + 1])]
+    def of_window(self, window: Array) -> list[Launch | Gemm]:
+        """Return the calls for consecutive micro-batches, given as the kernels' structs."""
+        calls = [call for i in range(len(window)) for call in self._micro_batch(window[i : i + 1])]
         if self._space.task.loss is not None:
-            calls.append(self._launch("record_losses", len(chunks), SUM_BYTES))
+            calls.append(self._launch("record_losses", len(window), SUM_BYTES))
         return calls
 
-    def _chunk(self, chunk: Array) -> Calls:
+    def _micro_batch(self, micro: Array) -> Calls:
         space, narrow = self._space, self._plan.narrow
-        rows, ends_step = int(chunk["rows"][0]), space.task.optimizer is not None and bool(chunk["ends_batch"][0])
+        rows, ends_step = int(micro["rows"][0]), space.task.optimizer is not None and bool(micro["ends_batch"][0])
         scoring_blocks = divide_up(rows, self._plan.scored_rows) + ends_step  # one more prepares the update
-        if self._encoder:
-            yield self._encode(chunk, rows)
+        if self._input_layers:
+            yield self._forward_input_layers(micro, rows, self._input_layers)
         elif not narrow:
-            yield self._launch("gather", self._quad_blocks(rows, 0), 0, chunk)
+            yield self._launch("gather", self._quad_blocks(rows, 0), 0, micro)
         if narrow:
             yield self._launch(
-                "propagate_narrow", scoring_blocks, narrow.shared_bytes, chunk, narrow.groups, narrow.pitch
+                "propagate_narrow", scoring_blocks, narrow.shared_bytes, micro, narrow.groups, narrow.pitch
             )
         else:
             for i in range(1, space.depth + 1):
-                yield from self._forward(chunk, rows, i)
-            yield self._launch("score", scoring_blocks, SUM_BYTES, chunk)
+                yield from self._forward(micro, rows, i)
+            yield self._launch("score", scoring_blocks, SUM_BYTES, micro)
         for i in reversed(range(space.lowest_delta, narrow.lowest_delta if narrow else space.depth)):
-            yield from self._backward(chunk, rows, i)
+            yield from self._backward(micro, rows, i)
 
         if space.updates_from_registers:
-            yield self._product("gradient", self._plan.gradient_tile, space.tile_count, chunk, True)
+            yield self._product("gradient", self._plan.gradient_tile, space.tile_count, micro, True)
             return
         if space.trained_tiles:
-            yield from self._gradient(chunk, rows)
+            yield from self._gradient(micro, rows)
         if ends_step:
             if space.task.clip_norm is not None:
                 yield self._launch("find_clip_scale", 1, SUM_BYTES, space.trained_tiles)
-            yield self._launch("update", space.tile_count, SUM_BYTES, chunk)
+            yield self._launch("update", space.tile_count, SUM_BYTES, micro)
 
-    def _encode(self, chunk: Array, rows: int) -> Launch:
-        cleared_quads = math.prod(self._layout.shapes[-1]) // 4 * self._space.trains_encoder
-        return self._launch("encode", divide_up(max(rows * padded(self._sizes[0]), cleared_quads), THREADS), 0, chunk)
+    def _forward_input_layers(self, micro: Array, rows: int, layers: InputLayers) -> Launch:
+        embedding_quads = padded(sum(layers.embedding.levels)) * padded(layers.embedding.width) // 4
+        threads = max(rows * padded(self._sizes[0]), embedding_quads if self._space.trains_input_layers else 0)
+        return self._launch("forward_input_layers", divide_up(threads, THREADS), 0, micro)
 
-    def _encoder_gradient(self, chunk: Array, layers: InputLayers) -> Launch:
-        table_blocks = len(layers.embedding.levels) * layers.embedding.width
+    def _input_layer_gradient(self, micro: Array, layers: InputLayers) -> Launch:
+        embedding_blocks = len(layers.embedding.levels) * layers.embedding.width
         warps = self._sizes[0] + layers.periodic.cosines * layers.periodic.columns
-        blocks = table_blocks + divide_up(warps * CONSTANTS["WARP"], THREADS)
-        shared_bytes = THREADS * (self._dtype.itemsize + 4)  # a term and a level for each thread
-        return self._launch("encoder_gradient", blocks, shared_bytes, chunk, table_blocks, parts=self._plan.parts)
+        blocks = embedding_blocks + divide_up(warps * CONSTANTS["WARP"], THREADS)
+        shared = THREADS * (self._dtype.itemsize + 4)  # a term and a level for each thread
+        return self._launch("input_layer_gradient", blocks, shared, micro, embedding_blocks, parts=self._plan.parts)
 
-    def _forward(self, chunk: Array, rows: int, i: int) -> Calls:
+    def _forward(self, micro: Array, rows: int, i: int) -> Calls:
         if self._plan.by_cublas[i - 1]:
             for space in self._workspaces:
-                weights = self._weights(space.model.parameters, i)
+                weights = self._weights(space.parameters, i)
                 yield Gemm("NN", space.values[i - 1][:rows], weights, space.values[i][:rows])
-            yield self._launch("finish_forward", self._quad_blocks(rows, i), 0, chunk, i)
+            yield self._launch("finish_forward", self._quad_blocks(rows, i), 0, micro, i)
         else:
-            yield self._product("forward", self._plan.tiles[i], self._tile_blocks(rows, i), chunk, i)
+            yield self._product("forward", self._plan.tiles[i], self._tile_blocks(rows, i), micro, i)
 
-    def _backward(self, chunk: Array, rows: int, i: int) -> Calls:
+    def _backward(self, micro: Array, rows: int, i: int) -> Calls:
         if self._plan.by_cublas[i]:
             for space in self._workspaces:
-                weights = self._weights(space.model.parameters, i + 1)
+                weights = self._weights(space.parameters, i + 1)
                 yield Gemm("NT", space.deltas[i + 1][:rows], weights, space.deltas[i][:rows])
-            yield self._launch("finish_backward", self._quad_blocks(rows, i), 0, chunk, i)
+            yield self._launch("finish_backward", self._quad_blocks(rows, i), 0, micro, i)
         else:
-            yield self._product("backward", self._plan.tiles[i], self._tile_blocks(rows, i), chunk, i)
+            yield self._product("backward", self._plan.tiles[i], self._tile_blocks(rows, i), micro, i)
 
-    def _gradient(self, chunk: Array, rows: int) -> Calls:
+    def _gradient(self, micro: Array, rows: int) -> Calls:
         plan = self._plan
         if self._space.own_tiles:
-            yield self._product("gradient", plan.gradient_tile, self._space.own_tiles, chunk, False, parts=plan.parts)
-        if self._encoder and self._space.trains_encoder:
-            yield self._encoder_gradient(chunk, self._encoder)
+            yield self._product("gradient", plan.gradient_tile, self._space.own_tiles, micro, False, parts=plan.parts)
+        if self._input_layers and self._space.trains_input_layers:
+            yield self._input_layer_gradient(micro, self._input_layers)
         for space in self._workspaces:
             for i, by_cublas in enumerate(plan.by_cublas, 1):
-                if by_cublas and space.is_trained[i - 1]:
+                if by_cublas and space.is_trained[self._first_dense + i - 1]:
                     result = self._weights(space.parts[0], i)
                     yield Gemm("TN", space.values[i - 1][:rows], space.deltas[i][:rows], result)
-        if self._space.is_settled:
-            yield self._launch("settle", self._space.trained_tiles, SUM_BYTES, chunk)
+        if self._space.is_reduced:
+            yield self._launch("reduce_parts", self._space.trained_tiles, SUM_BYTES, micro)
 
     def _weights(self, vector: Array, i: int) -> Array:
-        return self._layout.matrix(vector, i - 1)[:-1]
+        """View the weights that produce tensor i."""
+        return self._layout.matrix(vector, self._first_dense + i - 1)[:-1]
 
     def _quad_blocks(self, rows: int, i: int) -> int:
         return divide_up(rows * padded(self._sizes[i]) // 4, THREADS)

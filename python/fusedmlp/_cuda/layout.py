@@ -23,7 +23,7 @@ def padded(width: int) -> int:
 
 
 class Layout:
-    """Each layer is one row-major matrix: its weights, then its biases as a last row. So is an encoder's group.
+    """Each layer is one row-major matrix: its weights, and then a row for any biases.
 
     Both sides of the weights are padded to whole quads. The padding is zero and so is its gradient, so it stays zero.
     """
@@ -31,10 +31,8 @@ class Layout:
     def __init__(self, architecture: Architecture) -> None:
         if (widest := max(map(max, architecture.weight_shapes))) > _MOST_WIDTH:
             checks.refuse("Each of sizes", widest, f"at most {_MOST_WIDTH:,} on a GPU")
-        self._architecture = architecture
-        shapes = architecture.weight_shapes
-        order = sorted(range(len(shapes)), key=self.group_of)
-        self.shapes = [(padded(shapes[i][0]) + 1, padded(shapes[i][1])) for i in order]
+        self.architecture = architecture
+        self.shapes = [(padded(rows) + 1, padded(columns)) for rows, columns in architecture.weight_shapes]
         extents = (_ALIGNMENT * divide_up(rows * columns, _ALIGNMENT) for rows, columns in self.shapes)
         *self.offsets, self.size = accumulate(extents, initial=0)
 
@@ -45,23 +43,18 @@ class Layout:
 
     def rows(self, vector: Array, name: str) -> Array:
         """View the padded rows that hold one named array."""
-        layer, role, shape = self._architecture.parameters[name]
-        matrix = self.matrix(vector, self.group_of(layer))
+        layer, role, shape = self.architecture.parameters[name]
+        matrix = self.matrix(vector, layer)
         return matrix[-1:] if role == "biases" else matrix[: shape[0]]
-
-    def group_of(self, layer: int) -> int:
-        """Return a layer's place in the vector."""
-        first = self._architecture.first_dense
-        return layer - first if layer >= first else len(self._architecture.shapes) + (layer + 1) % 3
 
     def pad(self, name: str, array: Array) -> Array:
         """Return one named array in the shape of its `rows`."""
-        matrix = np.atleast_2d(arrays.cast(array, self._architecture.dtype))
-        return np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % 4)))
+        matrix = np.atleast_2d(arrays.cast(array, self.architecture.dtype))
+        return np.pad(matrix, ((0, 0), (0, padded(matrix.shape[1]) - matrix.shape[1])))
 
     def views(self, vector: Array) -> Parameters:
         """View each named array without its padding."""
         return {
             name: self.rows(vector, name)[0 if role == "biases" else slice(None), : shape[-1]]
-            for name, (_, role, shape) in self._architecture.parameters.items()
+            for name, (_, role, shape) in self.architecture.parameters.items()
         }

@@ -28,25 +28,26 @@ class CudaRun:
     pace of the call before, and then waits once.
     """
 
-    def __init__(self, learner: CudaLearner, problem: Problem, space: Workspace) -> None:
+    def __init__(self, learner: CudaLearner, model: CudaModel, problem: Problem, space: Workspace) -> None:
         self._learner = learner  # The kernels point into its state.
+        self._model = model
         self._problem, self.space, self.runner = problem, space, Runner(space, problem.rows)
         self._seconds_a_step = math.inf
 
     def take(self, steps: Steps, loss: float, seconds: float) -> tuple[int, float]:
-        window, start = self.space.plan.window_chunks, time.perf_counter()
+        window, start = self.space.plan.window_length, time.perf_counter()
         affordable = int(min(max(seconds, 0) / self._seconds_a_step, self.space.most_steps))
         count = len(steps.rates)
         if count > max(affordable, window):
             count = max(affordable // window, 1) * window
-        with self.space.model.gpu.active():
+        with self.space.gpu.active():
             windows = list(self.runner.windows(replace(steps, rates=steps.rates[:count], l2=steps.l2[:count])))
             loss = self.runner.sum_losses(windows, loss)
         self._seconds_a_step = (time.perf_counter() - start) / count
         return count, loss
 
     def first_rows_loss(self, rows: int) -> float:
-        return self.space.model.sum_losses(self._problem, rows)
+        return self._model.sum_losses(self._problem, rows)
 
 
 class CudaLearner:
@@ -78,7 +79,7 @@ class CudaLearner:
                 clip_norm=settings.clip_norm,
                 optimizer=self._describe(optimizer),
             )
-            return CudaRun(self, problem, Workspace(model, task, model.table(problem), order))
+            return CudaRun(self, model, problem, model.workspace(task, model.data_set(problem), order))
 
     def _describe(self, optimizer: Optimizer) -> Array:
         """Return the kernels' struct. Its pointers hold until the state is replaced, which ends a run."""

@@ -8,9 +8,8 @@ import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import Problem, require_built_in
-from fusedmlp._cpu.model import is_surely_finite
 from fusedmlp._cuda import arrays
-from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
+from fusedmlp._cuda.feed import DataSet, is_on_host, upload_if_it_fits
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._cuda.layout import Layout
 from fusedmlp._cuda.runner import Runner
@@ -23,7 +22,7 @@ from fusedmlp._utils.typing import Array, Parameters
 
 
 class CudaModel:
-    """A GPU's `fusedmlp._backend.Model`. Results lie where the inputs did, and `n_threads` is for the host alone.
+    """A GPU's `Model`. Results lie where the inputs did, and `n_threads` is for the host alone.
 
     Inputs on the device must be CuPy arrays of the network's float type. Passes that only read the parameters may run
     in many threads at once.
@@ -31,7 +30,7 @@ class CudaModel:
 
     def __init__(self, architecture: Architecture, gpu: Gpu) -> None:
         self.architecture, self.gpu, self.layout = architecture, gpu, Layout(architecture)
-        self._tables: WeakKeyDictionary[Problem, Table] = WeakKeyDictionary()
+        self._data_sets: WeakKeyDictionary[Problem, DataSet] = WeakKeyDictionary()
         with gpu.active():
             gpu.compile(architecture.dtype)  # now, so that a failure comes before anything has changed
             self.parameters = self.new_vector()
@@ -67,20 +66,14 @@ class CudaModel:
             self.gpu.copy(self.parameters, checkpoint)
             self.gpu.wait()
 
-    def is_surely_finite(self, inputs: Inputs, n_threads: int | None) -> bool:
-        if is_on_host(_dense(inputs)):
-            return isinstance(inputs, np.ndarray) and is_surely_finite(inputs, self.architecture.dtype, n_threads)
-        with self.gpu.active():
-            return arrays.is_finite(self.gpu, inputs)
-
     def forward(
         self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None, *, ieee: bool = False
     ) -> list[Array] | None:
         rows, sizes = _dense(inputs).shape[0], self.architecture.sizes
         layers = range(1 if every_layer else len(sizes) - 1, len(sizes))
         with self.gpu.active():
-            table = with_shared_inputs(self.gpu, Table(inputs), self.architecture.dtype)
-            space = Workspace(self, Task(output, rows, every_layer=every_layer), table)
+            data = with_shared_inputs(self.gpu, DataSet(inputs), self.architecture.dtype)
+            space = self.workspace(Task(output, rows, every_layer=every_layer), data)
             results = [self._new_result(inputs, sizes[i]) for i in layers]
             for positions in Runner(space, rows).windows():
                 for result, i in zip(results, layers, strict=True):
@@ -90,8 +83,8 @@ class CudaModel:
 
     def inputs_of(self, problem: Problem) -> Inputs:
         with self.gpu.active():
-            table = self.table(problem)
-        inputs: Inputs = table.inputs if table.input_rows is None else problem.inputs  # which `forward` looks up
+            data = self.data_set(problem)
+        inputs: Inputs = data.inputs if data.input_rows is None else problem.inputs  # which `forward` looks up
         return inputs
 
     def mean_loss(self, problem: Problem, n_threads: int | None) -> float:
@@ -101,19 +94,19 @@ class CudaModel:
         """Return the weighted sum of the losses of a problem's first rows."""
         task = replace(self.scoring_task(problem), batch_rows=rows)
         with self.gpu.active():
-            runner = Runner(Workspace(self, task, self.table(problem)), rows)
+            runner = Runner(self.workspace(task, self.data_set(problem)), rows)
             return runner.sum_losses(list(runner.windows()))
 
     def gradients(
         self, problem: Problem, with_inputs: bool, n_threads: int | None
     ) -> tuple[float, Parameters, Array | None]:
         if with_inputs and self.architecture.input_layers:
-            raise ValueError("there is no gradient for an encoder's inputs")
-        every_group = [(1.0, 1.0, 1.0)] * len(self.architecture.layers)
-        task = replace(self.scoring_task(problem), factors=every_group, input_gradient=with_inputs)
+            raise ValueError("there is no gradient for the inputs of input layers")
+        every_layer = [(1.0, 1.0, 1.0)] * len(self.architecture.layers)
+        task = replace(self.scoring_task(problem), factors=every_layer, input_gradient=with_inputs)
         with self.gpu.active():
             input_gradient = self._new_result(problem.inputs, self.architecture.sizes[0]) if with_inputs else None
-            space = Workspace(self, task, self.table(problem))
+            space = self.workspace(task, self.data_set(problem))
             runner, windows = Runner(space, problem.rows), []
             for positions in runner.windows():
                 windows.append(positions)
@@ -126,19 +119,25 @@ class CudaModel:
                 gradients = {name: arrays.contiguous(self.gpu, view) for name, view in views.items()}
             return runner.sum_losses(windows) / problem.rows, gradients, input_gradient
 
+    def workspace(self, task: Task, data: DataSet, order: Array | None = None) -> Workspace:
+        """Allocate the buffers for a task. Call this inside `Gpu.active`."""
+        return Workspace(self.gpu, self.layout, self.parameters, task, data, order)
+
     def scoring_task(self, problem: Problem) -> Task:
         """Return the task of finding a problem's loss, as one batch."""
         loss = require_built_in(problem.loss)
         return Task(problem.output, problem.rows, loss=loss, weight_scale=1 / problem.mean_weight)
 
-    def table(self, problem: Problem) -> Table:
+    def data_set(self, problem: Problem) -> DataSet:
         """Return a problem's arrays. If they fit on the device they go there once, for as long as the problem lives."""
-        if problem not in self._tables:
+        if problem not in self._data_sets:
             _dense(problem.inputs)
             gpu, dtype = self.gpu, self.architecture.dtype
             share_inputs(gpu, problem, dtype)
-            self._tables[problem] = upload_if_it_fits(gpu, with_shared_inputs(gpu, Table.of(problem), dtype), dtype)
-        return self._tables[problem]
+            self._data_sets[problem] = upload_if_it_fits(
+                gpu, with_shared_inputs(gpu, DataSet.of(problem), dtype), dtype
+            )
+        return self._data_sets[problem]
 
     def _new_result(self, inputs: Inputs, columns: int) -> Any:
         shape, dtype = (inputs.shape[0], columns), self.architecture.dtype

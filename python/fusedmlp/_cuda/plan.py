@@ -15,8 +15,8 @@ from fusedmlp._cuda.source import CONSTANTS, THREADS
 SUM_BYTES = 64  # of shared memory, which `block_sum` takes
 _SMALL_TILE = CONSTANTS["SMALL_TILE"]
 
-_CHUNK_BYTES = 512 << 20  # of values, slopes and deltas
-_MOST_CHUNK_ROWS = 1 << 16
+_MICRO_BATCH_BYTES = 512 << 20  # of values, slopes and deltas
+_MOST_MICRO_BATCH_ROWS = 1 << 16
 _MOST_NARROW_WIDTH = CONSTANTS["NARROW_WIDTH"]
 _MOST_NARROW_INPUTS = 1024  # beyond this, more blocks should share the first layer
 # In multiply-adds. CuPy cannot capture cuBLAS, so the whole pass must also be long enough to hide Python's launches.
@@ -26,7 +26,7 @@ _LEAST_LARGE_TILES = 0.75  # for each multiprocessor; with fewer, small tiles ke
 _LEAST_PART_ROWS = 256  # with fewer, a kernel to add up the parts costs more than they save
 _MOST_PARTS = 64
 _MOST_PART_ELEMENTS = 1 << 26  # in all the parts together
-_MOST_WINDOW_CHUNKS = 32
+_MOST_WINDOW_LENGTH = 32
 _MOST_WINDOW_WORK = 1 << 33  # multiply-adds going forward: milliseconds, as a window cannot be interrupted
 _MOST_WINDOW_BYTES = 64 << 20  # of inputs and targets, which a window may have to bring with it
 
@@ -44,13 +44,13 @@ class Narrow:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """A batch goes through in *chunks*, a chunk's gradient is the sum of its *parts*, and a graph holds a *window*."""
+    """A batch goes through in micro-batches, whose gradients are sums of *parts*. A graph holds a *window* of them."""
 
-    chunk_rows: int
-    window_chunks: int
+    micro_batch_rows: int
+    window_length: int  # in micro-batches
     narrow: Narrow | None  # None for a launch to each layer
-    by_cublas: tuple[bool, ...]  # for each layer's three products
-    tiles: tuple[int, ...]  # the side of a tile of each layer's values, from the inputs on
+    by_cublas: tuple[bool, ...]  # for each dense layer's three products
+    tiles: tuple[int, ...]  # the side of a tile of each tensor
     gradient_tile: int
     parts: int
     lanes: int  # the threads that score one row
@@ -65,8 +65,8 @@ def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: in
     """Plan a pass of some batches, each of at most this many rows."""
     sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
     weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
-    fitting = max(_CHUNK_BYTES // (3 * sum(map(padded, sizes)) * itemsize), 1)
-    rows = min(batch_rows, _MOST_CHUNK_ROWS, 1 << fitting.bit_length() - 1)
+    fitting = max(_MICRO_BATCH_BYTES // (3 * sum(map(padded, sizes)) * itemsize), 1)
+    rows = min(batch_rows, _MOST_MICRO_BATCH_ROWS, 1 << fitting.bit_length() - 1)
 
     narrow = _narrow(architecture, gpu, rows)
     is_long = narrow is None and rows * sum(weights) >= _LEAST_CUBLAS_PASS
@@ -88,7 +88,7 @@ def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: in
 
     row_bytes = (architecture.inputs + sizes[-1]) * itemsize
     window_rows = min(_MOST_WINDOW_WORK // sum(weights), _MOST_WINDOW_BYTES // row_bytes)
-    window = min(max(window_rows // rows, 1), _MOST_WINDOW_CHUNKS, batches) if rows == batch_rows else 1
+    window = min(max(window_rows // rows, 1), _MOST_WINDOW_LENGTH, batches) if rows == batch_rows else 1
     lanes = min(lanes_for(sizes[-1]), THREADS // narrow.rows if narrow else THREADS)
     return Plan(rows, window, narrow, by_cublas, tuple(tiles), gradient_tile, parts, lanes)
 

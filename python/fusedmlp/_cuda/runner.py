@@ -1,4 +1,4 @@
-"""Takes batches through a workspace, a window of chunks at a time."""
+"""Takes batches through a workspace, a window of micro-batches at a time."""
 
 from collections.abc import Callable, Iterator
 
@@ -17,22 +17,24 @@ class Runner:
 
     def __init__(self, space: Workspace, rows: int) -> None:
         self._space, self._rows, self._launches = space, rows, Launches([space])
-        self._gpu, self._dtype = space.model.gpu, space.model.architecture.dtype
+        self._gpu, self._dtype = space.gpu, space.architecture.dtype
         self._calls: dict[bytes, list[Launch | Gemm]] = {}
         self._graphs: dict[bytes, Callable[[], None]] = {}
 
     def windows(self, steps: Steps | None = None) -> Iterator[slice]:
         """Enqueue these steps, or else all the rows as one batch. After each window, yield its rows' positions."""
         space = self._space
-        chunks, table = self.cut(steps or Steps(0, np.zeros(1), np.zeros(1), 0))
-        for start in range(0, len(chunks), space.plan.window_chunks):
-            window, entries = (array[start : start + space.plan.window_chunks] for array in (chunks, table))
-            positions = self.stage(window, entries)
+        micro_batches, all_entries = self.cut(steps or Steps(0, np.zeros(1), np.zeros(1), 0))
+        for start in range(0, len(micro_batches), space.plan.window_length):
+            window, entries = (
+                array[start : start + space.plan.window_length] for array in (micro_batches, all_entries)
+            )
+            positions = self.upload(window, entries)
             self._enqueue(window)
             yield positions
 
-    def stage(self, window: Array, entries: Array) -> slice:
-        """Send all that a window's launches do not freeze: its rows or their order, and its steps."""
+    def upload(self, window: Array, entries: Array) -> slice:
+        """Send what changes between replays of a window: its rows or their order, and its steps."""
         first, end = int(entries["position"][0]), int(entries["position"][-1] + window["rows"][-1])
         entries["first_row"] = entries["position"] + (self._space.feed.bring(first, end) - first)
         self._space.fade_dropout(entries["fade"])
@@ -40,30 +42,30 @@ class Runner:
         return slice(first, end)
 
     def sum_losses(self, windows: list[slice], loss: float = 0.0) -> float:
-        """Wait for these windows, and add their chunks' losses to `loss` one by one, so that no cut changes a bit."""
-        chunks = sum(len(range(w.start, w.stop, self._space.plan.chunk_rows)) for w in windows)
+        """Wait for these windows, and add their losses to `loss` one by one, so that no split changes a bit."""
+        count = sum(len(range(w.start, w.stop, self._space.plan.micro_batch_rows)) for w in windows)
         with np.errstate(all="ignore"):
-            return float(np.cumsum(np.r_[loss, self._space.losses[:chunks].get()])[-1])
+            return float(np.cumsum(np.r_[loss, self._space.losses[:count].get()])[-1])
 
     def cut(self, steps: Steps) -> tuple[Array, Array]:
-        """Return the kernels' `Chunk` and `Step` for each chunk of these steps."""
+        """Return the kernels' `MicroBatch` and `Step` for each micro-batch of these steps."""
         plan, batch_rows = self._space.plan, self._space.task.batch_rows
         starts = steps.first_position + batch_rows * np.arange(len(steps.rates))
         sizes = np.minimum(self._rows - starts, batch_rows)
-        step, piece = np.nonzero(np.arange(0, batch_rows, plan.chunk_rows) < sizes[:, None])
-        done, index = piece * plan.chunk_rows, np.arange(len(step))
+        step, piece = np.nonzero(np.arange(0, batch_rows, plan.micro_batch_rows) < sizes[:, None])
+        done, index = piece * plan.micro_batch_rows, np.arange(len(step))
         left = sizes[step] - done
-        chunks = source.new(
-            "Chunk",
+        micro_batches = source.new(
+            "MicroBatch",
             self._dtype,
             len(step),
             batch_rows=sizes[step],
-            rows=np.minimum(left, plan.chunk_rows),
-            slot=index % plan.window_chunks,
+            rows=np.minimum(left, plan.micro_batch_rows),
+            index=index % plan.window_length,
             starts_batch=piece == 0,
-            ends_batch=left <= plan.chunk_rows,
+            ends_batch=left <= plan.micro_batch_rows,
         )
-        table = source.new(
+        all_entries = source.new(
             "Step",
             self._dtype,
             len(step),
@@ -74,7 +76,7 @@ class Runner:
             fade=1 if steps.fades is None else steps.fades[step],
             dropout_key=np.uint64(steps.dropout_key),
         )
-        return chunks, table
+        return micro_batches, all_entries
 
     def _enqueue(self, window: Array) -> None:
         shape = window.tobytes()

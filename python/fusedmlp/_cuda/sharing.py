@@ -1,4 +1,4 @@
-"""One upload of a host matrix for all its unscaled views, whichever model reads them. Call these inside `Gpu.active`.
+"""One upload of a host matrix for all its unscaled views, whichever network reads them. Call these inside `Gpu.active`.
 
 A matrix is known by its array object, so `matrix.view()` counts as another.
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cuda import arrays
-from fusedmlp._cuda.feed import Table, is_on_host, upload_if_it_fits
+from fusedmlp._cuda.feed import DataSet, is_on_host, upload_if_it_fits
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._utils.arrays import View
 from fusedmlp._utils.typing import Array
@@ -33,7 +33,7 @@ def share_inputs(gpu: Gpu, problem: Problem, dtype: np.dtype[Any]) -> None:
         return
     key = gpu, id(view.matrix), dtype
     if (upload := _uploads.get(key)) is None:
-        copy = upload_if_it_fits(gpu, Table(view.matrix), dtype).inputs
+        copy = upload_if_it_fits(gpu, DataSet(view.matrix), dtype).inputs
         if is_on_host(copy):
             return
         gpu.wait()  # The next reader may come on another stream.
@@ -41,14 +41,14 @@ def share_inputs(gpu: Gpu, problem: Problem, dtype: np.dtype[Any]) -> None:
     _holders.setdefault(problem, set()).add(upload)
 
 
-def with_shared_inputs(gpu: Gpu, table: Table, dtype: np.dtype[Any]) -> Table:
-    """Return the table with its inputs on the device if some problem keeps their matrix there, or else as it was."""
-    if not _is_unscaled(view := table.inputs) or (upload := _uploads.get((gpu, id(view.matrix), dtype))) is None:
-        return table
+def with_shared_inputs(gpu: Gpu, data: DataSet, dtype: np.dtype[Any]) -> DataSet:
+    """Return the data with its inputs on the device if some problem keeps their matrix there, or else as it was."""
+    if not _is_unscaled(view := data.inputs) or (upload := _uploads.get((gpu, id(view.matrix), dtype))) is None:
+        return data
     if view.rows is None:
-        return table._replace(inputs=upload.copy)
+        return data._replace(inputs=upload.copy)
     checked = np.ravel_multi_index((view.rows,), (len(view.matrix),))  # A kernel would read past the end.
-    return table._replace(inputs=upload.copy, input_rows=arrays.upload(gpu, checked))
+    return data._replace(inputs=upload.copy, input_rows=arrays.upload(gpu, checked))
 
 
 def _is_unscaled(inputs: object) -> TypeGuard[View]:

@@ -24,7 +24,7 @@ FILES = (
     "layers.cu",
     "narrow.cu",
     "update.cu",
-    "encoder.cu",
+    "input_layers.cu",
     "arrays.cu",
 )
 # Without contraction every rounding is one that the source spells out, as on the CPU.

@@ -305,10 +305,14 @@ class Network(Pickled):
         loss, gradients, input_gradient = model.gradients(problem, with_inputs, thread_count(n_threads))
         weights, biases = zip(*self.architecture.pairs(gradients), strict=True)
         parts = (part for part in (*weights, *biases, input_gradient) if part is not None)
-        finite = (np.isfinite(p).all() if isinstance(p, np.ndarray) else model.is_surely_finite(p, None) for p in parts)
-        if not (np.isfinite(loss) and all(finite)):
+        if not (np.isfinite(loss) and all(map(self._is_finite, parts))):
             refuse_overflow(self, "loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
         return loss, Pullback(weights, biases, input_gradient)
+
+    def _is_finite(self, array: Array) -> bool:
+        if isinstance(array, np.ndarray):
+            return bool(np.isfinite(array).all())
+        return _devices.is_surely_finite(array, self.dtype, None)
 
     def __repr__(self) -> str:
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)
@@ -332,9 +336,9 @@ def new_network(architecture: Architecture, parameters: Iterable[tuple[str, Arra
 
 def checked_inputs(net: Network, name: str, X: MatrixLike, n_threads: int | None, device: str) -> _arrays.Inputs:
     """Check an input matrix in full."""
-    model = net.replicas.to_read(device)
+    net.replicas.to_read(device)  # which refuses a device that cannot be used
     inputs = _devices.as_inputs(name, X, net.architecture, device)
-    if not model.is_surely_finite(inputs, thread_count(n_threads)):
+    if not _devices.is_surely_finite(inputs, net.dtype, thread_count(n_threads)):
         _devices.require_finite(name, inputs, net.dtype)
     return inputs
 
