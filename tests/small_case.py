@@ -41,9 +41,9 @@ def run_input_layers(dtype):
     """With more rows than a block takes at once."""
     results = []
     for device in ("cuda", "cpu"):
-        architecture, model, _, X, y = test_input_layers.case(test_input_layers.INPUTS["mixed"], dtype, 300, device)
-        test_input_layers.train(architecture, model, View(X, np.arange(299, -1, -1)), y, epochs=1, batch_size=300)
-        results.append(test_input_layers.flat(model.get_parameters()))
+        architecture, replica, _, X, y = test_input_layers.case(test_input_layers.INPUTS["mixed"], dtype, 300, device)
+        test_input_layers.train(architecture, replica, View(X, np.arange(299, -1, -1)), y, epochs=1, batch_size=300)
+        results.append(test_input_layers.flat(replica.get_parameters()))
     assert_close(*results, dtype)
 
 

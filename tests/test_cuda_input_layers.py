@@ -28,11 +28,11 @@ SCHEDULES = {
 
 
 def check_steps(columns, dtype, batch, clip_norm=None):
-    architecture, model, twin, X, y = case(columns, dtype, batch + 7, "cuda")  # The last batch leaves parts empty.
-    settings, losses = train(architecture, model, X, y, batch_size=batch, clip_norm=clip_norm)
+    architecture, replica, twin, X, y = case(columns, dtype, batch + 7, "cuda")  # The last batch leaves parts empty.
+    settings, losses = train(architecture, replica, X, y, batch_size=batch, clip_norm=clip_norm)
     assert_close(losses, reference.train_by(twin, settings, LOSS, 7, X, y, 2), dtype, 256)
-    assert_close(flat(model.get_parameters()), flat(twin.parameters()), dtype, 256)
-    return model
+    assert_close(flat(replica.get_parameters()), flat(twin.parameters()), dtype, 256)
+    return replica
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
@@ -41,8 +41,8 @@ def test_every_schedule_is_right(schedule, clip_norm, dtype, cupy, monkeypatch):
     columns, batch, thresholds, is_planned = SCHEDULES[schedule]
     for name, value in thresholds.items():
         monkeypatch.setattr(plan, name, value)
-    model = check_steps(INPUTS[columns], dtype, batch, clip_norm)
-    assert is_planned(plan.make_plan(model.architecture, model.gpu, batch, 2))
+    replica = check_steps(INPUTS[columns], dtype, batch, clip_norm)
+    assert is_planned(plan.make_plan(replica.architecture, replica.gpu, batch, 2))
 
 
 def test_an_embedding_far_larger_than_a_batch(cupy):
@@ -51,8 +51,8 @@ def test_an_embedding_far_larger_than_a_batch(cupy):
 
 def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
     def outcome():
-        architecture, model, _, X, y = case(INPUTS["mixed"], "float32", 41, "cuda")
-        return train(architecture, model, X, y, batch_size=4, swaps=0.3)[1], flat(model.get_parameters()).tobytes()
+        architecture, replica, _, X, y = case(INPUTS["mixed"], "float32", 41, "cuda")
+        return train(architecture, replica, X, y, batch_size=4, swaps=0.3)[1], flat(replica.get_parameters()).tobytes()
 
     monkeypatch.setattr(plan, "_MOST_WINDOW_LENGTH", 4)
     expected = outcome()
@@ -65,19 +65,19 @@ def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
 
 def test_a_step_is_five_launches_of_a_graph(machine, monkeypatch):
     monkeypatch.setattr(epochs, "_SECONDS_PER_CALL", 1000)
-    architecture, model, _, X, y = case(INPUTS["mixed"], "float32", 24, "cuda")
-    train(architecture, model, X, y)
+    architecture, replica, _, X, y = case(INPUTS["mixed"], "float32", 24, "cuda")
+    train(architecture, replica, X, y)
     assert [event.detail for event in machine.events if event.kind == "graph"] == [3 * 5 + 1]
 
 
 @pytest.mark.parametrize("column", [0, 3, -1], ids=["plain", "periodic", "code"])
 def test_an_input_that_is_not_finite_is_noticed(column, cupy):
-    _, model, _, X, _ = case(INPUTS["mixed"], "float32", 3, "cuda")
+    _, replica, _, X, _ = case(INPUTS["mixed"], "float32", 3, "cuda")
     X[1, column] = np.nan
-    assert model.forward(X, "softmax", False, None) is None
+    assert replica.forward(X, "softmax", False, None) is None
 
 
 def test_the_raw_inputs_have_no_gradient(cupy):
-    architecture, model, _, X, y = case(INPUTS["mixed"], "float32", 3, "cuda")
+    architecture, replica, _, X, y = case(INPUTS["mixed"], "float32", 3, "cuda")
     with pytest.raises(ValueError, match="no gradient for"):
-        model.gradients(make_problem(architecture, LOSS, X, y, None), True, None)
+        replica.gradients(make_problem(architecture, LOSS, X, y, None), True, None)

@@ -15,7 +15,7 @@ import scipy.sparse
 from fusedmlp._backend.problem import make_problem
 from fusedmlp._backend.settings import Factors, Settings
 from fusedmlp._cpu import isa
-from fusedmlp._cpu.model import CpuModel
+from fusedmlp._cpu.replica import CpuReplica
 from fusedmlp._devices import new_learner
 from fusedmlp._training.epochs import Epochs
 from fusedmlp._utils.arrays import View
@@ -140,13 +140,13 @@ def tabular_networks(dice):
     options = dice.optimizer(), max(dice.size(rows), rows // 20), True, 0.01, 0.25, dice.pick([None, 0.5]), None
 
     def outcome(X, n_threads):
-        model, problem = CpuModel(architecture), make_problem(architecture, fm.losses.CrossEntropy(), X, y, None)
+        replica, problem = CpuReplica(architecture), make_problem(architecture, fm.losses.CrossEntropy(), X, y, None)
         for name, array in parameters.items():
-            model.set_parameter(name, array)
-        yield from model.gradients(problem, False, n_threads)[1].values()
+            replica.set_parameter(name, array)
+        yield from replica.gradients(problem, False, n_threads)[1].values()
         settings = Settings(architecture, *options, n_threads, 0, groups, None)
-        yield Epochs(new_learner(model), problem, settings).run(0, 7)[0]
-        yield from (model.parameters, *model.forward(X, "softmax", False, n_threads))
+        yield Epochs(new_learner(replica), problem, settings).run(0, 7)[0]
+        yield from (replica.parameters, *replica.forward(X, "softmax", False, n_threads))
 
     scaling = dice.pick([(), (np.zeros(X.shape[1]), np.ones(X.shape[1]))])
     assert_same(outcome(X, 1), outcome(View(dice.disguise(X[order]), np.argsort(order), *scaling), dice.threads))
@@ -158,7 +158,9 @@ SHARES = {products: 0.1, activations: 0.05, networks: 0.55, tabular_networks: 0.
 @pytest.mark.parametrize("kind", SHARES)
 def test_random_cases(kind, monkeypatch):
     # With no slack for alignment, a sanitizer sees the first byte past a vector of parameters.
-    monkeypatch.setattr(CpuModel, "new_vector", lambda model: np.zeros(model.layout.size, model.architecture.dtype))
+    monkeypatch.setattr(
+        CpuReplica, "new_vector", lambda replica: np.zeros(replica.layout.size, replica.architecture.dtype)
+    )
     builds = [isa.selected] if os.environ.get("FUSEDMLP_ISA") else isa.runnable()
     first = int(os.environ.get("FUZZ_SEED", 0))
     deadline = time.monotonic() + SHARES[kind] * float(os.environ.get("FUZZ_SECONDS", 0))

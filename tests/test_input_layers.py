@@ -41,31 +41,31 @@ FROZEN = Factors(0, 0, 0)
 
 
 def case(first, dtype, rows, device):
-    """A backend's model, its twin in the reference, and data that both float types hold exactly."""
+    """A backend's replica, its twin in the reference, and data that both float types hold exactly."""
     generator = np.random.default_rng(0)
     architecture = architecture_with(first, 9, "silu", dtype)
-    model = Replicas(architecture).to_write(device)
+    replica = Replicas(architecture).to_write(device)
     for name, (layer, role, shape) in architecture.parameters.items():
         deviation = 0.3 if role == "biases" else shape[0] ** -0.5 if layer >= len(first) else 0.5
-        model.set_parameter(name, generator.normal(0, deviation, shape))
-    twin = reference.TabularNetwork.of(architecture, model.get_parameters())
+        replica.set_parameter(name, generator.normal(0, deviation, shape))
+    twin = reference.TabularNetwork.of(architecture, replica.get_parameters())
     periodic, embedding, _ = first
     numbers = generator.standard_normal((rows, periodic.first + periodic.columns), np.float32)
     X = np.column_stack([numbers, *(generator.integers(levels, size=rows) for levels in embedding.levels)])
-    return architecture, model, twin, X.astype(dtype), generator.integers(3, size=rows)
+    return architecture, replica, twin, X.astype(dtype), generator.integers(3, size=rows)
 
 
 def flat(parameters):
     return np.concatenate([array.ravel() for array in parameters.values()])
 
 
-def train(architecture, model, X, y, epochs=2, batch_size=8, clip_norm=None, n_threads=None, groups=GROUPS, swaps=0):
+def train(architecture, replica, X, y, epochs=2, batch_size=8, clip_norm=None, n_threads=None, groups=GROUPS, swaps=0):
     swaps = Swaps(swaps, tuple(column % 5 for column in range(X.shape[1]))) if swaps else None
     optimizer = fm.Adam(0.01, epsilon=1e-3, weight_decay=0.5)
     settings = Settings(
         architecture, optimizer, batch_size, True, 0.01, 0.25, clip_norm, None, n_threads, 0, groups, FADE, swaps
     )
-    runner = Epochs(new_learner(model), make_problem(architecture, LOSS, X, y, None), settings)
+    runner = Epochs(new_learner(replica), make_problem(architecture, LOSS, X, y, None), settings)
     return settings, [runner.run(epoch, 7)[0] for epoch in range(epochs)]
 
 
@@ -92,10 +92,10 @@ def test_the_reference_swaps_whole_features_at_the_rate_from_one_donor():
 
 @pytest.mark.parametrize("columns", INPUTS)
 def test_prediction_and_gradient(columns, dtype, device):
-    architecture, model, twin, X, y = case(INPUTS[columns], dtype, 37, device)
+    architecture, replica, twin, X, y = case(INPUTS[columns], dtype, 37, device)
     for rows in (1, 37):
-        assert_close(model.forward(X[:rows], "softmax", False, None)[0], twin.layers(X[:rows])[-1], dtype)
-    loss, gradients, _ = model.gradients(make_problem(architecture, LOSS, X, y, None), False, None)
+        assert_close(replica.forward(X[:rows], "softmax", False, None)[0], twin.layers(X[:rows])[-1], dtype)
+    loss, gradients, _ = replica.gradients(make_problem(architecture, LOSS, X, y, None), False, None)
     expected, for_weights, _, _ = twin.gradients(X, y, LOSS)
     assert_close(loss, expected, dtype)
     for layer, gradient in enumerate(for_weights):
@@ -119,12 +119,12 @@ def test_prediction_and_gradient(columns, dtype, device):
     ],
 )
 def test_steps(columns, rows, options, dtype, device):
-    architecture, model, twin, X, y = case(INPUTS[columns], dtype, rows, device)
-    start = flat(model.get_parameters())
-    settings, losses = train(architecture, model, X, y, **options)
+    architecture, replica, twin, X, y = case(INPUTS[columns], dtype, rows, device)
+    start = flat(replica.get_parameters())
+    settings, losses = train(architecture, replica, X, y, **options)
     assert_close(losses, reference.train_by(twin, settings, LOSS, 7, X, y, 2), dtype, 256)
-    assert_close(flat(model.get_parameters()), flat(twin.parameters()), dtype, 256)
-    assert abs(flat(model.get_parameters()) - start).max() > 1e-2
+    assert_close(flat(replica.get_parameters()), flat(twin.parameters()), dtype, 256)
+    assert abs(flat(replica.get_parameters()) - start).max() > 1e-2
 
 
 @pytest.mark.parametrize("columns", ["mixed", "categories", "wide"])
@@ -132,18 +132,18 @@ def test_steps(columns, rows, options, dtype, device):
 def test_threads_and_views_change_no_bit(columns, batch_size, build):
     results = set()
     for n_threads in (1, 2, 5):
-        architecture, model, _, X, y = case(INPUTS[columns], "float32", 5000, "cpu")
+        architecture, replica, _, X, y = case(INPUTS[columns], "float32", 5000, "cpu")
         inputs = View(X[::-1], np.arange(5000)[::-1].copy()) if n_threads == 2 else X
-        train(architecture, model, inputs, y, 1, batch_size, n_threads=n_threads, swaps=0.1)
-        results.add(flat(model.get_parameters()).tobytes())
+        train(architecture, replica, inputs, y, 1, batch_size, n_threads=n_threads, swaps=0.1)
+        results.add(flat(replica.get_parameters()).tobytes())
     assert len(results) == 1
 
 
 def test_a_code_out_of_range_counts_as_zero(device):
-    _, model, _, X, _ = case(INPUTS["mixed"], "float32", 1, device)
+    _, replica, _, X, _ = case(INPUTS["mixed"], "float32", 1, device)
     X = X.repeat(4, axis=0)
     X[:, -1] = [0, -1, 7, 1e30]
-    (predicted,) = model.forward(X, "softmax", False, None)
+    (predicted,) = replica.forward(X, "softmax", False, None)
     np.testing.assert_array_equal(predicted, predicted[[0, 0, 0, 0]])
 
 

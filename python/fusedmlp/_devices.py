@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._backend.protocols import Learner, Model
+from fusedmlp._backend.protocols import Learner, Replica
 from fusedmlp._cpu import isa, threads
-from fusedmlp._cpu import model as cpu_model
+from fusedmlp._cpu import replica as cpu_replica
 from fusedmlp._cpu.learner import CpuLearner
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import arrays as _arrays
@@ -68,7 +68,7 @@ def is_surely_finite(array: Any, dtype: np.dtype[Any], n_threads: int | None) ->
     An array on a GPU must be CuPy's, and of that type.
     """
     if isinstance(array, np.ndarray):
-        return cpu_model.is_surely_finite(array, dtype, n_threads)
+        return cpu_replica.is_surely_finite(array, dtype, n_threads)
     if (index := _arrays.gpu_holding(array)) is None:
         return False
     from fusedmlp._cuda import arrays
@@ -117,22 +117,22 @@ def _require_gpu(device: str) -> Gpu:
     return open_gpu(int(full_name(device).removeprefix("cuda:")))
 
 
-def new_gpu_model(architecture: Architecture, device: str) -> Model:
+def new_gpu_replica(architecture: Architecture, device: str) -> Replica:
     """Return parameters of zero on this GPU."""
-    from fusedmlp._cuda.model import CudaModel
+    from fusedmlp._cuda.replica import CudaReplica
 
-    return CudaModel(architecture, _require_gpu(device))
+    return CudaReplica(architecture, _require_gpu(device))
 
 
-def new_learner(model: Model) -> Learner:
-    """Return a new optimizer state for a model, on its device."""
-    if isinstance(model, cpu_model.CpuModel):
-        return CpuLearner(model)
+def new_learner(replica: Replica) -> Learner:
+    """Return a new optimizer state for a replica, on its device."""
+    if isinstance(replica, cpu_replica.CpuReplica):
+        return CpuLearner(replica)
     from fusedmlp._cuda.learner import CudaLearner
-    from fusedmlp._cuda.model import CudaModel
+    from fusedmlp._cuda.replica import CudaReplica
 
-    assert isinstance(model, CudaModel)
-    return CudaLearner(model)
+    assert isinstance(replica, CudaReplica)
+    return CudaLearner(replica)
 
 
 def takes_sparse(device: object) -> bool:

@@ -47,7 +47,7 @@ class Run(Protocol):
 
 
 class Learner(Protocol):
-    """An optimizer's state on the device, tied to one model."""
+    """An optimizer's state on the device, tied to one replica."""
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> Run:
         """Get ready to train. The trainer shuffles `order` in place, ahead of the steps that read it."""
@@ -68,7 +68,7 @@ class Learner(Protocol):
         """Copy the optimizer's state to the device."""
 
 
-class Model(Protocol):
+class Replica(Protocol):
     """A network's parameters on one device."""
 
     def get_parameters(self) -> Parameters:

@@ -29,7 +29,7 @@ def _choose() -> str:
     return forced
 
 
-# Models keep the build that they were made with, since their parameters are in its layout.
+# Replicas keep the build that they were made with, since their parameters are in its layout.
 selected = _choose()
 
 

@@ -11,8 +11,8 @@ from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.protocols import OptimizerState, Steps
 from fusedmlp._backend.settings import Settings
 from fusedmlp._cpu import threads
-from fusedmlp._cpu.model import CpuModel
 from fusedmlp._cpu.plan import Plan
+from fusedmlp._cpu.replica import CpuReplica
 from fusedmlp._optimizers import Adam
 from fusedmlp._utils import arrays
 from fusedmlp._utils.typing import Array
@@ -45,38 +45,38 @@ class CpuRun:
 class CpuLearner:
     """The CPU's `fusedmlp._backend.Learner`."""
 
-    def __init__(self, model: CpuModel) -> None:
-        self._model = model
+    def __init__(self, replica: CpuReplica) -> None:
+        self._replica = replica
         self._tuned_plan: Plan | None = None
         self._tuner: engine.Tuner | None = None  # kept, so that short fits need not start their trials again
         self._reset(0)
 
     def _reset(self, moments: int) -> None:
-        self._moments = [self._model.new_vector() for _ in range(moments)]
-        self._beta_sums = np.zeros((len(self._model.architecture.layers), 2))
+        self._moments = [self._replica.new_vector() for _ in range(moments)]
+        self._beta_sums = np.zeros((len(self._replica.architecture.layers), 2))
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CpuRun:
-        model, optimizer = self._model, settings.optimizer
+        replica, optimizer = self._replica, settings.optimizer
         moments = 2 if isinstance(optimizer, Adam) else int(optimizer.momentum > 0)
         if moments != len(self._moments):
             # The parameters, their checkpoint and the gradient come on top.
-            model.require_memory((moments + 3) * model.layout.size, "Training a network")
+            replica.require_memory((moments + 3) * replica.layout.size, "Training a network")
             self._reset(moments)
 
-        inputs, dtype = problem.inputs, model.architecture.dtype
+        inputs, dtype = problem.inputs, replica.architecture.dtype
         if order is not None and isinstance(inputs, np.ndarray) and arrays.has_scattered_rows(inputs):
             narrowest = inputs.dtype if inputs.itemsize < dtype.itemsize else dtype
             problem = replace(problem, inputs=arrays.cast(inputs, narrowest))
         batch_rows = settings.batch_rows(problem.rows)
-        plan = model.planner.steps(problem, batch_rows, settings.n_threads)
-        job = model.scoring_workspace(model.engine.Training, problem, plan, order)
+        plan = replica.planner.steps(problem, batch_rows, settings.n_threads)
+        job = replica.scoring_workspace(replica.engine.Training, problem, plan, order)
 
         fused = batch_rows <= plan.part_rows and settings.clip_norm is None
         rates = settings.layer_rates
         lowest_trained = 0
         while rates[lowest_trained] == 0 and lowest_trained < len(rates) - 1:
             lowest_trained += 1
-        job.set_gradient(None if fused else model.new_vector(), lowest_trained + 1)
+        job.set_gradient(None if fused else replica.new_vector(), lowest_trained + 1)
         job.set_order(order)
         job.set_dropout(settings.dropout)
         if settings.swaps:
@@ -89,31 +89,31 @@ class CpuLearner:
         else:
             job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
         if plan.tuned_from and plan != self._tuned_plan:
-            self._tuned_plan, self._tuner = plan, model.engine.Tuner(plan.tuned_from, plan.threads)
+            self._tuned_plan, self._tuner = plan, replica.engine.Tuner(plan.tuned_from, plan.threads)
         return CpuRun(job, batch_rows, plan.threads, self._tuner if plan.tuned_from else None)
 
     def checkpoint(self) -> tuple[Array, Array]:
-        self._model.require_memory((2 + 2 * len(self._moments)) * self._model.layout.size, "Training a network")
+        self._replica.require_memory((2 + 2 * len(self._moments)) * self._replica.layout.size, "Training a network")
         # As one block, which the allocator keeps for the next call instead of handing its pages back.
-        return np.array((self._model.parameters, *self._moments)), self._beta_sums.copy()
+        return np.array((self._replica.parameters, *self._moments)), self._beta_sums.copy()
 
     def restore(self, checkpoint: tuple[Array, Array]) -> None:
         (parameters, *moments), beta_sums = checkpoint
-        self._model.restore(parameters)
+        self._replica.restore(parameters)
         self._reset(len(moments))
         for vector, saved in zip(self._moments, moments, strict=True):
             vector[:] = saved
         self._beta_sums[:] = beta_sums
 
     def is_finite(self) -> bool:
-        return all(map(self._model.is_finite, (self._model.parameters, *self._moments)))
+        return all(map(self._replica.is_finite, (self._replica.parameters, *self._moments)))
 
     def get_state(self) -> OptimizerState:
-        return OptimizerState([self._model.unpack(moment) for moment in self._moments], self._beta_sums.copy())
+        return OptimizerState([self._replica.unpack(moment) for moment in self._moments], self._beta_sums.copy())
 
     def set_state(self, state: OptimizerState) -> None:
         self._reset(len(state.moments))
         for vector, moment in zip(self._moments, state.moments, strict=True):
             for name, array in moment.items():
-                self._model.pack(vector, name, array)
+                self._replica.pack(vector, name, array)
         self._beta_sums[:] = state.beta_sums

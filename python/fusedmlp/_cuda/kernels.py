@@ -11,8 +11,8 @@ from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.feed import is_on_host
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
-from fusedmlp._cuda.model import CudaModel
 from fusedmlp._cuda.plan import lanes_for
+from fusedmlp._cuda.replica import CudaReplica
 from fusedmlp._cuda.source import CODES
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils.typing import Array
@@ -26,7 +26,7 @@ def matmul(gpu: Gpu, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
         if left.size == 0 or right.size == 0:
             shape = len(left), right.shape[1]
             return np.zeros(shape, dtype) if is_on_host(left) else gpu.zeros(shape, dtype)
-        layer = CudaModel(Architecture.dense(right.shape, (), "identity", dtype), gpu)
+        layer = CudaReplica(Architecture.dense(right.shape, (), "identity", dtype), gpu)
         arrays.copy_matrix(gpu, layer.layout.matrix(layer.parameters, 0), _on_device(gpu, right, dtype, "K"))
     results = layer.forward(left, "identity", False, None, ieee=True)
     assert results is not None

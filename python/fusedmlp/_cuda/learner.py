@@ -14,7 +14,7 @@ from fusedmlp._backend.settings import Settings
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda.gpu import DeviceArray
 from fusedmlp._cuda.layout import divide_up
-from fusedmlp._cuda.model import CudaModel
+from fusedmlp._cuda.replica import CudaReplica
 from fusedmlp._cuda.runner import Runner
 from fusedmlp._cuda.workspace import Workspace
 from fusedmlp._optimizers import Adam, Optimizer
@@ -28,9 +28,9 @@ class CudaRun:
     pace of the call before, and then waits once.
     """
 
-    def __init__(self, learner: CudaLearner, model: CudaModel, problem: Problem, space: Workspace) -> None:
+    def __init__(self, learner: CudaLearner, replica: CudaReplica, problem: Problem, space: Workspace) -> None:
         self._learner = learner  # The kernels point into its state.
-        self._model = model
+        self._replica = replica
         self._problem, self.space, self.runner = problem, space, Runner(space, problem.rows)
         self._seconds_a_step = math.inf
 
@@ -47,24 +47,24 @@ class CudaRun:
         return count, loss
 
     def first_rows_loss(self, rows: int) -> float:
-        return self._model.sum_losses(self._problem, rows)
+        return self._replica.sum_losses(self._problem, rows)
 
 
 class CudaLearner:
     """A GPU's `fusedmlp._backend.Learner`."""
 
-    def __init__(self, model: CudaModel) -> None:
-        self._model, self._gpu = model, model.gpu
+    def __init__(self, replica: CudaReplica) -> None:
+        self._replica, self._gpu = replica, replica.gpu
         with self._gpu.active():
             self._reset(0)
 
     def _reset(self, moments: int) -> None:
-        beta_sums = self._gpu.zeros((len(self._model.architecture.layers), 2), np.float64)
-        self._moments, self._beta_sums = [self._model.new_vector() for _ in range(moments)], beta_sums
+        beta_sums = self._gpu.zeros((len(self._replica.architecture.layers), 2), np.float64)
+        self._moments, self._beta_sums = [self._replica.new_vector() for _ in range(moments)], beta_sums
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CudaRun:
-        model, optimizer = self._model, settings.optimizer
-        task, batch_rows = model.scoring_task(problem), settings.batch_rows(problem.rows)
+        replica, optimizer = self._replica, settings.optimizer
+        task, batch_rows = replica.scoring_task(problem), settings.batch_rows(problem.rows)
         moments = 2 if isinstance(optimizer, Adam) else int(optimizer.momentum > 0)
         with self._gpu.active():
             if moments != len(self._moments):
@@ -79,12 +79,12 @@ class CudaLearner:
                 clip_norm=settings.clip_norm,
                 optimizer=self._describe(optimizer),
             )
-            return CudaRun(self, model, problem, model.workspace(task, model.data_set(problem), order))
+            return CudaRun(self, replica, problem, replica.workspace(task, replica.data_set(problem), order))
 
     def _describe(self, optimizer: Optimizer) -> Array:
         """Return the kernels' struct. Its pointers hold until the state is replaced, which ends a run."""
         first, second = map(arrays.address, (*self._moments, None, None)[:2])
-        struct = source.new("Optimizer", self._model.architecture.dtype, first_moment=first, second_moment=second)
+        struct = source.new("Optimizer", self._replica.architecture.dtype, first_moment=first, second_moment=second)
         if not isinstance(optimizer, Adam):
             return source.fill(struct, beta1=optimizer.momentum, nesterov=optimizer.nesterov)
         return source.fill(
@@ -99,27 +99,27 @@ class CudaLearner:
 
     def checkpoint(self) -> list[DeviceArray]:
         with self._gpu.active():
-            state = (self._model.parameters, self._beta_sums, *self._moments)
+            state = (self._replica.parameters, self._beta_sums, *self._moments)
             return [arrays.duplicate(self._gpu, array) for array in state]
 
     def restore(self, checkpoint: list[DeviceArray]) -> None:
         # Taking over the checkpoint's arrays needs no memory, which may be what has run out. It serves only once.
         parameters, self._beta_sums, *self._moments = checkpoint
-        self._model.restore(parameters)
+        self._replica.restore(parameters)
 
     def is_finite(self) -> bool:
         with self._gpu.active():
-            return arrays.is_finite(self._gpu, self._model.parameters, *self._moments)
+            return arrays.is_finite(self._gpu, self._replica.parameters, *self._moments)
 
     def get_state(self) -> OptimizerState:
         with self._gpu.active():
-            return OptimizerState([self._model.unpack(moment) for moment in self._moments], self._beta_sums.get())
+            return OptimizerState([self._replica.unpack(moment) for moment in self._moments], self._beta_sums.get())
 
     def set_state(self, state: OptimizerState) -> None:
         with self._gpu.active():
             self._reset(len(state.moments))
             for vector, moment in zip(self._moments, state.moments, strict=True):
                 for name, array in moment.items():
-                    self._model.pack(vector, name, array)
+                    self._replica.pack(vector, name, array)
             self._beta_sums.set(state.beta_sums)
             self._gpu.wait()

@@ -193,8 +193,8 @@ class Fit:
             score = self.task.default_score(y, problem)
 
             def default_score(_: History) -> float:
-                model = state.scaled.net.replicas.home
-                raw = model.forward(model.inputs_of(problem), "identity", False, config.n_threads)
+                replica = state.scaled.net.replicas.home
+                raw = replica.forward(replica.inputs_of(problem), "identity", False, config.n_threads)
                 return math.nan if raw is None else score(_devices.to_host("scores", raw[0], config.device))
 
             return default_score

@@ -155,7 +155,7 @@ class Monitor:
         if score > estimator.best_validation_score_:
             estimator.best_validation_score_ = score
             if self.config.early_stopping:
-                self._best.checkpoint = self._best.model.checkpoint()
+                self._best.checkpoint = self._best.replica.checkpoint()
                 self.state.best = None
                 if estimator.callbacks:  # Nothing else can save the estimator before the fit ends.
                     self.state.best = BestSoFar(score, layers_of(self.state.scaled.net), self.validation_checksum)

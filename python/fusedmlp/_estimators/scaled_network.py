@@ -88,16 +88,16 @@ class ScaledNetwork:
     def _forward_block(self, matrix: InputMatrix, block: Any, every_layer: bool, place: Place) -> list[Array]:
         device, n_threads = place
         net = self.net
-        model = net.replicas.to_predict(device)
-        values = model.forward(matrix.standardized(block, self.inputs, net.dtype), "identity", every_layer, n_threads)
+        replica = net.replicas.to_predict(device)
+        values = replica.forward(matrix.standardized(block, self.inputs, net.dtype), "identity", every_layer, n_threads)
         if values is None:
             # Either X is not finite, or it lies so far from the training data that only float64 can hold the outputs.
             matrix.require_finite(FLOAT64, n_threads)
-            is_on_cpu = model is net.replicas.cpu  # as it may be whatever the device, after loading
+            is_on_cpu = replica is net.replicas.cpu  # as it may be whatever the device, after loading
             net = like(net, layers_of(net), FLOAT64)
-            model = net.replicas.cpu if is_on_cpu else net.replicas.to_read(device)
+            replica = net.replicas.cpu if is_on_cpu else net.replicas.to_read(device)
             inputs = matrix.standardized(block, self.inputs, FLOAT64)
-            values = model.forward(inputs, "identity", every_layer, n_threads)
+            values = replica.forward(inputs, "identity", every_layer, n_threads)
         return refuse_overflow(net, "outputs") if values is None else values
 
 

@@ -290,9 +290,9 @@ class Network(Pickled):
     def _forward(
         self, X: MatrixLike, output: str, every_layer: bool, n_threads: int | None, device: str
     ) -> list[Array]:
-        model = self.replicas.to_read(device)
+        replica = self.replicas.to_read(device)
         inputs = _devices.as_inputs("X", X, self.architecture, device)
-        results = model.forward(inputs, output, every_layer, thread_count(n_threads))
+        results = replica.forward(inputs, output, every_layer, thread_count(n_threads))
         if results is None:  # The backend looks as it goes, which saves a pass over X when all is well.
             _devices.require_finite("X", inputs, self.dtype)
             refuse_overflow(self, "outputs")
@@ -301,8 +301,8 @@ class Network(Pickled):
     def _differentiate(
         self, problem: _problem.Problem, inputs: bool, n_threads: int | None, device: str
     ) -> tuple[float, Pullback]:
-        model, with_inputs = self.replicas.to_read(device), checks.flag("inputs", inputs)
-        loss, gradients, input_gradient = model.gradients(problem, with_inputs, thread_count(n_threads))
+        replica, with_inputs = self.replicas.to_read(device), checks.flag("inputs", inputs)
+        loss, gradients, input_gradient = replica.gradients(problem, with_inputs, thread_count(n_threads))
         weights, biases = zip(*self.architecture.pairs(gradients), strict=True)
         parts = (part for part in (*weights, *biases, input_gradient) if part is not None)
         if not (np.isfinite(loss) and all(map(self._is_finite, parts))):

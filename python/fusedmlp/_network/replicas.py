@@ -7,8 +7,8 @@ from typing import Any
 
 from fusedmlp import _devices
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._backend.protocols import Model
-from fusedmlp._cpu.model import CpuModel
+from fusedmlp._backend.protocols import Replica
+from fusedmlp._cpu.replica import CpuReplica
 from fusedmlp._errors import DeviceError
 from fusedmlp._utils.typing import Array
 
@@ -16,19 +16,19 @@ from fusedmlp._utils.typing import Array
 class Replicas:
     """The parameters are at *home* on the device that last changed them, and are copied to others on demand."""
 
-    __slots__ = ("_copying", "_current", "_has_warned", "_home_name", "_models", "cpu", "home", "was_loaded")
+    __slots__ = ("_copying", "_current", "_has_warned", "_home_name", "_replicas", "cpu", "home", "was_loaded")
 
     def __init__(self, architecture: Architecture) -> None:
         self._copying = threading.Lock()
-        self.cpu = CpuModel(architecture)  # up to date or not
-        self._models: dict[str, Model] = {"cpu": self.cpu}  # A learner is tied to its model, so each one is kept.
-        self.home: Model = self.cpu
+        self.cpu = CpuReplica(architecture)  # up to date or not
+        self._replicas: dict[str, Replica] = {"cpu": self.cpu}  # A learner is tied to its replica, so each one is kept.
+        self.home: Replica = self.cpu
         self._home_name = "cpu"
         self.was_loaded = self._has_warned = False
         self.changed()
 
     def changed(self) -> None:
-        """Take note that the model at home has been written to."""
+        """Take note that the replica at home has been written to."""
         self._current = {self._home_name: self.home}
 
     def assign(self, arrays: Iterable[tuple[str, Array]]) -> None:
@@ -37,23 +37,23 @@ class Replicas:
             self.home.set_parameter(name, array)
         self.changed()
 
-    def to_read(self, device: Any) -> Model:
-        """Return an up-to-date model on this device."""
+    def to_read(self, device: Any) -> Replica:
+        """Return an up-to-date replica on this device."""
         current = self._current
         if type(device) is str and device in current:
             return current[device]
         name = _devices.full_name(device)
-        with self._copying:  # or a slow reader could overwrite a model that another thread has begun to train
+        with self._copying:  # or a slow reader could overwrite one that another thread has begun to train
             current = self._current  # A change during the copy replaces this, so that the copy is forgotten.
             if name not in current:
-                if name not in self._models:
-                    self._models[name] = _devices.new_gpu_model(self.cpu.architecture, name)
+                if name not in self._replicas:
+                    self._replicas[name] = _devices.new_gpu_replica(self.cpu.architecture, name)
                 for parameter in self.home.get_parameters().items():
-                    self._models[name].set_parameter(*parameter)
-                current[name] = self._models[name]
+                    self._replicas[name].set_parameter(*parameter)
+                current[name] = self._replicas[name]
             return current[name]
 
-    def to_predict(self, device: str) -> Model:
+    def to_predict(self, device: str) -> Replica:
         """As `to_read`, but an estimator that was loaded where its GPU is missing gets the CPU, with one warning."""
         if self.was_loaded:
             try:
@@ -66,12 +66,12 @@ class Replicas:
                 device = "cpu"
         return self.to_read(device)
 
-    def to_write(self, device: Any) -> Model:
-        """Return an up-to-date model on this device, and make it the home.
+    def to_write(self, device: Any) -> Replica:
+        """Return an up-to-date replica on this device, and make it the home.
 
         The other devices' copies count as stale from now. After later writes, call `changed` if any may have been read.
         """
-        if (model := self.to_read(device)) is not self.home:
-            self.home, self._home_name = model, _devices.full_name(device)
+        if (replica := self.to_read(device)) is not self.home:
+            self.home, self._home_name = replica, _devices.full_name(device)
         self.changed()
-        return model
+        return replica

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fusedmlp._backend.protocols import Model
+from fusedmlp._backend.protocols import Replica
 from fusedmlp._errors import DivergenceError
 from fusedmlp._network.network import Network
 from fusedmlp._utils.arrays import BLOCK_VALUES, Inputs
@@ -25,9 +25,9 @@ class Member:
     offset: Array
     scale: Array
 
-    def outputs(self, model: Model, inputs: Inputs, n_threads: int | None) -> Array:
-        """Return targets in their own units, or a logit for each class, from one of this member's models."""
-        results = model.forward(inputs, "identity", False, n_threads)
+    def outputs(self, replica: Replica, inputs: Inputs, n_threads: int | None) -> Array:
+        """Return targets in their own units, or a logit for each class, from one of the network's replicas."""
+        results = replica.forward(inputs, "identity", False, n_threads)
         if results is None:  # The inputs are bounded.
             raise DivergenceError.of("a member's outputs are not finite", "Check y and sample_weight for wild values.")
         outputs: Array = results[0] * self.scale + self.offset

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from fusedmlp._backend.protocols import Model
+from fusedmlp._backend.protocols import Replica
 from fusedmlp._training.loop import Loop, WholeData
 
 
@@ -28,7 +28,7 @@ class Plateau(NamedTuple):
 class BestWeights:
     """A checkpoint of the best epoch's parameters, on the device that trains. Its context restores them on exit."""
 
-    model: Model
+    replica: Replica
     checkpoint: Any = None
 
     def __enter__(self) -> Self:
@@ -36,7 +36,7 @@ class BestWeights:
 
     def __exit__(self, *error: object) -> None:
         if self.checkpoint is not None:
-            self.model.restore(self.checkpoint)
+            self.replica.restore(self.checkpoint)
 
 
 class LowestLoss:
@@ -59,7 +59,9 @@ class LowestLoss:
         loop = self._loop
         if self._weights and loop.validation is None and isinstance(loop.data, WholeData):
             rows = loop.data.problem.rows
-            self._at_start = self._weights.model.checkpoint() if loop.state.settings.batch_rows(rows) == rows else None
+            self._at_start = (
+                self._weights.replica.checkpoint() if loop.state.settings.batch_rows(rows) == rows else None
+            )
 
     def end_epoch(self, is_whole: bool) -> None:
         """Take note of the history's last epoch."""
@@ -75,7 +77,7 @@ class LowestLoss:
         if is_best:
             history.best_epoch = len(history.loss) - 1
         if is_best and self._weights:
-            self._weights.checkpoint = self._weights.model.checkpoint() if self._at_start is None else self._at_start
+            self._weights.checkpoint = self._weights.replica.checkpoint() if self._at_start is None else self._at_start
 
     def judge_last_step(self) -> None:
         """Keep the current weights, if no epoch has scored them and they prove to be the best."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusedmlp import _devices
-from fusedmlp._backend.protocols import Learner, Model
+from fusedmlp._backend.protocols import Learner, Replica
 from fusedmlp._backend.settings import Settings
 from fusedmlp._network.network import Network
 
@@ -30,7 +30,7 @@ class TrainingState:
     """
 
     __slots__ = (
-        "_model",
+        "_replica",
         "epochs",
         "has_trained",
         "key",
@@ -48,8 +48,8 @@ class TrainingState:
         self.key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) if key is None else key
         self.settings = settings or Settings(net.architecture)
         # The learner stays on the CPU until there is a step to take, so that a saved model loads without its GPU.
-        self._model: Model = net.replicas.cpu
-        self.learner: Learner = _devices.new_learner(self._model)
+        self._replica: Replica = net.replicas.cpu
+        self.learner: Learner = _devices.new_learner(self._replica)
         self.epochs = 0  # An unfinished epoch counts.
         self.rows_into_epoch = 0  # if `partial_fit` has left the last epoch unfinished
         self.weight_seen = WeightSeen()
@@ -65,11 +65,11 @@ class TrainingState:
 
     def move_to(self, device: str) -> None:
         """Bring the parameters and the optimizer's state to the device that is about to train."""
-        model = self.net.replicas.to_write(device)
-        if model is not self._model:
-            learner = _devices.new_learner(model)
+        replica = self.net.replicas.to_write(device)
+        if replica is not self._replica:
+            learner = _devices.new_learner(replica)
             learner.set_state(self.learner.get_state())
-            self.learner, self._model = learner, model
+            self.learner, self._replica = learner, replica
 
     def advance_to(self, epochs: int, rows_into_epoch: int = 0) -> None:
         """Count rows just before training on them, so that training after an interrupt does not repeat a shuffle."""

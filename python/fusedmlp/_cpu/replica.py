@@ -43,8 +43,8 @@ def is_surely_finite(array: Array, dtype: np.dtype[Any], n_threads: int | None) 
         return all(is_within(team, values[first : first + _SCAN_PER_CALL], limit) for first in starts)
 
 
-class CpuModel:
-    """The CPU's `fusedmlp._backend.protocols.Model`. Passes that only read it may run in many threads at once."""
+class CpuReplica:
+    """The CPU's `fusedmlp._backend.protocols.Replica`. Passes that only read it may run in many threads at once."""
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture

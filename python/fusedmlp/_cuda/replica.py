@@ -21,8 +21,8 @@ from fusedmlp._utils.arrays import SPARSE_ON_A_GPU, Csr, Inputs
 from fusedmlp._utils.typing import Array, Parameters
 
 
-class CudaModel:
-    """A GPU's `Model`. Results lie where the inputs did, and `n_threads` is for the host alone.
+class CudaReplica:
+    """A GPU's `Replica`. Results lie where the inputs did, and `n_threads` is for the host alone.
 
     Inputs on the device must be CuPy arrays of the network's float type. Passes that only read the parameters may run
     in many threads at once.
