@@ -80,7 +80,7 @@ def test_a_weighted_stream_carries_on_with_every_loss(objective, tmp_path):
 
 
 def test_the_format_leaves_no_setting_out():
-    assert {"net", "loss", "seed", *trainer_file.SETTINGS} == set(inspect.signature(fm.Trainer).parameters)
+    assert {"net", "seed", *trainer_file.ARGUMENTS} == set(inspect.signature(fm.Trainer).parameters)
     built_in = {fm.Adam, fm.SGD, *fm.losses.BY_NAME.values(), *(getattr(fm.schedules, n) for n in fm.schedules.__all__)}
     expected = {cls: tuple(field.name for field in fields(cls)) for cls in built_in - {fm.schedules.Schedule}}
     assert dict(values.SETTINGS.values()) == expected

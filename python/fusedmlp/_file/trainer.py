@@ -17,7 +17,7 @@ from fusedmlp._training.trainer import SETTINGS, Trainer, resume, state_of
 from fusedmlp._utils.not_stored import require_stored
 
 FITTED = ()
-_ARGUMENTS = ("loss", *SETTINGS, "device")
+ARGUMENTS = ("loss", *SETTINGS, "device")
 _SUPPLIED = ("loss", "learning_rate", "device")
 _MOMENTS = {"none": (), "momentum": ("velocity",), "adam": ("gradient_sum", "square_sum")}
 
@@ -26,7 +26,7 @@ def describe_state(trainer: Trainer) -> dict[str, Any]:
     """Return a trainer's fields. The network stays an object, since a pickle may share it with other things."""
     return {
         "network": trainer.net,
-        **{name: getattr(trainer, name) for name in _ARGUMENTS},
+        **{name: getattr(trainer, name) for name in ARGUMENTS},
         "progress": describe_progress(state_of(trainer)),
     }
 
@@ -36,7 +36,7 @@ def restore_state(trainer: Trainer, fields: Fields) -> None:
     net = fields.get("network")
     if not isinstance(net, Network):
         net = network.build("Network", fields.child("network"))
-    arguments = {name: fields.get(name) for name in _ARGUMENTS}
+    arguments = {name: fields.get(name) for name in ARGUMENTS}
     resume(trainer, build_progress(fields.child("progress"), net), **arguments)
 
 
@@ -60,7 +60,7 @@ def supply(trainer: Trainer, arguments: dict[str, Any]) -> Trainer:
             f"This file holds a Trainer, for which fm.load takes {', '.join(_SUPPLIED)}, but no {' or '.join(unknown)}."
         )
     if "loss" in arguments:  # which cannot be assigned
-        current = {name: getattr(trainer, name) for name in _ARGUMENTS}
+        current = {name: getattr(trainer, name) for name in ARGUMENTS}
         resume(trainer, state_of(trainer), **current | {"loss": arguments["loss"]})
     if "learning_rate" in arguments:
         trainer.optimizer = replace(trainer.optimizer, learning_rate=arguments["learning_rate"])
