@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fusedmlp._architecture.layers import Dense
 from fusedmlp._errors import ArgumentError
 from fusedmlp._network.network import Network
 from fusedmlp._training.history import History
@@ -120,18 +121,19 @@ def diagram(
     points = np.array(ax.bbox.size) * 72 / ax.figure.dpi  # the room, in the unit of lines and letters
     heights = [0.5 - (np.arange(size) - (size - 1) / 2) / min(tallest, 1.5 * size) for size in sizes]
     diameter = min(0.75 * points[1] / tallest, 0.3 * points[0] / len(sizes), 32)
-    for layer, weights in enumerate(net.weights):
-        _draw_weights(ax, layer, weights, heights[layer], heights[layer + 1], points / (len(sizes) - 0.7, 1))
-    for layer, (name, column) in enumerate(zip(("inputs", *net.activation, net.output), heights, strict=True)):
-        face = "white" if layer else "0.88"
-        ax.scatter([layer] * len(column), column, diameter**2, face, edgecolors="0.2", zorder=3, clip_on=False)
-        _write(ax, name, (layer, 0), (0, -4), va="top", color="0.35")
-        if layer and diameter >= 24:
-            for height, bias in zip(column, net.biases[layer - 1], strict=True):
-                _write(ax, _short(bias), (layer, height), (0, 0), fontsize=8)
-    for layer, labels, side in ((0, inputs, -1), (len(sizes) - 1, outputs, 1)):
-        for text, height in zip(labels, heights[layer], strict=False):
-            _write(ax, text, (layer, height), (side * (diameter / 2 + 5), 0), ha="left" if side > 0 else "right")
+    _draw_units(ax, 0, heights[0], diameter, "inputs", "0.88")
+    arrays = net.architecture.by_layer(net.replicas.home.get_parameters())
+    for i, (layer, own) in enumerate(zip(net.architecture.layers, arrays, strict=True), 1):
+        if not isinstance(layer, Dense):
+            raise NotImplementedError(f"A diagram cannot show the layer {layer}.")
+        _draw_weights(ax, i - 1, own["weights"], heights[i - 1], heights[i], points / (len(sizes) - 0.7, 1))
+        _draw_units(ax, i, heights[i], diameter, net.output if i == len(arrays) else layer.activation, "white")
+        if diameter >= 24:
+            for height, bias in zip(heights[i], own["biases"], strict=True):
+                _write(ax, _short(bias), (i, height), (0, 0), fontsize=8)
+    for x, labels, side in ((0, inputs, -1), (len(sizes) - 1, outputs, 1)):
+        for text, height in zip(labels, heights[x], strict=False):
+            _write(ax, text, (x, height), (side * (diameter / 2 + 5), 0), ha="left" if side > 0 else "right")
     return ax
 
 
@@ -283,6 +285,11 @@ def _image_shape(shape: Sequence[int] | None, inputs: int) -> tuple[int, int]:
         if height * width == inputs:
             return height, width
     checks.refuse("shape", shape, f"(height, width), whose product is the network's {inputs} inputs")
+
+
+def _draw_units(ax: Axes, x: int, heights: Array, diameter: float, name: str, colour: str) -> None:
+    ax.scatter([x] * len(heights), heights, diameter**2, colour, edgecolors="0.2", zorder=3, clip_on=False)
+    _write(ax, name, (x, 0), (0, -4), va="top", color="0.35")
 
 
 def _draw_weights(ax: Axes, layer: int, weights: Array, left: Array, right: Array, points: Array) -> None:

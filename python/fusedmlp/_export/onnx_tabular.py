@@ -1,7 +1,6 @@
 """The tabular estimators in ONNX: every member, and their blend."""
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from fusedmlp._export.onnx_columns import add_columns
 from fusedmlp._export.onnx_estimators import add_label
@@ -10,13 +9,13 @@ from fusedmlp._export.onnx_graph import Graph, Term
 from fusedmlp._export.onnx_network import add_layers
 from fusedmlp._tabular import TabularClassifier, TabularRegressor
 from fusedmlp._tabular.ensemble import LEAST_PROBABILITY, LEAST_TRIMMED, Ensemble, Member
+from fusedmlp._tabular.fitted import fitted_of
 from fusedmlp._tabular.known import PRIME, RESOLUTION, KnownEntities
 
 
 def add_model(graph: Graph, estimator: TabularClassifier | TabularRegressor) -> None:
     """Add the graph of `predict` and, for a classifier, of `predict_proba`."""
-    check_is_fitted(estimator)
-    fitted = estimator._fitted
+    fitted = fitted_of(estimator)
     vectors, fault = add_columns(graph, fitted.schema)
     rows = add_features(graph, fitted.features, vectors)
     outputs = {member: _outputs(graph, member, rows) for members in fitted.stages for member in members}
@@ -28,13 +27,12 @@ def add_model(graph: Graph, estimator: TabularClassifier | TabularRegressor) -> 
 
     if isinstance(estimator, TabularClassifier):
         count = len(estimator.classes_)
-        probabilities = _probabilities(
-            predictions.apply("Gather", np.arange(count), axis=1)
-        )  # One class trains as two.
+        # A single class trains as two, so the second logit may have to go.
+        probabilities = _probabilities(predictions.apply("Gather", np.arange(count), axis=1))
         add_label(graph, probabilities.name, estimator.classes_)
         graph.output("probabilities", (probabilities + fault).name, np.float64, count)
     else:
-        shape = estimator._target_shape
+        shape = fitted.target_shape
         graph.output("prediction", (predictions + fault).apply("Reshape", [-1, *shape]).name, np.float64, *shape)
 
 
@@ -44,7 +42,7 @@ def _predictions(graph: Graph, ensemble: Ensemble, outputs: dict[Member, Term]) 
     for stage in ensemble.stages:
         values = [outputs[member] for member in stage.members]
         if ensemble.bounds is None:
-            values = [_probabilities(each * stage.sharpness) for each in values]
+            values = [_probabilities(each * stage.inverse_temperature) for each in values]
         share = stage.share / (len(values) - 2 * ensemble.trims)
         terms += [each * share for each in values]
         if ensemble.trims:
@@ -54,7 +52,7 @@ def _predictions(graph: Graph, ensemble: Ensemble, outputs: dict[Member, Term]) 
         return blend.apply("Max", ensemble.bounds[0]).apply("Min", ensemble.bounds[1])
     if ensemble.trims:
         blend = blend.apply("Max", LEAST_TRIMMED)
-    return blend.apply("Log") * ensemble.sharpness + ensemble.shifts
+    return blend.apply("Log") * ensemble.inverse_temperature + ensemble.shifts
 
 
 def _are_known(graph: Graph, known: KnownEntities, rows: Rows) -> Term:

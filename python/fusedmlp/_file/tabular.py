@@ -19,7 +19,7 @@ from fusedmlp._tabular import TabularClassifier, TabularRegressor
 from fusedmlp._tabular.blending import COVERAGE_STEPS
 from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Member, Members, Stage
 from fusedmlp._tabular.features import Features
-from fusedmlp._tabular.fitted import Fitted, Memory
+from fusedmlp._tabular.fitted import Fitted, Memory, attach, fitted_of
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._tabular.recipe import with_input_layers
 from fusedmlp._tabular.search import STOP_REASONS
@@ -35,7 +35,6 @@ FITTED = (
     "classes_",
     "target_formats_",
     "_fitted",
-    "_target_shape",
 )
 _WEIGHTS_FIELD = {Periodic: "wave_table", Embedding: "level_table", Scale: "scales"}  # of a member
 _MOST_WIDTH = 1024  # of the cosines and the embedding, which an empty tensor would not bound
@@ -60,11 +59,11 @@ def describe_state(model: TabularClassifier | TabularRegressor) -> dict[str, Any
     """Return the fields that come from fitting."""
     if not model.__sklearn_is_fitted__():
         return {"stages": None}
-    fitted = model._fitted
+    fitted = fitted_of(model)
     if isinstance(model, TabularClassifier):
         fields: dict[str, Any] = {"labels": estimator.describe_labels(Labels(model.classes_))}
     else:
-        fields = {"is_vector": model._target_shape == (), "bounds": fitted.ensemble.bounds}
+        fields = {"is_vector": fitted.target_shape == (), "bounds": fitted.ensemble.bounds}
         fields["target_formats"] = columns.describe_target_formats(model.target_formats_)
     stages = fitted.stages
     return fields | {
@@ -83,23 +82,24 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
     if isinstance(model, TabularClassifier):
         fields.child("labels").get("indicator_dtype", None)
         model.classes_ = estimator.build_labels(fields.child("labels")).classes
-        bounds, targets = None, 0
+        classes, targets = max(len(model.classes_), 2), 0  # One class trains as two.
+        bounds = None
         shape: tuple[int, ...] = model.classes_.shape
     else:
         is_vector = fields.get("is_vector", bool)
         bounds = fields.array("bounds", np.float64, (2, 1 if is_vector else None))
-        targets = bounds.shape[1]
+        classes, targets = 0, bounds.shape[1]
         model.target_formats_ = columns.build_target_formats(fields)
-        shape = model._target_shape = () if is_vector else (targets,)
+        shape = () if is_vector else (targets,)
 
     schema, features = columns.build(fields)
-    outputs, output = output_layer(model._outputs(), targets)
+    outputs, output = output_layer(classes, targets)
     stages = [_build_stage(stage, features, outputs, output) for stage in fields.children("stages")]
-    build_blend = partial(_build_blend, stages=stages, classes=model._outputs(), bounds=bounds)
+    build_blend = partial(_build_blend, stages=stages, classes=classes, bounds=bounds)
     memory = None
     if part := fields.optional_child("memory"):
         memory = Memory(_build_known(part, features), build_blend(part.child("blend"), trims=True))
-    model._adopt(Fitted(schema, features, build_blend(fields.child("blend"), trims=False), memory))
+    attach(model, Fitted(schema, features, build_blend(fields.child("blend"), trims=False), memory, shape))
 
     report = fields.child("report")
     model.oof_score_ = report.get("oof_score_", float)
@@ -111,11 +111,11 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
 
 def _describe_blend(ensemble: Ensemble, stages: list[Members]) -> dict[str, Any]:
     terms = [
-        {"stage": stages.index(stage.members), "share": stage.share, "sharpness": stage.sharpness}
+        {"stage": stages.index(stage.members), "share": stage.share, "sharpness": stage.inverse_temperature}
         for stage in ensemble.stages
     ]
     if ensemble.bounds is None:
-        return {"terms": terms, "sharpness": ensemble.sharpness, "shifts": ensemble.shifts}
+        return {"terms": terms, "sharpness": ensemble.inverse_temperature, "shifts": ensemble.shifts}
     return {"terms": terms, "half_widths": ensemble.half_widths}
 
 
@@ -133,8 +133,8 @@ def _build_blend(fields: Fields, stages: list[Members], classes: int, bounds: Ar
     if trims and any(len(term.members) < LEAST_TO_TRIM for term in terms):
         raise ValueError(f"the stages in {fields.name('terms')} must have at least {LEAST_TO_TRIM} members.")
     if bounds is None:
-        sharpness, shifts = fields.number("sharpness", zero=False), fields.array("shifts", np.float64, (classes,))
-        return Ensemble(terms, sharpness, shifts, None, None, trims)
+        shifts = fields.array("shifts", np.float64, (classes,))
+        return Ensemble(terms, fields.number("sharpness", zero=False), shifts, None, None, trims)
     half_widths = fields.array("half_widths", np.float64, (COVERAGE_STEPS + 1, bounds.shape[1]), finite=False)
     return Ensemble(terms, 1.0, np.empty(0), bounds, half_widths, trims)
 

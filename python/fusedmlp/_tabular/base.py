@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from fusedmlp import _devices
 from fusedmlp._backend.problem import sample_weights
@@ -17,10 +16,10 @@ from fusedmlp._backend.settings import thread_count
 from fusedmlp._columns import ParsedTable, Schema, drop_identifiers
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
-from fusedmlp._file import pickles
+from fusedmlp._public import Pickled
 from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.features import Features
-from fusedmlp._tabular.fitted import Fitted, Memory
+from fusedmlp._tabular.fitted import Fitted, Memory, attach, fitted_of
 from fusedmlp._tabular.folds import Fold, entity_folds, leave_rows_unused, make_folds
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._tabular.related import RelatedRows, Report, find_related_rows
@@ -38,7 +37,7 @@ from fusedmlp._utils.typing import Array
 Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array or a list of rows
 
 
-class BaseTabular(BaseEstimator):
+class BaseTabular(Pickled, BaseEstimator):
     """A subclass reads y, and makes sense of the predictions."""
 
     _fitted: Fitted
@@ -109,7 +108,8 @@ class BaseTabular(BaseEstimator):
 
         limit = resources.time_limit
         table = ParsedTable.read(X, self.categorical_features, limit.check)
-        targets, weights = self._learn_y(y, table.rows), _row_weights("sample_weight", sample_weight, table.rows)
+        targets, target_shape = self._learn_y(y, table.rows)
+        weights = _row_weights("sample_weight", sample_weight, table.rows)
         for name, argument in (("y", y), ("sample_weight", sample_weight), ("groups", groups)):
             check_index_order(name, X, argument)
         table = drop_identifiers(table, targets, weights)
@@ -141,7 +141,7 @@ class BaseTabular(BaseEstimator):
             in_key = np.array([feature.column in entities.key for feature in table.schema.features])
             known = KnownEntities.learn(matrix, np.flatnonzero(in_key[list(features.owners)]), entities.examples)
             memory = Memory(known, result.known[0])
-        self._adopt(Fitted(table.schema, features, result.new[0], memory))
+        attach(self, Fitted(table.schema, features, result.new[0], memory, target_shape))
         self._report(result, examples, related.report, first_row=0 if X_val is None else table.rows)
 
     def _with_validation_set(
@@ -149,7 +149,7 @@ class BaseTabular(BaseEstimator):
     ) -> Examples:
         check_index_order("y_val", X, y)
         vectors = schema.read(X, "X_val", type(self).__name__)
-        targets = self._read_y("y_val", y, vectors.rows)
+        targets = self._read_y("y_val", y, (vectors.rows, *examples.targets.shape[1:]))
         weights = _row_weights("sample_weight_val", sample_weight, vectors.rows)
         weights = _times_class_weights("sample_weight_val", weights, factors, targets)
         return replace(
@@ -182,16 +182,9 @@ class BaseTabular(BaseEstimator):
         _devices.find_gpu(self.device)
         return Resources(self.device, thread_count(self.n_threads), time_limit, self.progress)
 
-    def _adopt(self, fitted: Fitted) -> None:
-        self._fitted, self.n_features_in_, self.column_kinds_ = fitted, fitted.schema.n_columns, fitted.schema.kinds
-        self.__dict__.pop("feature_names_in_", None)
-        if fitted.schema.names is not None:
-            self.feature_names_in_ = np.array(fitted.schema.names, object)
-
     def _predict(self, X: Table) -> tuple[Array, Array]:
         """Return the predictions, and whether each row was taken for one of a known entity."""
-        check_is_fitted(self)
-        fitted = self._fitted
+        fitted = fitted_of(self)
         vectors = fitted.schema.read(X, reader=type(self).__name__)
         if vectors.rows == 0:
             raise ArgumentError("X has no rows to predict.")
@@ -207,24 +200,18 @@ class BaseTabular(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        return pickles.get_state(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        pickles.set_state(self, state)
-
     def __copy__(self) -> Self:
         # A fit replaces the fitted state and never changes it, so a copy can share it.
         twin: Self = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         return twin
 
-    def _learn_y(self, y: Any, rows: int) -> Array:
-        """Take note of y's classes or shape, and return `_read_y` of it."""
+    def _learn_y(self, y: Any, rows: int) -> tuple[Array, tuple[int, ...]]:
+        """Take note of y's classes or formats. Return `_read_y` of it, and the `Fitted.target_shape`."""
         raise NotImplementedError
 
-    def _read_y(self, name: str, y: Any, rows: int) -> Array:
-        """Return class indices, or float64 values with a column for each output."""
+    def _read_y(self, name: str, y: Any, shape: tuple[int, ...]) -> Array:
+        """Return, in this shape, class indices or else float64 values with a column for each output."""
         raise NotImplementedError
 
     def _outputs(self) -> int:

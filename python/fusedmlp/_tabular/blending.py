@@ -16,13 +16,15 @@ _LEAST_SHARPNESS, _MOST_SHARPNESS = 0.02, 2.0
 _USUAL_SHIFT = 0.5  # the deviation of a prior, without which a class that a few rows lack would be ruled out
 
 
-def fit_sharpness(logits: Array, labels: Array, weights: Array) -> float:
+def fit_inverse_temperature(logits: Array, labels: Array, weights: Array) -> float:
     """Return the factor on the logits that makes the labels likeliest: 1 over the temperature."""
     right = logits[np.arange(len(labels)), labels]
 
-    def slope(sharpness: float) -> float:
+    def slope(inverse_temperature: float) -> float:
         return float(
-            np.average(np.einsum("ij,ij->i", probabilities(sharpness * logits), logits) - right, weights=weights)
+            np.average(
+                np.einsum("ij,ij->i", probabilities(inverse_temperature * logits), logits) - right, weights=weights
+            )
         )
 
     if slope(_MOST_SHARPNESS) <= 0:
@@ -39,8 +41,8 @@ def fit_calibration(logits: Array, labels: Array, weights: Array) -> tuple[float
     stiffness = 1 / (_USUAL_SHIFT**2 * len(np.unique(logits[:, 0])))
 
     def loss(parameters: Array) -> tuple[float, Array]:
-        sharpness, shifts = parameters[0], parameters[1:]
-        misses = probabilities(sharpness * logits + shifts)
+        inverse_temperature, shifts = parameters[0], parameters[1:]
+        misses = probabilities(inverse_temperature * logits + shifts)
         value = stiffness * (shifts**2).sum() / 2 - np.average(np.log(misses[rows, labels]), weights=weights)
         misses[rows, labels] -= 1
         misses *= (weights / weights.sum())[:, np.newaxis]

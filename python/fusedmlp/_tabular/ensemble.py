@@ -28,7 +28,7 @@ class Member:
     def outputs(self, replica: Replica, inputs: Inputs, n_threads: int | None) -> Array:
         """Return targets in their own units, or a logit for each class, from one of the network's replicas."""
         results = replica.forward(inputs, "identity", False, n_threads)
-        if results is None:  # The inputs are bounded.
+        if results is None:  # The inputs are bounded, so the weights are at fault.
             raise DivergenceError.of("a member's outputs are not finite", "Check y and sample_weight for wild values.")
         outputs: Array = results[0] * self.scale + self.offset
         return np.hstack([np.zeros_like(outputs), outputs]) if self.net.output == "sigmoid" else outputs
@@ -42,7 +42,7 @@ class Stage:
     """Members that were trained alike, one on each fold."""
 
     members: Members
-    sharpness: float  # the factor on a classifier's logits
+    inverse_temperature: float  # the factor on a classifier's logits
     share: float  # of the prediction
 
 
@@ -51,11 +51,12 @@ class Ensemble:
     """The stages' mean predictions, added up by their shares."""
 
     stages: tuple[Stage, ...]
-    sharpness: float  # the factor on the logarithms of a classifier's blended probabilities
+    inverse_temperature: float  # the factor on the logarithms of a classifier's blended probabilities
     shifts: Array  # added to those, one for each class; empty for a regressor
     bounds: Array | None  # the range of a regressor's training targets, to which it is clipped: (2, outputs)
     half_widths: Array | None = None  # of a regressor's intervals, by coverage: (COVERAGE_STEPS + 1, outputs)
-    # Whether a stage's mean leaves out its highest and lowest output. One member has never met a known entity.
+    # Whether a stage's mean leaves out its highest and lowest output. This suits known entities, since each was held
+    # out from one member, whose output for it is an outlier.
     trims: bool = False
 
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
@@ -75,7 +76,7 @@ class Ensemble:
             for member in stage.members:
                 outputs = member.outputs(member.net.replicas.to_read(device), matrix, n_threads)
                 if self.bounds is None:
-                    outputs = probabilities(stage.sharpness * outputs)
+                    outputs = probabilities(stage.inverse_temperature * outputs)
                 total = total + share * outputs
                 if self.trims:
                     lowest, highest = np.minimum(lowest, outputs), np.maximum(highest, outputs)
@@ -89,7 +90,7 @@ class Ensemble:
         """Calibrate or clip the weighted sum of the stages."""
         if self.bounds is not None:
             return blend.clip(self.bounds[0], self.bounds[1])
-        return probabilities(self.sharpness * np.log(blend) + self.shifts)
+        return probabilities(self.inverse_temperature * np.log(blend) + self.shifts)
 
 
 def probabilities(logits: Array) -> Array:

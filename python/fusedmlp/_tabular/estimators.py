@@ -143,15 +143,15 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         check_index_order("y", X, y)
         return accuracy(y, self.predict(X), sample_weight)
 
-    def _learn_y(self, y: Any, rows: int) -> Array:
+    def _learn_y(self, y: Any, rows: int) -> tuple[Array, tuple[int, ...]]:
         labels = _one_label_a_row("y", y, rows)
         self.classes_ = distinct_labels("y", labels, "Tabular")
         _require_room(len(self.classes_), rows)
         check_classes(self.classes_, labels, "Tabular")
-        return Labels(self.classes_).encode("y", labels)
+        return Labels(self.classes_).encode("y", labels), self.classes_.shape
 
-    def _read_y(self, name: str, y: Any, rows: int) -> Array:
-        return Labels(self.classes_).encode(name, _one_label_a_row(name, y, rows), "Tabular")
+    def _read_y(self, name: str, y: Any, shape: tuple[int, ...]) -> Array:
+        return Labels(self.classes_).encode(name, _one_label_a_row(name, y, shape[0]), "Tabular")
 
     def _outputs(self) -> int:
         return max(len(self.classes_), 2)
@@ -264,16 +264,16 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         """
         check_index_order("y", X, y)
         predictions = self.predict(X)
-        return float(r2_score(self._read_y("y", y, len(predictions)), predictions, sample_weight=sample_weight))
+        targets = self._read_y("y", y, (len(predictions), math.prod(predictions.shape[1:])))
+        return float(r2_score(targets, predictions, sample_weight=sample_weight))
 
-    def _learn_y(self, y: Any, rows: int) -> Array:
+    def _learn_y(self, y: Any, rows: int) -> tuple[Array, tuple[int, ...]]:
         targets, self.target_formats_ = read_numbers("y", y, rows, FLOAT64, (), "Tabular")
-        self._target_shape: tuple[int, ...] = targets.shape[1:]
-        return targets.astype(FLOAT64).reshape(rows, -1)
+        return targets.astype(FLOAT64).reshape(rows, -1), targets.shape[1:]
 
-    def _read_y(self, name: str, y: Any, rows: int) -> Array:
+    def _read_y(self, name: str, y: Any, shape: tuple[int, ...]) -> Array:
+        rows, outputs = shape
         targets = read_numbers(name, y, rows, FLOAT64, self.target_formats_, "Tabular")[0].reshape(rows, -1)
-        outputs = math.prod(self._target_shape)
         if targets.shape[1] != outputs:
             raise ArgumentError(f"{name} must have as many columns as y, {outputs}, but has {targets.shape[1]}.")
         return targets.astype(FLOAT64)
@@ -282,7 +282,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         return 0
 
     def _as_given(self, predictions: Array) -> Array:
-        return predictions.reshape(len(predictions), *self._target_shape)
+        return predictions.reshape(len(predictions), *self._fitted.target_shape)
 
     def _score(self, predictions: Array, targets: Array, weights: Array) -> float:
         size = np.maximum(abs(targets).max(axis=0), abs(predictions).max(axis=0)).clip(np.finfo(float).tiny)

@@ -1,8 +1,10 @@
 """All that a fitted tabular estimator needs to predict."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from fusedmlp._columns import Schema
 from fusedmlp._tabular.ensemble import Ensemble, Members
@@ -27,6 +29,7 @@ class Fitted:
     features: Features
     ensemble: Ensemble
     memory: Memory | None
+    target_shape: tuple[int, ...]  # of what the user gets for one row: the probabilities, or the targets
 
     @property
     def stages(self) -> list[Members]:
@@ -45,3 +48,19 @@ class Fitted:
         if not is_known.all():
             predictions[~is_known] = self.ensemble.predict(matrix[~is_known], device, n_threads)
         return predictions, is_known
+
+
+def fitted_of(estimator: Any) -> Fitted:
+    """Return what a tabular estimator has learnt, or raise if it is not fitted."""
+    check_is_fitted(estimator)
+    fitted: Fitted = vars(estimator)["_fitted"]
+    return fitted
+
+
+def attach(estimator: Any, fitted: Fitted) -> None:
+    """Give a tabular estimator what it has learnt, and the attributes that describe its columns."""
+    attributes, schema = vars(estimator), fitted.schema
+    attributes.update(_fitted=fitted, n_features_in_=schema.n_columns, column_kinds_=schema.kinds)
+    attributes.pop("feature_names_in_", None)
+    if schema.names is not None:
+        attributes["feature_names_in_"] = np.array(schema.names, object)

@@ -24,7 +24,9 @@ _MOST_EPOCHS = 1000
 _COSINES = 16
 _EMBEDDING_WIDTH = 4
 _INPUT_FACTORS = {Periodic: Factors(0.03, 0, 3), Embedding: Factors(1, 0, 3), Scale: Factors(6, 0, 0)}
-_BIAS_RATE, _WEIGHT_DECAY, _WARMUP = 0.1, 0.02, 0.1
+_BIAS_RATE = 0.1
+_WEIGHT_DECAY = 0.02
+_WARMUP = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Recipe:
     rate: float
     dropout: float
     swaps: float = 0  # the chance that a row takes a feature from another
-    # Members take these in rotation: some tables are smooth, and some have spikes.
+    # Members take these in rotation, since a target may be smooth in a column or have narrow peaks.
     highest_frequencies: tuple[float, ...] = (2, 4, 8, 32, 64)
 
     def architecture(self, features: Features, outputs: int, output: str) -> Architecture:
@@ -72,7 +74,7 @@ class Recipe:
         return Settings(
             architecture,
             Adam(rate, betas=(0.9, 0.95), weight_decay=_WEIGHT_DECAY),
-            batch_size=-(-rows // batches_in(rows)),  # even, since a last batch of a few rows would be a wild step
+            batch_size=-(-rows // batches_in(rows)),  # equal batches, since a small last one would be noisy
             shuffle=True,
             l2=0,
             dropout=self.dropout,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fusedmlp._tabular.blending import fit_calibration, fit_shares, fit_sharpness, half_widths, target_bounds
+from fusedmlp._tabular.blending import fit_calibration, fit_inverse_temperature, fit_shares, half_widths, target_bounds
 from fusedmlp._tabular.ensemble import Ensemble, Members, Stage, probabilities
 from fusedmlp._tabular.training import Examples, mean_and_deviation
 from fusedmlp._utils.arrays import View
@@ -59,11 +59,11 @@ class Validation:
             if len(own):
                 results = member.outputs(member.net.replicas.home, View(examples.matrix, own), self._n_threads)
                 outputs[places[own]] += results / counts[own, np.newaxis]
-        sharpness = 1.0
+        inverse_temperature = 1.0
         if examples.classes:
-            sharpness = fit_sharpness(outputs, examples.targets[rows], self._weights(rows))
-            outputs = probabilities(sharpness * outputs)
-        self._trials.append(_Trial(Stage(members, sharpness, 1.0), steps, Predictions(rows, outputs)))
+            inverse_temperature = fit_inverse_temperature(outputs, examples.targets[rows], self._weights(rows))
+            outputs = probabilities(inverse_temperature * outputs)
+        self._trials.append(_Trial(Stage(members, inverse_temperature, 1.0), steps, Predictions(rows, outputs)))
 
     def least_errors(self, stages: slice) -> tuple[float, float]:
         """Return the Brier score or standardised squared error of some stages' best blend, before and with the last."""
