@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # These have tests of their own, which give them a GPU's stand-in, a process or figures to check.
 RUN_ELSEWHERE = ("cuda.md", "large-data.md", "plots.md")
+SOURCE_FILE = r"[\w/-]+\.(?:py|pyx|pxi|pxd|h|cu|cuh|txt|md)"
 
 
 def code_of(page):
@@ -37,6 +38,30 @@ def test_the_readmes_links_lead_to_files():
     targets = re.findall(r"]\(([^)#]+)", (ROOT / "README.md").read_text())
     assert targets
     assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+@pytest.fixture(scope="module")
+def sources():
+    folders = ("python", "csrc", "tests", "bench", "docs")
+    files = [ROOT / "CMakeLists.txt", *(path for folder in folders for path in ROOT.glob(f"{folder}/**/*"))]
+    return {path.as_posix(): path.read_text() for path in files if re.fullmatch(SOURCE_FILE, path.name)}
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "extending.md", "cuda-internals.md"])
+def test_the_files_and_names_of_the_internals_exist(page, sources):
+    text = (ROOT / "docs" / page).read_text()
+    code = "\n".join(source for path, source in sources.items() if not path.endswith(".md"))
+
+    def text_of(file):
+        return "\n".join(source for path, source in sources.items() if path.endswith(f"/{file}"))
+
+    files = set(re.findall(f"`({SOURCE_FILE})`", text))
+    names = {name for dotted in set(re.findall(r"`([\w.]+)`", text)) - files for name in dotted.split(".")}
+    calls = re.findall(rf"^ *(\w+) +({SOURCE_FILE})", text, re.MULTILINE)  # a line of a call tree
+    assert files
+    assert [file for file in files if not text_of(file)] == []
+    assert names - set(re.findall(r"\w+", code)) == set()
+    assert [name for name, file in calls if not re.search(rf"def .*\b{name}\(", text_of(file))] == []
 
 
 def test_docstring_examples():
