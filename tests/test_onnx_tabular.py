@@ -46,7 +46,7 @@ def vectors(column, values):
     """What the graph and the library read from one column."""
     graph, schema, X = Graph(), Schema((column,), ("x",)), pd.DataFrame({"x": values})
     for i, vector in enumerate(onnx_columns.add_columns(graph, schema)[0]):
-        graph.output(f"vector {i}", vector.name, np.int64 if isinstance(column, Category) else np.float64)
+        graph.output(f"vector {i}", vector, np.int64 if isinstance(column, Category) else np.float64)
     return run(graph.finish("columns"), X), list(schema.read(X))
 
 

@@ -37,7 +37,7 @@ def find_gpu(device: str) -> Gpu | None:
 
 def numeric(name: str, value: Any, device: str) -> Any:
     """Return an array of real numbers: a CuPy view if `value` lies on this GPU, and otherwise NumPy's."""
-    array = _borrow(name, value, device)
+    array = _view_on_gpu(name, value, device)
     return _arrays.numeric(name, value) if array is None else array
 
 
@@ -47,7 +47,7 @@ def as_inputs(name: str, value: Any, architecture: Architecture, device: str) ->
     if type(value) is np.ndarray and value.dtype is architecture.dtype:
         _arrays.require_shape(name, value, architecture.inputs)
         return value
-    if device == "cpu" or (matrix := _borrow(name, value, device)) is None:
+    if device == "cpu" or (matrix := _view_on_gpu(name, value, device)) is None:
         if not takes_sparse(device) and _arrays.is_sparse(value):
             raise ArgumentError(_arrays.SPARSE_ON_A_GPU)
         return _arrays.as_inputs(name, value, architecture.inputs, architecture.dtype)
@@ -80,7 +80,7 @@ def is_surely_finite(array: Any, dtype: np.dtype[Any], n_threads: int | None) ->
 
 def to_host(name: str, value: Any, device: str) -> Any:
     """Bring targets or weights from this GPU to the host, where they are checked. Leave anything else as it is."""
-    array = _borrow(name, value, device)
+    array = _view_on_gpu(name, value, device)
     return value if array is None else array.get()
 
 
@@ -95,7 +95,7 @@ def read_view(matrix: Any, rows: Array | None, offset: Array, factor: Array, dty
         return arrays.read_view(gpu, matrix, rows, offset, factor, dtype)
 
 
-def _borrow(name: str, value: Any, device: str) -> Any:
+def _view_on_gpu(name: str, value: Any, device: str) -> Any:
     if device == "cpu" or (index := _arrays.gpu_holding(value)) is None:
         return None
     gpu = _require_gpu(device)
@@ -103,7 +103,7 @@ def _borrow(name: str, value: Any, device: str) -> Any:
         raise ArgumentError(f"{name} is on 'cuda:{index}', but device is {device!r}. Move it, or change the device.")
     with gpu.active():
         try:
-            array = gpu.borrow(value)
+            array = gpu.view(value)
         except (BufferError, TypeError, ValueError, RuntimeError) as error:
             raise ArgumentError(f"{name} cannot be shared through DLPack: {error}") from error
     if array.dtype.kind not in "biuf":
@@ -158,4 +158,4 @@ def concurrent_trainings(device: str, n_threads: int | None) -> int:
 def thread_initializer(device: str) -> Callable[[], None] | None:
     """Return what another thread must call to use a device as this one does, which on a GPU means on its stream."""
     gpu = find_gpu(device)
-    return gpu.lend_stream() if gpu else None
+    return gpu.stream_setter() if gpu else None

@@ -1,11 +1,11 @@
-"""How many threads a piece of work gets, and lending them out."""
+"""How many threads a piece of work gets, and the pools that they come from."""
 
 import weakref
 
 from fusedmlp._native.runtime import MAX_THREADS, Pool
 from fusedmlp._utils import machine
 
-# Multiply-adds that make a thread worth its while. Training keeps its threads spinning from step to step;
+# Multiply-adds for which one more thread pays. Training keeps its threads spinning from step to step;
 # a single call may have to wake them.
 WORK_PER_THREAD_IN_A_STEP = 300_000
 WORK_PER_THREAD_IN_A_CALL = 1_100_000
@@ -24,9 +24,9 @@ def choose(n_threads: int | None, worthwhile: float) -> int:
 
 
 class Team:
-    """A context that lends `size` threads. Callers at the same time get different ones, and never wait."""
+    """A context that takes `size` threads from an idle pool. Concurrent callers get different pools."""
 
-    __slots__ = ("_loan", "_size")
+    __slots__ = ("_size", "_taken")
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -43,12 +43,12 @@ class Team:
             pool = Pool()
             _pools.add(pool)
         pool.resize(self._size)
-        self._loan = pool, affinity
+        self._taken = pool, affinity
         return pool.team
 
     def __exit__(self, *error: object) -> None:
         if self._size > 1:
-            _idle.append(self._loan)
+            _idle.append(self._taken)
 
 
 def _forget_threads() -> None:

@@ -118,7 +118,7 @@ class Gpu:
                 self._uploads[0][0].synchronize()
                 self._uploads.popleft()
 
-    def lend_stream(self) -> Callable[[], None]:
+    def stream_setter(self) -> Callable[[], None]:
         """Return a function that gives this thread's current stream to the thread that calls it."""
         stream = self._cupy.cuda.get_current_stream(self.index)
 
@@ -128,7 +128,7 @@ class Gpu:
 
         return use_stream
 
-    def borrow(self, array: Any) -> DeviceArray:
+    def view(self, array: Any) -> DeviceArray:
         """View another library's array. DLPack makes our stream wait for whatever is writing it."""
         return array if isinstance(array, self._cupy.ndarray) else self._cupy.from_dlpack(array)
 

@@ -34,18 +34,19 @@ def add_columns(graph: Graph, schema: Schema) -> tuple[list[Term], Term]:
     used = {name: column for name, column in zip(names, schema.columns, strict=True) if not isinstance(column, Ignored)}
     if not used:
         raise ArgumentError("This model ignores all its columns, so a graph would have no input. See column_kinds_.")
-    inputs: dict[str, str] = {}
+    inputs: dict[str, str] = {}  # each input's column
+    terms = []
     for name, column in used.items():
         _require_expressible(name, column)
         key = name
         while not key or key in _OUTPUTS or key in inputs or (key != name and key in used):
             key += "_"
-        inputs[graph.input(key, object if isinstance(column, Category) else np.float64)] = name
+        inputs[key] = name
+        terms.append(graph.input(key, object if isinstance(column, Category) else np.float64))
     graph.note("columns", inputs)
 
-    vectors, fault = [], graph.term(graph.constant(0.0))
-    for key, name in inputs.items():
-        column, values = used[name], graph.term(key)
+    vectors, fault = [], graph.constant(0.0)
+    for column, values in zip(used.values(), terms, strict=True):
         if isinstance(column, Category):
             vectors.append(_codes(graph, values, column))
         elif isinstance(column, Datetime):
@@ -94,14 +95,14 @@ def _days_into_year(days: Term) -> Term:
 
 
 def _codes(graph: Graph, texts: Term, column: Category) -> Term:
-    """Look each text up as it is, then without its extra spaces, then in lower case. The column fills the tables."""
+    """Look each text up as it is, then without its extra spaces, then in lower case. The column gives the codes."""
     graph.require("", _TEXT_OPSET)
     graph.require("ai.onnx.ml", 2)
     short = [level for level in column.levels if len(level) <= _LONGEST_TIDIED and level.count(" ") < _MOST_WORDS]
     count = 1 + max(len(text.split()) for text in (*short, *GAPS))  # so that no longer text can match
     # The operators on text fail on an empty vector, so an extra row goes through them.
     texts = graph.apply("Concat", texts, np.array([""], object), axis=0)
-    words = graph.term(graph.node("StringSplit", texts.apply("StringConcat", _FILLER * count).name, results=2))
+    words = texts.apply("StringConcat", _FILLER * count).apply("StringSplit", results=2)
     key = words.apply("Gather", np.int64(0), axis=1)
     for place in range(1, count):
         key = key.apply("StringConcat", " ").apply("StringConcat", words.apply("Gather", np.int64(place), axis=1))
@@ -113,8 +114,8 @@ def _codes(graph: Graph, texts: Term, column: Category) -> Term:
 
     def look_up(keys: Term, codes: dict[str, int], otherwise: Term | None = None) -> Term:
         default = RARE if otherwise is None else _NO_MATCH
-        table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": default}
-        found = keys.apply("LabelEncoder", domain="ai.onnx.ml", **table)
+        mapping = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": default}
+        found = keys.apply("LabelEncoder", domain="ai.onnx.ml", **mapping)
         return found if otherwise is None else found.apply("Equal", np.int64(_NO_MATCH)).choose(otherwise, found)
 
     exact = {text: column.code(level) for level in ("", *short) for text in _encodings(level)}

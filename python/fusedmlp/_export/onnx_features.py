@@ -56,7 +56,7 @@ def _side_by_side(graph: Graph, vectors: Sequence[Term]) -> Term | None:
 
 
 def _ranks(graph: Graph, values: Term, transforms: Sequence[Numeric]) -> Term:
-    """Interpolate each column between its knots, which a binary search finds in one table for them all."""
+    """Interpolate each column between its knots, which a binary search finds in one array for them all."""
     lengths = np.array([len(each.knots) for each in transforms], np.int64)
     last = np.cumsum(lengths) - 1
     first = last + 1 - lengths
@@ -65,9 +65,9 @@ def _ranks(graph: Graph, values: Term, transforms: Sequence[Numeric]) -> Term:
     slopes = np.concatenate([np.append(np.diff(each.ranks) / np.diff(each.knots), 0) for each in transforms])
 
     values = values.apply("Max", knots[first]).apply("Min", knots[last])
-    below, table = graph.term(graph.constant(first)), graph.term(graph.constant(knots))
+    below, all_knots = graph.constant(first), graph.constant(knots)
     for power in reversed(range(int(lengths.max()).bit_length())):
         further = (below + np.int64(2**power)).apply("Min", last)
-        below = (table.apply("Gather", further) > values).choose(below, further)
-    beyond = values - table.apply("Gather", below)
+        below = (all_knots.apply("Gather", further) > values).choose(below, further)
+    beyond = values - all_knots.apply("Gather", below)
     return graph.apply("Gather", slopes, below) * beyond + graph.apply("Gather", ranks, below)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 from fusedmlp._version import __version__
@@ -15,7 +15,7 @@ _OPSET = 17
 
 
 class Graph:
-    """Values go by name. Every input and output has the rows as its first axis."""
+    """Every input and output has the rows as its first axis."""
 
     def __init__(self) -> None:
         self._nodes: list[Any] = []
@@ -29,45 +29,29 @@ class Graph:
         """Use operators from this set, in this version or a later one."""
         self._opsets[domain] = max(version, self._opsets.get(domain, 0))
 
-    def input(self, name: str, dtype: DTypeLike, *columns: int) -> str:
+    def input(self, name: str, dtype: DTypeLike, *columns: int) -> "Term":
         """Declare an input. They all come before any other value, whose name then avoids theirs."""
         self._inputs[name] = _declaration(name, dtype, columns)
-        return name
-
-    def output(self, name: str, value: str, dtype: DTypeLike, *columns: int) -> None:
-        """Declare a value to be the next output."""
-        self._nodes.append(helper.make_node("Identity", [value], [name], name))
-        self._outputs.append(_declaration(name, dtype, columns))
-
-    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
-        """Add numbers, or an array of Python strings."""
-        name = self._unused(f"constant_{len(self._constants)}")
-        self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
-        return name
-
-    def node(self, operator: str, *inputs: str, results: int = 1, **attributes: object) -> str:
-        """Add an operator, and return its first result."""
-        names = [self._unused(f"{operator}_{len(self._nodes)}_{i}") for i in range(results)]
-        self._nodes.append(helper.make_node(operator, inputs, names, names[0], **attributes))
-        return names[0]
-
-    def term(self, name: str) -> "Term":
-        """Let a value take part in expressions."""
         return Term(self, name)
 
-    def apply(self, operator: str, *operands: Any, **attributes: Any) -> "Term":
-        """Add an operator of terms and constants. A Python number is a float64, and a list is axes or a shape."""
+    def output(self, name: str, value: "Term", dtype: DTypeLike, *columns: int) -> None:
+        """Declare a value to be the next output."""
+        self._nodes.append(helper.make_node("Identity", [value.name], [name], name))
+        self._outputs.append(_declaration(name, dtype, columns))
 
-        def name(operand: Any) -> str:
-            if isinstance(operand, Term):
-                return operand.name
-            return self.constant(operand, {int: np.float64, list: np.int64, str: object}.get(type(operand)))
+    def constant(self, value: Any) -> "Term":
+        """Add an array, a text or a number. A Python number is a float64, and a list is axes or a shape."""
+        name = self._unused(f"constant_{len(self._constants)}")
+        dtype = {int: np.float64, list: np.int64, str: object}.get(type(value))
+        self._constants.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return Term(self, name)
 
-        return self.term(self.node(operator, *map(name, operands), **attributes))
-
-    def cast(self, value: str, dtype: DTypeLike) -> str:
-        """Convert a value."""
-        return self.node("Cast", value, to=_element_type(dtype))
+    def apply(self, operator: str, *operands: Any, results: int = 1, **attributes: Any) -> "Term":
+        """Add an operator of terms and constants, and return its first result."""
+        inputs = [(each if isinstance(each, Term) else self.constant(each)).name for each in operands]
+        names = [self._unused(f"{operator}_{len(self._nodes)}_{i}") for i in range(results)]
+        self._nodes.append(helper.make_node(operator, inputs, names, names[0], **attributes))
+        return Term(self, names[0])
 
     def note(self, key: str, value: object) -> None:
         """Record something in the model's metadata, as JSON."""
@@ -105,7 +89,7 @@ class Term:
 
     def cast(self, dtype: DTypeLike) -> "Term":
         """Convert it."""
-        return self.graph.term(self.graph.cast(self.name, dtype))
+        return self.apply("Cast", to=_element_type(dtype))
 
     def choose(self, if_true: Any, if_false: Any) -> "Term":
         """Select by this condition."""

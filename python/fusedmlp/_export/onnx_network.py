@@ -19,16 +19,13 @@ _TAIL_PIVOT, _TAIL_DEGREE = 4.0, 18  # enough for the polynomial to be as good a
 def add_model(graph: Graph, net: Network) -> None:
     """Add the graph of `Network.predict`."""
     inputs = graph.input("X", net.dtype, net.sizes[0])
-    outputs = function(graph, net.output, raw_outputs(graph, net, inputs), net.dtype)
-    graph.output("output", outputs, net.dtype, net.sizes[-1])
+    graph.output("output", function(net.output, raw_outputs(graph, net, inputs), net.dtype), net.dtype, net.sizes[-1])
 
 
-def raw_outputs(graph: Graph, net: Network, inputs: str) -> str:
+def raw_outputs(graph: Graph, net: Network, inputs: Term) -> Term:
     """Add the layers, without the output function."""
-    values = add_layers(graph, net, [graph.term(inputs)]).name
     # A graph cannot refuse a row that is not finite, and an activation may hide it. x - x is NaN for those alone.
-    fault = graph.node("ReduceSum", graph.node("Sub", inputs, inputs), graph.constant([1], np.int64))
-    return graph.node("Add", values, fault)
+    return add_layers(graph, net, [inputs]) + (inputs - inputs).apply("ReduceSum", [1])
 
 
 def add_layers(graph: Graph, net: Network, parts: list[Term | None]) -> Term:
@@ -47,8 +44,7 @@ def add_layers(graph: Graph, net: Network, parts: list[Term | None]) -> Term:
             case Scale(), _:
                 parts = [graph.apply("Concat", *filter(None, parts), axis=1) * own["weights"]]
             case Dense(), [Term() as values]:
-                sums = values.apply("Gemm", own["weights"], own["biases"])
-                parts = [graph.term(function(graph, layer.activation, sums.name, net.dtype))]
+                parts = [function(layer.activation, values.apply("Gemm", own["weights"], own["biases"]), net.dtype)]
             case _:
                 raise NotImplementedError(f"fm.to_onnx lacks the layer {layer}.")
     assert parts[0]
@@ -68,39 +64,33 @@ def _embedding(graph: Graph, layer: Embedding, weights: Array, codes: Term) -> T
     return graph.apply("Gather", weights, codes + starts).apply("Flatten")
 
 
-def function(graph: Graph, name: str, z: str, dtype: DTypeLike) -> str:
+def function(name: str, z: Term, dtype: DTypeLike) -> Term:
     """Add an activation or an output function."""
-    node = graph.node
-
-    def number(value: float) -> str:
-        return graph.constant(value, dtype)
-
+    number = np.float32 if dtype == np.float32 else np.float64
     match name:
         case "identity":
             return z
         case "relu" | "tanh" | "exp" | "softmax":
-            return node(name.capitalize(), z)
+            return z.apply(name.capitalize())
         case "sigmoid" | "silu":  # The runtime's Sigmoid has no relative precision near 0.
-            denominator = node("Add", node("Exp", node("Neg", z)), number(1))
-            return node("Reciprocal", denominator) if name == "sigmoid" else node("Div", z, denominator)
+            denominator = z.apply("Neg").apply("Exp") + number(1)
+            return denominator.apply("Reciprocal") if name == "sigmoid" else z / denominator
         case "leaky_relu":
-            return node("Max", z, node("Mul", z, number(_LEAKY_SLOPE)))
+            return z.apply("Max", z * number(_LEAKY_SLOPE))
         case "gelu" if dtype == np.float32:
-            twice_the_share = node("Add", node("Erf", node("Div", z, number(math.sqrt(2)))), number(1))
-            return node("Mul", node("Mul", z, twice_the_share), number(0.5))
+            return z * ((z / number(math.sqrt(2))).apply("Erf") + number(1)) * number(0.5)
         case "gelu":
-            return _gelu_without_erf(graph, z)
+            return _gelu_without_erf(z)
         case "step":  # A comparison would turn NaN into 0.
-            return node("Ceil", node("Min", node("Max", z, number(0)), number(1)))
+            return z.apply("Max", number(0)).apply("Min", number(1)).apply("Ceil")
     raise NotImplementedError(f"fm.to_onnx lacks the function {name!r}.")
 
 
-def _gelu_without_erf(graph: Graph, z: str) -> str:
+def _gelu_without_erf(z: Term) -> Term:
     """Add max(z, 0) - a Φ(-a), for a = |z|. The runtime has no Erf in float64, and float32's would lose nine digits.
 
     Φ(-a) exp(a² / 2) is smooth in a / (a + pivot), so a short polynomial matches it.
     """
-    node, number = graph.node, graph.constant
     stretch = 2 * (_TAIL_LIMIT + _TAIL_PIVOT) / _TAIL_LIMIT  # takes that ratio to a width of 2, as u needs
 
     def scaled_tail(u: Array) -> Array:
@@ -109,10 +99,9 @@ def _gelu_without_erf(graph: Graph, z: str) -> str:
 
     points = chebyshev.chebpts1(4 * _TAIL_DEGREE)
     *rest, leading = chebyshev.cheb2poly(chebyshev.chebfit(points, scaled_tail(points), _TAIL_DEGREE))
-    a = node("Min", node("Abs", z), number(_TAIL_LIMIT))
-    u = node("Sub", node("Div", node("Mul", a, number(stretch)), node("Add", a, number(_TAIL_PIVOT))), number(1.0))
-    polynomial = number(leading)
+    a = z.apply("Abs").apply("Min", _TAIL_LIMIT)
+    u = a * stretch / (a + _TAIL_PIVOT) - 1
+    polynomial = z.graph.constant(leading)
     for coefficient in reversed(rest):
-        polynomial = node("Add", node("Mul", u, polynomial), number(coefficient))
-    tail = node("Mul", polynomial, node("Exp", node("Mul", node("Mul", a, a), number(-0.5))))
-    return node("Sub", node("Relu", z), node("Mul", a, tail))
+        polynomial = u * polynomial + coefficient
+    return z.apply("Relu") - a * (polynomial * (a * a * -0.5).apply("Exp"))

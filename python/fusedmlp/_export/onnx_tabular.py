@@ -29,11 +29,11 @@ def add_model(graph: Graph, estimator: TabularClassifier | TabularRegressor) -> 
         count = len(estimator.classes_)
         # A single class trains as two, so the second logit may have to go.
         probabilities = _probabilities(predictions.apply("Gather", np.arange(count), axis=1))
-        add_label(graph, probabilities.name, estimator.classes_)
-        graph.output("probabilities", (probabilities + fault).name, np.float64, count)
+        add_label(graph, probabilities, estimator.classes_)
+        graph.output("probabilities", probabilities + fault, np.float64, count)
     else:
         shape = fitted.target_shape
-        graph.output("prediction", (predictions + fault).apply("Reshape", [-1, *shape]).name, np.float64, *shape)
+        graph.output("prediction", (predictions + fault).apply("Reshape", [-1, *shape]), np.float64, *shape)
 
 
 def _predictions(graph: Graph, ensemble: Ensemble, outputs: dict[Member, Term]) -> Term:
