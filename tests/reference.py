@@ -202,7 +202,7 @@ def train(net, trainer, X, y, epochs, sample_weight=None):
 
 def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
     optimizer, layers, rows = settings.optimizer, len(net.weights), len(X)
-    groups = getattr(settings, "groups", ()) or [(rate, rate, 1) for rate in settings.layer_rates]
+    groups = getattr(settings, "layer_factors", ()) or [(rate, rate, 1) for rate in settings.layer_rates]
     parameters = net.weights + net.biases
     first, second = [np.zeros_like(p) for p in parameters], [np.zeros_like(p) for p in parameters]
     trained = [i for i in range(2 * layers) if groups[i % layers][0] > 0]

@@ -1,8 +1,7 @@
-"""The optimizers' settings. Their state belongs to the trainer, so one of these can serve many trainers."""
+"""The optimizers' settings. Their state is kept apart, so one of these can serve many trainers."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
 
 from fusedmlp._utils import checks
 
@@ -66,7 +65,6 @@ class Adam:
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
     weight_decay: float = 0.0
-    _epsilon_before_correction: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not checks.is_sequence(self.betas) or len(self.betas) != 2:
@@ -82,8 +80,6 @@ class Adam:
 
 class ScikitLearnAdam(Adam):
     """Adam with `epsilon` added before the bias correction, where it holds back the first steps a little more."""
-
-    _epsilon_before_correction = True
 
 
 Optimizer = SGD | Adam

@@ -226,7 +226,9 @@ def _curves(fit: Any) -> tuple[Array, Array, int, str]:
     if isinstance(fit, History):
         losses, held_out, best = fit.loss, fit.validation_loss, fit.best_epoch
     elif hasattr(fit, "to_network"):
-        fit.out_activation_  # noqa: B018 (It raises if the estimator is not fitted.)
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(fit)
         losses, held_out = fit.loss_curve_, fit.validation_loss_curve_ or []
         last_call = fit.n_iter_ if held_out and fit.best_validation_score_ is not None else 0
         if len(held_out) != len(losses):  # Some calls had no validation rows, and only the last one's place is known.

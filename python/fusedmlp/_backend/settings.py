@@ -1,4 +1,4 @@
-"""How a trainer takes its steps."""
+"""How training takes its steps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from fusedmlp.schedules import Schedule
 
 
 class Factors(NamedTuple):
-    """What one group's rates are multiplied by, and its weight decay. With 0 for the weights, it is frozen."""
+    """Factors on one layer's learning rates and weight decay. With 0 for the weights, the layer is frozen."""
 
     weights: float
     biases: float
@@ -20,7 +20,7 @@ class Factors(NamedTuple):
 
 
 class Swaps(NamedTuple):
-    """Noise for an encoder's inputs. Each row draws a donor from its batch, and takes some features from it."""
+    """Swap noise for input layers: each row takes some of its features from another row of its batch."""
 
     rate: float  # the chance for each feature
     owners: tuple[int, ...]  # the feature of each raw column: those of one feature move together
@@ -40,7 +40,7 @@ class Settings:
     layer_rates: Any = None  # becomes a tuple, with a factor for each layer
     n_threads: int | None = None
     batch_l2: float = 0.0  # the estimators' penalty: each step adds this, over its batch's rows, to `l2`
-    groups: tuple[Factors, ...] = ()  # in place of `layer_rates`; an encoder needs them
+    layer_factors: tuple[Factors, ...] = ()  # in place of `layer_rates`; input layers need them
     fade: Schedule | None = None  # from 0 to 1: the share of the dropout, swaps and weight decay that applies
     swaps: Swaps | None = None
 
@@ -65,7 +65,7 @@ class Settings:
     @property
     def factors(self) -> Sequence[tuple[float, float, float]]:
         """The `Factors` of each of the architecture's layers."""
-        return self.groups or [(rate, rate, 1.0) for rate in self.layer_rates]
+        return self.layer_factors or [(rate, rate, 1.0) for rate in self.layer_rates]
 
     def batch_rows(self, rows: int) -> int:
         """Return the size of a whole batch, from a training set of this size."""

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fusedmlp._backend.learner import BaseLearner, lowest_delta, moment_count
 from fusedmlp._backend.problem import Problem
-from fusedmlp._backend.protocols import OptimizerState, Steps
+from fusedmlp._backend.protocols import Steps
 from fusedmlp._backend.settings import Settings
 from fusedmlp._cpu import threads
 from fusedmlp._cpu.plan import Plan
 from fusedmlp._cpu.replica import CpuReplica
-from fusedmlp._optimizers import Adam
+from fusedmlp._optimizers import Adam, ScikitLearnAdam
 from fusedmlp._utils import arrays
 from fusedmlp._utils.typing import Array
 
@@ -42,50 +43,48 @@ class CpuRun:
             return self.job.first_rows_loss(team, rows)
 
 
-class CpuLearner:
+class CpuLearner(BaseLearner):
     """The CPU's `fusedmlp._backend.Learner`."""
 
+    _replica: CpuReplica
+
     def __init__(self, replica: CpuReplica) -> None:
-        self._replica = replica
+        super().__init__(replica)
         self._tuned_plan: Plan | None = None
         self._tuner: engine.Tuner | None = None  # kept, so that short fits need not start their trials again
-        self._reset(0)
 
-    def _reset(self, moments: int) -> None:
-        self._moments = [self._replica.new_vector() for _ in range(moments)]
-        self._beta_sums = np.zeros((len(self._replica.architecture.layers), 2))
+    def _to_device(self, array: Array) -> Array:
+        return array.copy()
+
+    _to_host = _to_device
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CpuRun:
         replica, optimizer = self._replica, settings.optimizer
-        moments = 2 if isinstance(optimizer, Adam) else int(optimizer.momentum > 0)
+        moments = moment_count(optimizer)
         if moments != len(self._moments):
             # The parameters, their checkpoint and the gradient come on top.
             replica.require_memory((moments + 3) * replica.layout.size, "Training a network")
             self._reset(moments)
 
-        inputs, dtype = problem.inputs, replica.architecture.dtype
+        inputs = problem.inputs
         if order is not None and isinstance(inputs, np.ndarray) and arrays.has_scattered_rows(inputs):
-            narrowest = inputs.dtype if inputs.itemsize < dtype.itemsize else dtype
-            problem = replace(problem, inputs=arrays.cast(inputs, narrowest))
+            problem = replace(problem, inputs=arrays.compact_copy(inputs, replica.architecture.dtype))
         batch_rows = settings.batch_rows(problem.rows)
         plan = replica.planner.steps(problem, batch_rows, settings.n_threads)
         job = replica.scoring_workspace(replica.engine.Training, problem, plan, order)
 
         fused = batch_rows <= plan.part_rows and settings.clip_norm is None
-        rates = settings.layer_rates
-        lowest_trained = 0
-        while rates[lowest_trained] == 0 and lowest_trained < len(rates) - 1:
-            lowest_trained += 1
-        job.set_gradient(None if fused else replica.new_vector(), lowest_trained + 1)
+        factors = settings.factors
+        job.set_gradient(None if fused else replica.new_vector(), lowest_delta(replica.architecture, factors))
         job.set_order(order)
         job.set_dropout(settings.dropout)
         if settings.swaps:
             job.set_swaps(settings.swaps.rate, np.array(settings.swaps.owners, np.int64))
-        job.set_limits(settings.factors, settings.clip_norm or 0)
+        job.set_limits(factors, settings.clip_norm or 0)
         if isinstance(optimizer, Adam):
             first, second = self._moments
             coefficients = (*optimizer.betas, optimizer.epsilon, optimizer.weight_decay)
-            job.set_adam(first, second, self._beta_sums, *coefficients, optimizer._epsilon_before_correction)
+            job.set_adam(first, second, self._beta_sums, *coefficients, isinstance(optimizer, ScikitLearnAdam))
         else:
             job.set_sgd(self._moments[0] if moments else None, optimizer.momentum, optimizer.nesterov)
         if plan.tuned_from and plan != self._tuned_plan:
@@ -107,13 +106,3 @@ class CpuLearner:
 
     def is_finite(self) -> bool:
         return all(map(self._replica.is_finite, (self._replica.parameters, *self._moments)))
-
-    def get_state(self) -> OptimizerState:
-        return OptimizerState([self._replica.unpack(moment) for moment in self._moments], self._beta_sums.copy())
-
-    def set_state(self, state: OptimizerState) -> None:
-        self._reset(len(state.moments))
-        for vector, moment in zip(self._moments, state.moments, strict=True):
-            for name, array in moment.items():
-                self._replica.pack(vector, name, array)
-        self._beta_sums[:] = state.beta_sums

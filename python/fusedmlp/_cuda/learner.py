@@ -6,8 +6,7 @@ import math
 import time
 from dataclasses import replace
 
-import numpy as np
-
+from fusedmlp._backend.learner import BaseLearner, moment_count
 from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.protocols import OptimizerState, Steps
 from fusedmlp._backend.settings import Settings
@@ -17,25 +16,28 @@ from fusedmlp._cuda.layout import divide_up
 from fusedmlp._cuda.replica import CudaReplica
 from fusedmlp._cuda.runner import Runner
 from fusedmlp._cuda.workspace import Workspace
-from fusedmlp._optimizers import Adam, Optimizer
+from fusedmlp._optimizers import Adam, Optimizer, ScikitLearnAdam
 from fusedmlp._utils.typing import Array
 
 
 class CudaRun:
     """A GPU's `fusedmlp._backend.Run`.
 
-    Enqueued steps cannot be called back. So each call enqueues as many whole windows as its time allows, going by the
+    Enqueued steps cannot be cancelled. So each call enqueues as many whole windows as its time allows, going by the
     pace of the call before, and then waits once.
     """
 
     def __init__(self, learner: CudaLearner, replica: CudaReplica, problem: Problem, space: Workspace) -> None:
         self._learner = learner  # The kernels point into its state.
         self._replica = replica
-        self._problem, self.space, self.runner = problem, space, Runner(space, problem.rows)
+        self._problem = problem
+        self.space = space
+        self.runner = Runner(space, problem.rows)
         self._seconds_a_step = math.inf
 
     def take(self, steps: Steps, loss: float, seconds: float) -> tuple[int, float]:
-        window, start = self.space.plan.window_length, time.perf_counter()
+        start = time.perf_counter()
+        window = self.space.plan.window_length
         affordable = int(min(max(seconds, 0) / self._seconds_a_step, self.space.most_steps))
         count = len(steps.rates)
         if count > max(affordable, window):
@@ -50,22 +52,28 @@ class CudaRun:
         return self._replica.sum_losses(self._problem, rows)
 
 
-class CudaLearner:
+class CudaLearner(BaseLearner):
     """A GPU's `fusedmlp._backend.Learner`."""
 
-    def __init__(self, replica: CudaReplica) -> None:
-        self._replica, self._gpu = replica, replica.gpu
-        with self._gpu.active():
-            self._reset(0)
+    _replica: CudaReplica
 
-    def _reset(self, moments: int) -> None:
-        beta_sums = self._gpu.zeros((len(self._replica.architecture.layers), 2), np.float64)
-        self._moments, self._beta_sums = [self._replica.new_vector() for _ in range(moments)], beta_sums
+    def __init__(self, replica: CudaReplica) -> None:
+        self._gpu = replica.gpu
+        with self._gpu.active():
+            super().__init__(replica)
+
+    def _to_device(self, array: Array) -> DeviceArray:
+        return arrays.upload(self._gpu, array)
+
+    def _to_host(self, array: DeviceArray) -> Array:
+        on_host: Array = array.get()
+        return on_host
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CudaRun:
         replica, optimizer = self._replica, settings.optimizer
-        task, batch_rows = replica.scoring_task(problem), settings.batch_rows(problem.rows)
-        moments = 2 if isinstance(optimizer, Adam) else int(optimizer.momentum > 0)
+        task = replica.scoring_task(problem)
+        batch_rows = settings.batch_rows(problem.rows)
+        moments = moment_count(optimizer)
         with self._gpu.active():
             if moments != len(self._moments):
                 self._reset(moments)
@@ -94,7 +102,7 @@ class CudaLearner:
             beta2=optimizer.betas[1],
             epsilon=optimizer.epsilon,
             weight_decay=optimizer.weight_decay,
-            epsilon_before_correction=optimizer._epsilon_before_correction,
+            epsilon_before_correction=isinstance(optimizer, ScikitLearnAdam),
         )
 
     def checkpoint(self) -> list[DeviceArray]:
@@ -113,13 +121,9 @@ class CudaLearner:
 
     def get_state(self) -> OptimizerState:
         with self._gpu.active():
-            return OptimizerState([self._replica.unpack(moment) for moment in self._moments], self._beta_sums.get())
+            return super().get_state()
 
     def set_state(self, state: OptimizerState) -> None:
         with self._gpu.active():
-            self._reset(len(state.moments))
-            for vector, moment in zip(self._moments, state.moments, strict=True):
-                for name, array in moment.items():
-                    self._replica.pack(vector, name, array)
-            self._beta_sums.set(state.beta_sums)
+            super().set_state(state)
             self._gpu.wait()

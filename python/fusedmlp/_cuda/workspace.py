@@ -11,6 +11,7 @@ import numpy as np
 
 from fusedmlp._architecture.architecture import InputLayers
 from fusedmlp._architecture.layers import Dense, Embedding
+from fusedmlp._backend.learner import lowest_delta
 from fusedmlp._backend.settings import Swaps
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda.arrays import address
@@ -61,8 +62,7 @@ class Workspace:
 
         self.is_trained = [rate > 0 for rate, _, _ in task.factors]  # for each layer
         self.trains_input_layers = any(self.is_trained[: architecture.first_dense])
-        trained = (i for i, is_trained in enumerate(self.is_trained[architecture.first_dense :], 1) if is_trained)
-        self.lowest_delta = 0 if task.input_gradient or self.trains_input_layers else next(trained, self.depth)
+        self.lowest_delta = 0 if task.input_gradient else lowest_delta(architecture, task.factors)
         self.has_micro_batches = task.batch_rows > plan.micro_batch_rows
         if task.swaps and not architecture.input_layers:
             raise ValueError("swaps need input layers")

@@ -81,7 +81,7 @@ class Recipe:
             clip_norm=None,
             layer_rates=None,
             n_threads=n_threads,
-            groups=(*(_INPUT_FACTORS[type(layer)] for layer in architecture.input_layers or ()), *dense),
+            layer_factors=(*(_INPUT_FACTORS[type(layer)] for layer in architecture.input_layers or ()), *dense),
             fade=_Fade(epochs),
             swaps=Swaps(self.swaps, features.owners) if self.swaps else None,
         )

@@ -149,8 +149,7 @@ def _copied(chunk: Problem, dtype: np.dtype[Any], device: str) -> Problem:
     if isinstance(inputs, Csr):
         inputs = Csr(inputs.values.copy(), inputs.indices.copy(), inputs.starts.copy(), inputs.shape)
     elif isinstance(inputs, np.ndarray):
-        compact = arrays.cast(inputs, inputs.dtype if inputs.itemsize < dtype.itemsize else dtype)
-        inputs = compact.copy() if compact is inputs else compact
+        inputs = arrays.compact_copy(inputs, dtype)
     else:
         gpu = _devices.find_gpu(device)
         assert gpu is not None

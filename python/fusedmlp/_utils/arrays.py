@@ -112,6 +112,12 @@ def cast(array: Array, dtype: np.dtype[Any]) -> Array:
         return array.astype(dtype, order="C", copy=not array.flags.aligned)
 
 
+def compact_copy(matrix: Array, dtype: np.dtype[Any]) -> Array:
+    """Return a C-ordered copy in `dtype`, or in the matrix's own type if that is narrower."""
+    compact = cast(matrix, matrix.dtype if matrix.itemsize < dtype.itemsize else dtype)
+    return compact.copy() if compact is matrix else compact
+
+
 def is_sparse(value: object) -> bool:
     """Tell a SciPy sparse matrix, without importing SciPy."""
     sparse = sys.modules.get("scipy.sparse")
