@@ -82,8 +82,11 @@ def set_device(device):
 
 def finish(uploads):
     for upload in uploads:
-        assert upload.source() is not None, "pinned memory was freed during its upload"
-        assert zlib.crc32(upload.source()) == upload.checksum, "pinned memory was changed during its upload"
+        source = upload.source()
+        if upload not in machine.pending:  # Another thread has finished it, and may since have freed its source.
+            continue
+        assert source is not None, "pinned memory was freed during its upload"
+        assert zlib.crc32(source) == upload.checksum, "pinned memory was changed during its upload"
         machine.pending.discard(upload)
 
 
