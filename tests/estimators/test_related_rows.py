@@ -14,6 +14,7 @@ from fusedmlp._tabular.recipe import Recipe
 from fusedmlp._tabular.related import find_related_rows, neighbors
 from model_files import reloaded
 from raw_tables import outputs, table
+from scipy.signal import lfilter
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 from sklearn.neighbors import NearestNeighbors
@@ -129,6 +130,10 @@ def unrelated_tables():
     yield "dummies", pd.get_dummies(pd.DataFrame(grid).astype(str)), grid.sum(axis=1) + generator.normal(size=2000)
     yield "one measurement in three units", np.column_stack([line, 2.54 * line, line / 12]), line > 0.5
     yield "a rounded measurement", line.round(2)[:, np.newaxis], np.sin(3 * line)
+    cloud = generator.standard_normal((1000, 3))
+    yield "a wavy function", cloud, np.sin(4 * cloud).sum(axis=1)
+    ordered = np.sort(line)
+    yield "a sorted table", np.column_stack([ordered, ordered[:, np.newaxis] + 0.2 * cloud]), np.sin(3 * ordered)
     yield "a class for each entity", visits(THRICE[THRICE < 40])[0], THRICE[THRICE < 40]
 
 
@@ -229,3 +234,45 @@ def test_new_and_known_rows_predict_alike_in_every_form(name, request, tmp_path)
         np.testing.assert_array_equal(outputs(twin, X), expected)
         assert twin.related_rows_ == model.related_rows_
     assert_agrees(model, X)
+
+
+def remeasured(who, noise, fresh):
+    """Visits that share no value: six columns differ a little between them, and some others are fresh at each."""
+    generator = np.random.default_rng(0)
+    own = generator.standard_normal((PEOPLE, 7))[who]
+    X = own[:, :6] + noise * generator.standard_normal((len(who), 6))
+    return np.column_stack([X, generator.standard_normal((len(who), fresh))]), own[:, 0] + 1.5 * own[:, 6] > 0
+
+
+@pytest.mark.parametrize(
+    ("people", "each", "noise", "fresh"), [(PEOPLE, 4, 0.03, 8), (PEOPLE, 4, 0.15, 0), (50, 40, 0.1, 3)]
+)
+def test_visits_that_share_no_value_are_kept_together(people, each, noise, fresh):
+    who = np.random.default_rng(0).permutation(np.arange(people).repeat(each))
+    found = search(*remeasured(who, noise, fresh))
+    assert found.report["relation"] == "near copies"
+    assert len(set(zip(who, found.entities.groups, strict=True))) < 1.15 * people
+    assert found.report["entities"] > 0.6 * people
+
+
+def sensor_log(rows, seed=0):
+    """Six slow columns, and a target of which half is a seventh that was not logged."""
+    series = lfilter([0.3], [1, -0.95], np.random.default_rng(seed).standard_normal((rows, 7)), axis=0)
+    return series[:, :6], series[:, 0] + series[:, 6]
+
+
+def test_scores_and_intervals_of_a_slow_series_hold_for_a_new_run(fit):
+    model = fit(fm.TabularRegressor, *sensor_log(2000))
+    assert model.related_rows_["relation"] == "adjacent rows"
+    X, y = sensor_log(20_000, seed=1)
+    lower, upper = model.predict_interval(X, 0.9)
+    assert 0.84 < np.mean((lower <= y) & (y <= upper)) < 0.96
+    assert model.oof_score_ == pytest.approx(model.score(X, y), abs=0.15)
+
+
+def test_the_copies_of_a_row_of_a_series_stay_in_its_block():
+    X, y = sensor_log(500)
+    who = np.tile(np.arange(500), 2)
+    entities = search(X[who], y[who]).entities
+    assert entities.relation == "adjacent rows"
+    np.testing.assert_array_equal(entities.groups[:500], entities.groups[500:])

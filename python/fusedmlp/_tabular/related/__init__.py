@@ -1,6 +1,7 @@
 """Finding the rows that describe one entity, such as a customer or a patient, so that folds can keep them together.
 
-`entities` chooses among the searches of `keys` and `synthetic`, which read the table through `rows`.
+`entities` chooses among the searches of `keys`, `synthetic` and `autocorrelation`, which read the table through
+`rows`.
 """
 
 from collections.abc import Callable

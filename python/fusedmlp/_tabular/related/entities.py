@@ -7,12 +7,13 @@ from typing import Literal
 
 import numpy as np
 
+from fusedmlp._tabular.related.autocorrelation import LEAST_BLOCKS, blocks_of_adjacent_rows, clusters_of_neighbors
 from fusedmlp._tabular.related.keys import LEAST_ENTITIES, Key, KeySearch
 from fusedmlp._tabular.related.rows import Rows, numbered
 from fusedmlp._tabular.related.synthetic import near_copies
 from fusedmlp._utils.typing import Array
 
-Relation = Literal["copies", "key", "near copies", "interpolation"]
+Relation = Literal["copies", "key", "near copies", "adjacent rows", "interpolation"]
 
 _MANY_SHARED = 0.25  # of the rows; a key that so many share comes before any coarser one
 _LARGEST_ENTITY = 0.1  # of the rows; a value that more of them hold is a placeholder, such as "guest"
@@ -58,7 +59,7 @@ def find_entities(rows: Rows, identifiers: Mapping[int, Array]) -> Entities | No
     if len(rows.targets) <= LEAST_ENTITIES:
         return None
     candidates = _Search(rows).candidates(identifiers)
-    found = next((each for each in candidates if _can_be_held_out(each.groups, rows.targets)), None)
+    found = next((each for each in candidates if _can_be_held_out(each, rows.targets)), None)
     if found and found.relation == "copies" and np.gcd.reduce(np.bincount(found.groups)) > 1:
         return replace(found, key=())  # The whole table was repeated, which is no sign that its rows will recur.
     return found
@@ -93,9 +94,7 @@ class _Search:
                 yield Entities("key", groups, (position,), *self._recognised_by(keys))
         if nested and nested[0].shared >= _MANY_SHARED:
             yield self._by_keys(keys)
-        if (clusters := near_copies(self._rows, self._all.whole)) is not None:
-            yield Entities("near copies", _groups(clusters), (), *self._recognised_by(self._copies))
-        yield from self._by_one_column()
+        yield from self._by_closeness()
         if keys:
             yield self._by_keys(keys)
         yield from self._by_copied_targets()
@@ -104,6 +103,22 @@ class _Search:
         groups, key = min(((_groups(key.entities), key) for key in keys), key=lambda pair: pair[0].max())
         relation: Relation = "copies" if key is self._all.whole else "key"
         return Entities(relation, groups, self._positions(key), *self._recognised_by(keys))
+
+    def _by_closeness(self) -> Iterator[Entities]:
+        """Yield the ways in which rows are related without sharing several values. Exact copies count as one row."""
+        whole, recognised = self._all.whole, self._recognised_by(self._copies)
+        examples = np.sort(whole.examples)
+        rows, places = self._rows.among(examples), np.searchsorted(examples, whole.examples)[whole.entities]
+        blocks = blocks_of_adjacent_rows(rows)
+        searches = (near_copies, clusters_of_neighbors) if blocks is None else ()
+        found = [_groups(clusters[places]) for search in searches if (clusters := search(rows)) is not None]
+        near = [Entities("near copies", groups, (), *recognised) for groups in found]
+        # The coarsest grouping splits the fewest entities. A column wins a near tie, since it also recognises them.
+        yield from sorted(
+            [*self._by_one_column(), *near], key=lambda each: each.groups.max() * (1 if each.columns else 1.25)
+        )
+        if blocks is not None:
+            yield Entities("adjacent rows", blocks[places], (), *recognised)
 
     def _by_one_column(self) -> Iterator[Entities]:
         features = Counter(feature.column for feature in self._rows.features)
@@ -139,9 +154,11 @@ class _Search:
         return _are_alike(self._rows.residuals[self._distinct_rows], entities)
 
 
-def _can_be_held_out(groups: Array, targets: Array) -> bool:
+def _can_be_held_out(entities: Entities, targets: Array) -> bool:
     """Tell whether there are enough groups, also in a class: where an entity is a class, it must be trained on."""
-    if not LEAST_ENTITIES <= groups.max() + 1 < len(groups):
+    groups = entities.groups
+    least = LEAST_BLOCKS if entities.relation == "adjacent rows" else LEAST_ENTITIES
+    if not least <= groups.max() + 1 < len(groups):
         return False
     if targets.ndim > 1:
         return True

@@ -41,6 +41,13 @@ class Rows:
         self.n_threads = n_threads
         self.check_time = check_time
 
+    def among(self, rows: Array) -> "Rows":
+        """Return some of the rows, given in ascending order."""
+        if len(rows) == len(self.targets):
+            return self
+        vectors = [vector[rows] for vector in self.vectors]
+        return Rows(self.features, vectors, self.targets[rows], self.n_threads, self.check_time)
+
     @cached_property
     def columns(self) -> dict[int, Coded]:
         """The columns, by their first positions."""

@@ -4,14 +4,10 @@ Each search first tries a sample of rows, so that an ordinary table costs little
 """
 
 from functools import partial
-from itertools import chain
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
-from fusedmlp._tabular.related.keys import Key
-from fusedmlp._tabular.related.neighbors import LEAST_ROWS, NEIGHBORS, Neighbors, distances_to
+from fusedmlp._tabular.related.neighbors import LEAST_ROWS, NEIGHBORS, Neighbors, components, distances_to
 from fusedmlp._tabular.related.rows import MOST_DIMENSIONS, Rows, sample_of
 from fusedmlp._utils.typing import Array
 
@@ -23,20 +19,14 @@ _TARGET_CONTRAST = 0.1  # the most ratio of the squared difference from a near c
 _STRAIGHT_IN_FLOAT32, _STRAIGHT_IN_FLOAT64 = 1e-9, 1e-14
 
 
-def near_copies(rows: Rows, whole: Key) -> Array | None:
+def near_copies(table: Rows) -> Array | None:
     """Return each row's cluster, of rows that are far closer to each other than to the rest and agree in the target.
 
-    Return None if there are few. `whole` is the key of all the columns: exact copies count as one row.
+    Return None if there are few. The table must have no exact copies.
     """
-    if len(whole.sizes) < LEAST_ROWS:
+    if len(table.targets) < LEAST_ROWS:
         return None
-    if not whole.repeats:
-        return _clusters(rows.neighbors, rows.targets)
-    clusters = _clusters(rows.neighbors.among(whole.examples), rows.targets[whole.examples])
-    return None if clusters is None else clusters[whole.entities]
-
-
-def _clusters(neighbors: Neighbors, targets: Array) -> Array | None:
+    neighbors, targets = table.neighbors, table.targets
     rows, nearest = neighbors.of_sample
     distances = distances_to(neighbors.points, rows, nearest)
     # In d dimensions, twice as many neighbours lie within 2 ** (1 / d) times the distance.
@@ -55,14 +45,10 @@ def _clusters(neighbors: Neighbors, targets: Array) -> Array | None:
     if not (are_common(_GAP, 0.1) or are_common(_WIDE_GAP, 0.2)):
         return None
 
-    links = []
-    for block, others in chain.from_iterable(map(neighbors.of_all, range(1 if neighbors.is_exact else 3))):
-        counts = _count_before_gap(distances_to(neighbors.points, block, others), dimensions, _GAP)
-        links.append([block.repeat(counts), others[np.arange(NEIGHBORS) < counts[:, np.newaxis]]])
-    starts, ends = np.concatenate(links, axis=1)
-    graph = sparse.coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(targets), len(targets)))
-    clusters: Array = csgraph.connected_components(graph, directed=False)[1]
-    return clusters
+    def are_before_gap(distances: Array) -> Array:
+        return np.arange(NEIGHBORS) < _count_before_gap(distances, dimensions, _GAP)[:, np.newaxis]
+
+    return components(neighbors.graph(are_before_gap))
 
 
 def _count_before_gap(distances: Array, dimensions: float, least_gap: float) -> Array:
