@@ -123,7 +123,7 @@ class Architecture:
 
     def pairs(self, arrays: Parameters) -> LayerArrays:
         """Return the weights and biases of each dense layer."""
-        return [(layer["weights"], layer["biases"]) for layer in self.by_layer(arrays)[self.first_dense :]]
+        return [(arrays[f"{i}.weights"], arrays[f"{i}.biases"]) for i in range(self.first_dense, len(self.layers))]
 
     def named(self, pairs: LayerArrays) -> Parameters:
         """Undo `pairs`."""
@@ -144,9 +144,9 @@ def _input_layers(inputs: int, layers: tuple[Layer, ...]) -> InputLayers | None:
 def float_type(dtype: Any, expected: str = "'float32' or 'float64'") -> np.dtype[Any]:
     """Check a `dtype` argument."""
     try:
-        name = None if dtype is None else np.dtype(dtype).name
+        kind = None if dtype is None else np.dtype(dtype).type
     except (TypeError, ValueError):
-        name = None
-    if name not in ("float32", "float64"):
+        kind = None
+    if kind not in (np.float32, np.float64):
         checks.refuse("dtype", dtype, expected)
-    return np.dtype(np.float32 if name == "float32" else np.float64)
+    return np.dtype(np.float32 if kind is np.float32 else np.float64)

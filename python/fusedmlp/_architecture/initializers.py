@@ -24,7 +24,7 @@ def by_activation(architecture: Architecture, seed: int) -> Draws:
     generator, activations = np.random.default_rng(seed), (*architecture.activations, "identity")
     for name, (layer, role, shape) in architecture.parameters.items():
         if role == "biases":
-            yield name, np.zeros(shape)
+            yield name, np.zeros(shape, architecture.dtype)
             continue
         if activations[layer] in _RECTIFIERS:
             limit = math.sqrt(2) * math.sqrt(3 / shape[0])

@@ -1,5 +1,6 @@
 """The network: its parameters, and what can be computed from them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, Self
 
@@ -305,14 +306,9 @@ class Network(Pickled):
         loss, gradients, input_gradient = replica.gradients(problem, with_inputs, thread_count(n_threads))
         weights, biases = zip(*self.architecture.pairs(gradients), strict=True)
         parts = (part for part in (*weights, *biases, input_gradient) if part is not None)
-        if not (np.isfinite(loss) and all(map(self._is_finite, parts))):
+        if not (math.isfinite(loss) and all(map(_is_finite, parts))):
             refuse_overflow(self, "loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
         return loss, Pullback(weights, biases, input_gradient)
-
-    def _is_finite(self, array: Array) -> bool:
-        if isinstance(array, np.ndarray):
-            return bool(np.isfinite(array).all())
-        return _devices.is_surely_finite(array, self.dtype, None)
 
     def __repr__(self) -> str:
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)
@@ -347,6 +343,12 @@ def refuse_overflow(net: Network, what: str, suspect: str = "") -> NoReturn:
     """Raise because finite inputs gave results that are not finite."""
     wider = ", or use dtype='float64'" if net.dtype == np.float32 else ""
     raise ArgumentError(f"The {what} for this X are not finite in {net.dtype}. {suspect}Rescale the data{wider}.")
+
+
+def _is_finite(array: Array) -> bool:
+    if isinstance(array, np.ndarray):
+        return bool(np.isfinite(array).all())
+    return _devices.is_surely_finite(array, array.dtype, None)
 
 
 def read_only(array: Array) -> Array:

@@ -108,6 +108,8 @@ def _from_objects(name: str, array: Array, remedy: str) -> Array:
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
     """Return an aligned, C-ordered array of this type. What does not fit becomes infinite."""
+    if array.dtype is dtype and array.flags.carray:  # `errstate` would take most of the time for a small array.
+        return array
     with np.errstate(over="ignore", under="ignore"):
         return array.astype(dtype, order="C", copy=not array.flags.aligned)
 
