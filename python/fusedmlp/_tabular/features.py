@@ -1,4 +1,4 @@
-"""From a table's vectors of numbers and codes to the matrix that a network's encoder reads. No target is involved."""
+"""From a table's vectors of numbers and codes to the matrix that the input layers read. No target is involved."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -121,7 +121,7 @@ class OneHot:
 
 @dataclass(frozen=True)
 class Embedded:
-    """A category whose codes the encoder looks up."""
+    """A category whose codes an embedding looks up."""
 
     levels: int
     widths = (0, 0, 1)
@@ -172,7 +172,7 @@ class Features:
         return tuple(i for kind in range(3) for i, each in enumerate(widths) for _ in range(each[kind])) or (0,)
 
     def matrix(self, vectors: Iterable[Array], rows: int) -> Array:
-        """Return the encoder's raw rows, in float32."""
+        """Return the input layers' raw rows, in float32."""
         plain, periodic, codes = self.widths
         matrix, places = np.zeros((rows, plain + periodic + codes), np.float32), [0, plain, plain + periodic]
         for transform, vector in zip(self.transforms, vectors, strict=True):
