@@ -14,6 +14,7 @@ from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss, LossFunction, LossLike
 
 _PROBABILITY_SLACK = 0.02  # lets through rows typed to two places, such as 0.33, 0.33, 0.33
+_CLASSIFYING = (losses.CrossEntropy, losses.Perceptron)
 _LABEL_REMEDY = "Number the classes from 0, as numpy.unique(y, return_inverse=True)[1] does."
 
 
@@ -129,14 +130,13 @@ def sample_weights(name: str, value: Any, rows: int) -> Array:
 
 def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss: Loss | LossFunction) -> Array:
     outputs = architecture.sizes[-1]
-    classifies = isinstance(loss, losses.CrossEntropy | losses.Perceptron)
+    classifies = isinstance(loss, _CLASSIFYING)
     y = one_per_row(name, value, rows, architecture.dtype, _LABEL_REMEDY if classifies else "Pass numbers.")
     one_column = y.size == rows
     if not isinstance(loss, Loss):
         return y.reshape((rows, 1) if outputs == 1 else rows) if one_column else y
     if classifies and one_column and outputs > 1:
-        # Read as unsigned, a negative index is a huge one, so that one pass clears the usual labels.
-        if y.dtype != np.int64 or y.view(np.uint64).max() >= outputs:
+        if y.dtype != np.int64 or _largest_unsigned(y) >= outputs:
             require(name, y, lambda y: _is_index(y, outputs), f"a class index from 0 to {outputs - 1}", _LABEL_REMEDY)
         return y.reshape(rows).astype(np.int32)  # a copy, so that the indices stay as they were checked
     if isinstance(loss, losses.Quantile) and one_column and checks.is_sequence(loss.quantile):
@@ -158,6 +158,13 @@ def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss:
                 "For several labels a row, use output='sigmoid'.",
             )
     return matrix
+
+
+def _largest_unsigned(labels: Array) -> int:
+    """Read a negative index as a huge one, so that one pass checks both ends of the range."""
+    unsigned = labels.view(np.uint64)
+    # On a few rows `argmax` is several times as fast as `max`, but it may copy its array.
+    return int(unsigned.item(unsigned.argmax()) if unsigned.size < 4096 else unsigned.max())
 
 
 def _is_index(values: Array, count: int) -> Array:

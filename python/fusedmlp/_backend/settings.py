@@ -1,7 +1,6 @@
 """How training takes its steps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fusedmlp._architecture.architecture import Architecture
@@ -43,6 +42,7 @@ class Settings:
     layer_factors: tuple[Factors, ...] = ()  # in place of `layer_rates`; input layers need them
     fade: Schedule | None = None  # from 0 to 1: the share of the dropout, swaps and weight decay that applies
     swaps: Swaps | None = None
+    factors: tuple[Factors, ...] = field(init=False)  # for each of the architecture's layers
 
     def __post_init__(self) -> None:
         layers = len(self.architecture.sizes) - 1
@@ -61,11 +61,7 @@ class Settings:
             layer_rates=checks.one_for_each("layer_rates", layer_rates, layers, "layers", checks.number),
             n_threads=thread_count(self.n_threads),
         )
-
-    @property
-    def factors(self) -> Sequence[tuple[float, float, float]]:
-        """The `Factors` of each of the architecture's layers."""
-        return self.layer_factors or [(rate, rate, 1.0) for rate in self.layer_rates]
+        checks.set_fields(self, factors=self.layer_factors or tuple(Factors(r, r, 1.0) for r in self.layer_rates))
 
     def batch_rows(self, rows: int) -> int:
         """Return the size of a whole batch, from a training set of this size."""

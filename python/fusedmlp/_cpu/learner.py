@@ -94,10 +94,11 @@ class CpuLearner(BaseLearner):
     def checkpoint(self) -> tuple[Array, Array]:
         self._replica.require_memory((2 + 2 * len(self._moments)) * self._replica.layout.size, "Training a network")
         # As one block, which the allocator keeps for the next call instead of handing its pages back.
-        return np.array((self._replica.parameters, *self._moments)), self._beta_sums.copy()
+        return np.concatenate((self._replica.parameters, *self._moments)), self._beta_sums.copy()
 
     def restore(self, checkpoint: tuple[Array, Array]) -> None:
-        (parameters, *moments), beta_sums = checkpoint
+        block, beta_sums = checkpoint
+        parameters, *moments = block.reshape(-1, self._replica.layout.size)
         self._replica.restore(parameters)
         self._reset(len(moments))
         for vector, saved in zip(self._moments, moments, strict=True):

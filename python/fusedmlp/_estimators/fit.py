@@ -180,7 +180,7 @@ class Fit:
     def _problem(self, data: Dataset, inputs: Inputs, mean: float, state: State) -> Problem:
         targets, loss, gain = self.task.objective(data.pick(data.y), state.scaled.targets)
         weights = None if data.weights is None else data.pick(data.weights)
-        return Problem(inputs, targets, loss, state.scaled.net.output, weights, mean / gain)
+        return Problem(inputs, targets, loss, state.scaled.net.architecture.output, weights, mean / gain)
 
     def _score(self, data: Dataset, problem: Problem, state: State) -> Score:
         estimator, config = self.estimator, self.config

@@ -63,7 +63,7 @@ class ScaledNetwork:
 
     def map_raw_outputs(self, matrix: InputMatrix, finish: Callable[[Array], Array], place: Place) -> Array:
         """Apply `finish` to the standardised outputs before the output function, a block of rows at a time."""
-        if matrix.is_array and matrix.shape[0] * matrix.shape[1] <= BLOCK_VALUES // self.net.sizes[-1]:
+        if matrix.is_array and matrix.shape[0] * matrix.shape[1] <= BLOCK_VALUES // self.net.architecture.sizes[-1]:
             return finish(self._forward_block(matrix, matrix.values, False, place)[0])
         result = None
         for first, (raw,) in self.forward(matrix, False, place):
@@ -89,7 +89,9 @@ class ScaledNetwork:
         device, n_threads = place
         net = self.net
         replica = net.replicas.to_predict(device)
-        values = replica.forward(matrix.standardized(block, self.inputs, net.dtype), "identity", every_layer, n_threads)
+        values = replica.forward(
+            matrix.standardized(block, self.inputs, net.architecture.dtype), "identity", every_layer, n_threads
+        )
         if values is None:
             # Either X is not finite, or it lies so far from the training data that only float64 can hold the outputs.
             matrix.require_finite(FLOAT64, n_threads)

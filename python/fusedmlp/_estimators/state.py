@@ -82,21 +82,22 @@ class State:
     def resumed(self, config: Config, output: str, random_state: object, share_weights: bool) -> "State":
         """Return a copy with which to go on under these parameters, or name the one that does not allow it."""
         net = self.scaled.net
+        architecture = net.architecture
         inputs = self.inputs
         standardize = inputs.survey is not None and (inputs.every_column or "auto")
-        if config.hidden_layer_sizes != net.sizes[1:-1]:
-            raise _cannot_change("hidden_layer_sizes", f"{net.sizes[1:-1]}")
-        if net.activation and config.activation != net.activation[0]:
+        if config.hidden_layer_sizes != architecture.sizes[1:-1]:
+            raise _cannot_change("hidden_layer_sizes", f"{architecture.sizes[1:-1]}")
+        if architecture.activations and config.activation != architecture.activations[0]:
             raise _cannot_change("activation", repr(net.activation[0]))
         if config.standardize != standardize:
             raise _cannot_change("standardize", repr(standardize))
-        if output != net.output:
+        if output != architecture.output:
             raise _cannot_change("loss", "'poisson'" if net.output == "exp" else "a loss other than 'poisson'")
 
         state = State(*vars(self).values())
         state.random_state = random_state
         reseeded = random_state is not self.random_state and random_state != self.random_state
-        if reseeded or config.dtype != net.dtype or not share_weights:
+        if reseeded or config.dtype != architecture.dtype or not share_weights:
             seed = _draw_seed(random_generator(random_state)) if reseeded else None
             layers = layers_of(net)
             if config.dtype != net.dtype:  # Assigned weights may have more digits than the network kept.

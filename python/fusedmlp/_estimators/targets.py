@@ -183,6 +183,11 @@ def accuracy(y: Any, predicted: Array, sample_weight: Any) -> float:
     return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
 
+def _keys(labels: Array) -> Any:
+    """Return integer labels as Python's own, which a dictionary looks up several times as fast as NumPy's."""
+    return labels.tolist() if labels.dtype.kind in "iu" else labels
+
+
 @dataclass
 class Labels:
     """Turns labels into a network's targets, and its outputs back."""
@@ -193,7 +198,7 @@ class Labels:
     _indices: dict[Any, int] = field(init=False)
 
     def __post_init__(self) -> None:
-        self._indices = {label: i for i, label in enumerate(self.classes)}
+        self._indices = {label: i for i, label in enumerate(_keys(self.classes))}
 
     @classmethod
     def found_in(cls, labels: Array, given: object) -> Self:
@@ -235,7 +240,7 @@ class Labels:
         if self.is_multilabel:
             return labels
         try:
-            return np.fromiter(map(self._indices.__getitem__, labels), np.int64, len(labels))
+            return np.fromiter(map(self._indices.__getitem__, _keys(labels)), np.int64, len(labels))
         except (KeyError, TypeError):
             distinct_labels(name, labels, family)
             at = next(i for i, label in enumerate(labels) if label not in self._indices)

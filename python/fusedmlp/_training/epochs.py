@@ -60,7 +60,7 @@ class Epochs:
     def __init__(self, learner: Learner, problem: Problem, settings: Settings) -> None:
         self.settings = settings
         self._rows = problem.rows
-        self._batch = settings.batch_rows(problem.rows)
+        self._batch = settings.batch_rows(self._rows)
         self._steps = -(-self._rows // self._batch)
         self._stretch = min(max(_STRETCH_ROWS // self._batch, 1), _STRETCH_STEPS, self._steps)
         self._order = np.empty(self._rows, np.int64) if settings.shuffle and self._steps > 1 else None
