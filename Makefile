@@ -24,6 +24,7 @@ lint: .venv/.built .venv/.group-lint
 	$(BIN)/ruff format --check .
 	PATH="$(BIN):$$PATH" cython-lint $(shell find csrc -name '*.pyx' -o -name '*.px[di]')
 	$(BIN)/mypy
+	PYTHONPATH=python $(BIN)/lint-imports --no-cache
 
 docs: .venv/.built .venv/.group-docs
 	$(BIN)/zensical build --clean

@@ -12,7 +12,8 @@ from training_data import Data
 
 torch.manual_seed(0)
 torch.set_flush_denormal(True)
-torch._dynamo.config.recompile_limit = 256  # One process meets many networks, and must not fall back to eager.
+# One process meets many networks, and must not fall back to eager.
+torch._dynamo.config.recompile_limit = 256  # noqa: SLF001
 
 
 def _set_precision(tf32: bool) -> None:

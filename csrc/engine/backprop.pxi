@@ -1,4 +1,6 @@
 # Backpropagation: three matrix products for each dense layer, each with its elementwise work as the epilogue.
+#
+# Uses: layout, activations, epilogues, product, multiply, parameters, job, input_layers.
 
 cdef void forward(const Job* job, Slots slots, int i, Py_ssize_t first_unit, Py_ssize_t end_unit) noexcept nogil:
     """values[i + 1] = activation(values[i] weights[i] + biases[i]), for some of the units, from a panel's start."""

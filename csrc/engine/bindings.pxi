@@ -1,5 +1,7 @@
 # The classes through which Python sets up a job and runs it. They check sizes and types, so that no
 # mistake above reaches outside an array; the values (labels, orders, sparse indices) are Python's to check.
+#
+# Uses: layout, activations, product, memory, caller, matrix, parameters, job, blocks, private, step, tuner.
 
 cdef class Forward:
     """A workspace for taking one matrix through one network. It serves one caller at a time.

@@ -1,4 +1,6 @@
 # Blocks of weights, and how a block's gradient is summed over the parts of a micro-batch.
+#
+# Uses: layout, epilogues, memory, parameters, job, input_layers, backprop.
 
 cdef enum:
     LARGEST_BLOCK = 256  # rows or columns

@@ -1,4 +1,6 @@
 # Passes over a flat array: the activations on their own, and the search for NaN.
+#
+# Uses: layout, activations, memory, caller.
 
 cdef enum:
     ELEMENTS_PER_TASK = 8192

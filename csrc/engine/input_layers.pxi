@@ -2,6 +2,8 @@
 #
 # A vector holds neighbouring columns, wherever they start. The rows here have a spare vector at their end, so a load
 # or a store may run past a group of columns. Stores go from left to right, so each overwrites the last one's excess.
+#
+# Uses: layout, elementary, epilogues, parameters, job.
 
 cdef enum:
     AMPLITUDES = 3

@@ -3,6 +3,8 @@
 # A batch passes through in micro-batches, and a micro-batch's gradient is the sum of its parts' gradients, in order.
 # The shape alone fixes both, so no result depends on the threads. A row's `slot` is its place in the workspace, its
 # `position` is its place in the epoch, and `order` turns a position into a row of the user's data.
+#
+# Uses: layout, activations, losses, dropout, product, matrix, parameters.
 
 cdef struct Tensor:  # Tensor i is the input of dense layer i. The last holds the raw outputs.
     Layout layout

@@ -1,4 +1,6 @@
 # The product of two plain matrices. Unlike a layer's weights, B is not in panels already, so each task packs its own.
+#
+# Uses: layout, epilogues, product, dense, memory, caller.
 
 cdef enum:
     PRODUCT_COLUMNS = 256  # at most, of one task: one depth block of them stays in the L2 cache

@@ -1,5 +1,7 @@
 # The user's matrices, read where they lie: any strides, number type and byte order, converted a row at a time.
 # Choosing rows and scaling columns happen on the way in too, so that neither needs a copy.
+#
+# Uses: layout, product, memory.
 
 cdef enum Element:
     FLOAT16, FLOAT32, FLOAT64

@@ -1,4 +1,6 @@
 # Keeping memory alive for code that runs without the GIL.
+#
+# Uses: layout.
 
 cdef extern from "Python.h":
     const bint PY_LITTLE_ENDIAN

@@ -1,5 +1,7 @@
 # A network's layers, and where their parameters lie in one flat vector. `_architecture/layers.py` defines each kind.
 # Gradients and optimizer moments are vectors of the same layout.
+#
+# Uses: layout, activations, product, memory.
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
 from numpy import ndarray

@@ -1,4 +1,6 @@
 # The tasks that each take some of the micro-batch's rows.
+#
+# Uses: layout, activations, job, input_layers, rows, backprop, blocks, private.
 
 cdef void propagate_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Job copy

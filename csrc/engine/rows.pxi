@@ -1,4 +1,6 @@
 # Before and after the layers: gathering the rows, and scoring or exporting their outputs.
+#
+# Uses: layout, activations, losses, product, matrix, job, input_layers.
 
 cdef enum:
     ROWS_AHEAD = 6  # the prefetch distance for shuffled rows

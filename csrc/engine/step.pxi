@@ -2,6 +2,8 @@
 #
 # A step is two parallel loops. First each task takes some rows forward and back through all the layers;
 # then each takes a block of weights through its gradient and update.
+#
+# Uses: layout, caller, job, rows, update, row_tasks.
 
 cdef enum:
     TASK_ROWS = 256  # at most: one depth block of this many rows stays in the L2 cache

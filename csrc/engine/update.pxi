@@ -1,4 +1,6 @@
 # The tasks that each take one block of weights: its gradient, its update, or both at once.
+#
+# Uses: optimizers, epilogues, parameters, job, blocks.
 
 cdef void update_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     """Update a block. Unless it was stored first, the gradient goes from the registers straight to the optimizer."""

@@ -1,4 +1,6 @@
 # Activations and their slopes. A new one needs a code, a name and a branch of `activate`.
+#
+# Uses: elementary.
 
 cdef enum Activation:
     IDENTITY

@@ -2,6 +2,8 @@
 #
 # A tile of TILE_ROWS x PANEL sums stays in registers while rows of B are loaded as vectors and elements of A
 # are broadcast.
+#
+# Uses: layout, optimizers, epilogues, product.
 
 cdef struct Strip:  # one panel of a product, for one block of its depth
     PrefetchQueue* upcoming

@@ -2,6 +2,8 @@
 #
 # An epilogue is a struct and a branch of `finish`. Its arrays are laid out like the product's result,
 # so one offset, `at`, finds the same element in all of them.
+#
+# Uses: activations, dropout, optimizers.
 
 cdef struct Store:
     real* target

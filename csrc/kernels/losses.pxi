@@ -1,5 +1,7 @@
 # Losses and their gradients. A vector holds one output of LANES different rows, so narrow outputs waste
 # no lanes and softmax needs no sum across them. A new loss needs a code, a name and a branch.
+#
+# Uses: elementary, activations.
 
 cdef enum Loss:
     CROSS_ENTROPY

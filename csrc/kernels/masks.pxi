@@ -1,4 +1,6 @@
 # Finding the values that are not zero. A mask has a bit for each value of a segment, and the first is the lowest.
+#
+# Uses: layout.
 
 cdef inline uint64_t mask_of(const real* values, Py_ssize_t count) noexcept nogil:
     """Of 1 to SEGMENT values, which are padded to whole vectors."""

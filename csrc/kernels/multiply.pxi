@@ -1,6 +1,8 @@
 # Choosing a product's kernel from the zeros in a sample of its operands. No choice changes a finite result.
 #
 # Costs are counted in the dense kernel's multiply-adds of one vector.
+#
+# Uses: layout, optimizers, epilogues, product, dense, masks, sparse.
 
 cdef enum Kernel:
     CHEAPEST, DENSE, MASKED_A, MASKED_B

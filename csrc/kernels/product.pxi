@@ -5,6 +5,8 @@
 #
 # There are two forms. Going forward or back, A and C are in rows and B is in panels. For the gradient, A is
 # transposed, B is in rows, C is in panels, and the depth is one block.
+#
+# Uses: layout.
 
 cdef struct Dense:
     const real* values

@@ -2,6 +2,8 @@
 #
 # The sums of one row of a stripe stay in registers. Each element of A that is not zero is broadcast, and multiplies a
 # row of B that is read from the L1 cache. Masks say where those elements are, unless A is in CSR form already.
+#
+# Uses: layout, optimizers, epilogues, product, masks.
 
 cdef enum:
     MOST_MASKED_ROWS = 256

@@ -110,7 +110,7 @@ def from_sequential(sequential: Any, output: str | None) -> Network:
 def _layers(sequential: Any) -> Iterator[tuple[str, Any]]:
     """Yield the layers that act in evaluation mode, in order, out of any nesting."""
     for name, layer in sequential.named_modules(remove_duplicate=False):  # One ReLU may serve in several places.
-        has_hooks = layer._forward_hooks or layer._forward_pre_hooks
+        has_hooks = layer._forward_hooks or layer._forward_pre_hooks  # noqa: SLF001
         if has_hooks or "forward" in vars(layer):
             _refuse(name, layer, "it has a hook, as pruning and weight_norm add, that may change its values")
         if not _is_sequential(layer) and type(layer) not in (nn.Identity, nn.Dropout):

@@ -334,7 +334,7 @@ class Trainer(Pickled):
 
 def state_of(trainer: Trainer) -> TrainingState:
     """Return a trainer's state, which is not part of its public interface."""
-    return trainer._state
+    return trainer._state  # noqa: SLF001
 
 
 def resume(trainer: Trainer, state: TrainingState, *, device: str, **arguments: Any) -> None:
@@ -342,5 +342,5 @@ def resume(trainer: Trainer, state: TrainingState, *, device: str, **arguments: 
     Trainer.__init__(trainer, state.net, **arguments)
     state.settings = state_of(trainer).settings
     _devices.full_name(device)
-    trainer._state = state
-    trainer._device = device
+    trainer._state = state  # noqa: SLF001
+    trainer._device = device  # noqa: SLF001
