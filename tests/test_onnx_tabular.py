@@ -124,7 +124,10 @@ def test_no_rows_give_no_results():
 def test_a_long_level_costs_only_its_own_length(tmp_path):
     long = "many words " * 2000 + "\N{SNOWMAN}"
     X = pd.DataFrame({"note": [long, *(f"kind {i}" for i in range(40))] * 5})
-    fm.save(fm.TabularRegressor(effort="tiny").fit(X, np.arange(len(X)) % 41), tmp_path / "model")
+    fm.save(
+        fm.TabularRegressor(effort="tiny", categorical_features=["note"]).fit(X, np.arange(len(X)) % 41),
+        tmp_path / "model",
+    )
     model = fm.load(tmp_path / "model")
     assert long in model._fitted.schema.columns[0].levels
     assert fm.to_onnx(model).ByteSize() < 3 * len(long)

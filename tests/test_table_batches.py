@@ -134,6 +134,7 @@ def remarks(X):
     ("column", "change", "remark"),
     [
         ("income", lambda values: np.nan, "is missing in every row"),
+        ("income", lambda values: 0, "is 0 in every row"),
         ("joined", lambda values: None, "is missing in every row"),
         ("plan", lambda values: None, "is missing in every row"),
         ("plan", lambda values: values.str[:2], "has no value that training had"),

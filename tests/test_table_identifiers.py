@@ -79,6 +79,18 @@ def test_a_repeated_identifier_is_kept_only_for_what_it_alone_says(values, y, mo
         assert screened("customer_id", values, y, ["customer_id"], **more).schema.kinds["customer_id"] == "category"
 
 
+def test_levels_that_may_name_people_are_kept_as_hashes():
+    table = screened("customer", NAMES, USUAL + OWN[0])
+    column = table.schema.columns[0]
+    assert len(column.levels) == 300
+    assert set(NAMES).isdisjoint(column.levels)
+    assert [column.code(name.lower()) for name in NAMES] == table.vectors[0].tolist()
+    assert np.mean([column.code(f"D{i}") > 0 for i in range(2000)]) < 0.002
+    assert set(screened("customer", NAMES, USUAL + OWN[0], ["customer"]).schema.columns[0].levels) == set(NAMES)
+    states = [f"S{i % 50}" for i in PERSON]
+    assert set(screened("state", states, USUAL + PERSON % 50).schema.columns[0].levels) == set(states)
+
+
 def test_of_an_identifier_with_gaps_only_the_gaps_are_kept():
     table = screened("cabin", [None if i % 3 else f"berth {chr(0x4E00 + i // 6)}" for i in COUNT], USUAL)
     assert table.schema.columns[0].levels == ()

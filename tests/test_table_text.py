@@ -80,6 +80,22 @@ def test_numbers_come_with_the_text_round_them():
     assert [levels[code] for code in forms] == ["#", "#", "<#", ">#", "#-#", "never", None, None]
 
 
+@pytest.mark.parametrize("repeats", [1, 4])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda i: f"{i}.{i % 9}.{i % 20}",
+        lambda i: f"{i}.{i % 9}.0-rc{i % 2}",
+        lambda i: f"{i}-{(i + 1) % 100:02}",
+        lambda i: f"FY{i}/{i + 1}",
+        lambda i: f"{i}.0.{3 * i}.{i % 7}",
+    ],
+)
+def test_versions_and_seasons_keep_their_order(spell, repeats):
+    firsts = np.arange(1950, 2020).repeat(repeats)
+    assert_array_equal(read_all(list(map(spell, firsts)), [spell(1999), spell(2031)])[0], [1999, 2031])
+
+
 def test_a_few_strays_in_training_make_such_cells_missing():
     numbers = [*map(str, range(40)), "5O1", "7 lb", "<3"]
     assert_array_equal(read(numbers)[-4:], [39, nan, nan, 3])

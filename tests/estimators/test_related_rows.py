@@ -276,3 +276,22 @@ def test_the_copies_of_a_row_of_a_series_stay_in_its_block():
     entities = search(X[who], y[who]).entities
     assert entities.relation == "adjacent rows"
     np.testing.assert_array_equal(entities.groups[:500], entities.groups[500:])
+
+
+def test_an_address_with_an_effect_is_used_but_not_stored(fit, tmp_path):
+    X, y = only_an_identifier(lambda i: f"{i % 9 + 1} {chr(65 + i // 20)}{chr(97 + i % 20)}wood Lane")(THRICE)
+    model = fit(fm.TabularRegressor, X, y)
+    assert (model.related_rows_["relation"], model.related_rows_["entities"]) == ("key", PEOPLE)
+    assert model.score(X, y) > 0.9
+    assert b"wood" not in pickle.dumps(model)
+    np.testing.assert_array_equal(reloaded(model, tmp_path).predict(X), model.predict(X))
+    with pytest.raises(ValueError, match=r"'patient' cannot go into ONNX.*{'patient': True}"):
+        assert_agrees(model, X)
+
+
+def test_the_serial_numbers_of_new_entities_are_not_on_another_scale(fit):
+    X, y = only_an_identifier(lambda i: 1000 + i)(THRICE)
+    model = fit(fm.TabularRegressor, X, y)
+    with pytest.warns(UserWarning, match="'dose' is on another scale") as caught:
+        model.predict(X.assign(patient=10 * X["patient"], dose=1000 * X["dose"]))
+    assert "patient" not in str(caught[0].message)

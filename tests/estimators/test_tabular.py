@@ -273,7 +273,9 @@ def test_many_levels_are_learnt_in_little_memory(monkeypatch):
     codes = generator.permutation(400_000) % 100_000
     X, y = pd.DataFrame({"user": pd.Categorical(codes)}), generator.standard_normal(100_000)[codes]
     tracemalloc.start()
-    model = fm.TabularRegressor(effort="tiny", cv=[(np.arange(300_000), np.arange(300_000, 400_000))])
+    model = fm.TabularRegressor(
+        effort="tiny", categorical_features=["user"], cv=[(np.arange(300_000), np.arange(300_000, 400_000))]
+    )
     model.fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -34,7 +34,13 @@ def test_labels_that_differ_by_case_or_spaces_are_named_once(family, stray):
 
 @each_family
 @pytest.mark.parametrize(
-    "y", [np.round(90_000 + 9_000 * X[:, 0]), 1000 * np.round(200 + 20 * X[:, 0]).astype(int)], ids=["exact", "round"]
+    "y",
+    [
+        np.round(90_000 + 9_000 * X[:, 0]),
+        1000 * np.round(200 + 20 * X[:, 0]).astype(int),
+        [f"${52 + 9 * x:.0f}" for x in X[:, 0]],
+    ],
+    ids=["exact", "round", "text"],
 )
 def test_whole_prices_as_classes_point_to_the_regressor(family, y):
     with pytest.warns(UserWarning, match=f"use {family}Regressor"):
@@ -43,8 +49,14 @@ def test_whole_prices_as_classes_point_to_the_regressor(family, y):
 
 @pytest.mark.parametrize(
     "classes",
-    [np.array(list("aAbB")), np.r_[np.zeros(150, int), np.arange(50)], np.arange(100, 4100, 100)],
-    ids=["letters", "a long tail", "spaced codes"],
+    [
+        np.array(list("aAbB")),
+        np.r_[np.zeros(150, int), np.arange(50)],
+        np.arange(100, 4100, 100),
+        np.array([f"E{i * i}" for i in [0] * 150 + [*range(50)]]),
+        np.array([f"{chr(97 + i % 26)}{'x' * (i // 26)}" for i in range(40)]),
+    ],
+    ids=["letters", "a long tail", "spaced codes", "codes as text", "words"],
 )
 def test_ordinary_classes_pass_in_silence(classes):
     model = CLASSIFIERS["Tabular"]().fit(X, np.resize(classes, len(X)))
@@ -57,6 +69,14 @@ def test_errors_point_to_the_same_family(family):
         CLASSIFIERS[family]().fit(X, X[:, 0])
     with pytest.raises(ValueError, match=f"use {family}Classifier"):
         getattr(fm, f"{family}Regressor")().fit(X, np.where(X[:, 0] > 0, "high", "low"))
+
+
+@each_family
+@pytest.mark.parametrize("dtype", ["m8[ns]", object])
+def test_a_duration_as_the_target_is_told_to_choose_a_unit(family, dtype):
+    y = pd.Series(pd.to_timedelta(abs(X[:, 0]), "h")).astype(dtype)
+    with pytest.raises(ValueError, match=r"y / np.timedelta64\(1, 'h'\)"):
+        getattr(fm, f"{family}Regressor")().fit(X, y)
 
 
 def test_intervals_are_labels_in_their_own_order():

@@ -1,5 +1,6 @@
 """Columns that are read as codes of levels."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -16,6 +17,9 @@ from fusedmlp._columns.cells import Cells, Vector
 RARE, MISSING, FIRST_LEVEL = 0, 1, 2
 MIN_COUNT = 2
 MAX_LEVELS = 100_000
+# Hashes have this many more hexadecimal digits than it takes to count the levels. At most one new value in 4,096 is
+# then taken for a level, and a search through all possible phone numbers or addresses finds mostly such false matches.
+_SPARE_DIGITS = 3
 
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|-?\d+,(?:\d\d?|\d{4,})")
 _POINT_ZERO = re.compile(r"(?<=\d)\.0(?=[],)])")
@@ -29,6 +33,7 @@ class Category:
     kind: ClassVar[str] = "category"
     levels: tuple[str, ...]
     has_missing: bool  # if not, MISSING was never trained, and RARE stands in for it
+    hash_digits: int = 0  # if not 0, the levels are hashes of so many digits, and their text is not kept
 
     @classmethod
     def learn(cls, cells: Cells, min_count: int = MIN_COUNT) -> Self:
@@ -47,6 +52,13 @@ class Category:
         common.sort(key=counts.__getitem__, reverse=True)
         return cls(tuple(common[:MAX_LEVELS]), has_missing)
 
+    def hashed(self) -> tuple["Category", Vector]:
+        """Return the column with hashes for levels, and the new code for each of this one's."""
+        digits = len(f"{len(self.levels):x}") + _SPARE_DIGITS
+        hashes = [_hash(level, digits) for level in self.levels]
+        column = Category(tuple(dict.fromkeys(hashes)), self.has_missing, digits)
+        return column, np.array([RARE, MISSING, *map(column._exact.__getitem__, hashes)], np.int32)
+
     @property
     def n_codes(self) -> int:
         """How many codes there are, with those for rare and missing values."""
@@ -59,6 +71,9 @@ class Category:
 
     def code(self, label: str) -> int:
         """Return the code of a tidy label, which is empty for a gap."""
+        if self.hash_digits and label:
+            otherwise = self._gap if label.lower() in spelling.GAPS else RARE
+            return self._exact.get(_hash(label, self.hash_digits), otherwise)
         return (self._exact.get(label) or self.loose_code(label)) if label else self._gap
 
     def loose_code(self, label: str) -> int:
@@ -80,6 +95,10 @@ class Category:
             key = loosely(level)
             codes[key] = RARE if key in codes else code
         return dict.fromkeys(spelling.GAPS, self._gap) | codes
+
+
+def _hash(label: str, digits: int) -> str:
+    return hashlib.sha256(loosely(label).encode(errors="surrogatepass")).hexdigest()[:digits]
 
 
 def loosely(label: str) -> str:

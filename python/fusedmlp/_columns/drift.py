@@ -13,6 +13,7 @@ from fusedmlp._columns.rounding import roughly
 FEWEST_ROWS = 20  # A smaller batch can be odd by chance, and is not judged.
 PERCENTILES = (0.5, 25, 50, 75, 99.5)
 _SAMPLE = 1000  # rows from which a scale is measured
+_FEW_ZEROS = 0.02  # With more, 0 is a value by which a batch may have been chosen, such as the hour of midnight.
 _ROWS_PER_LEVEL = 20  # With fewer, the levels name things of which an ordinary batch may have only new ones.
 
 
@@ -24,6 +25,7 @@ class Profile:
     unseen: float = 1.0  # the share of rows whose level may be expected to be unknown
     # The PERCENTILES of the sizes of the numbers other than 0, if they have a scale.
     sizes: tuple[float, ...] = ()
+    zeros: float = 1.0  # the share of rows, if the numbers have a scale
 
     @classmethod
     def of_codes(cls, codes: Vector, levels: int) -> Self:
@@ -36,7 +38,8 @@ class Profile:
         """Describe a number."""
         sizes = _sizes(values) if has_scale else np.empty(0)
         percentiles = _percentiles(sizes) if len(sizes) >= FEWEST_ROWS else []
-        return cls(roughly(np.isnan(values).mean()), sizes=tuple(map(roughly, percentiles)))
+        zeros = roughly(np.mean(values == 0)) if percentiles else 1.0
+        return cls(roughly(np.isnan(values).mean()), sizes=tuple(map(roughly, percentiles)), zeros=zeros)
 
     def complaint(self, vector: Vector) -> str | None:
         """Say how a batch of at least FEWEST_ROWS differs, if it plainly does. An ordinary one costs a few look-ups."""
@@ -52,6 +55,8 @@ class Profile:
             return "is missing in every row" if _is_unlikely(self.missing, len(vector)) else None
         if not self.sizes:
             return None
+        if self.zeros < _FEW_ZEROS and not any(probe) and not vector.any():
+            return "is 0 in every row"
         # On another scale, few of the values would lie between training's quartiles.
         return (
             None

@@ -14,7 +14,8 @@ from fusedmlp._columns.quantities import Number, NumberWithText, forms_of
 
 _COMMON = 5  # rows. A rarer form may be one person's own words, and is not kept.
 _FEW_FORMS = 12  # which nine cells in ten must have between them, for their numbers to be comparable
-_CODE = re.compile(r"[a-z]?(?:[-#/_(),+][a-z]?)+")  # a form with no word in it, as of "12A" or "555-0199"
+_ENOUGH_ROWS = 30  # for a level to be learnt without help from the levels next to it
+_CODE = re.compile(r"[a-z]?(?:[-#/_(),+.][a-z]?)+")  # a form with no word in it, as of "12A" or "555-0199"
 
 
 class Forms:
@@ -71,6 +72,8 @@ class Forms:
                 return True
         if not self._look_like_codes:
             return False
+        if self._present < _ENOUGH_ROWS * np.count_nonzero(self._counts) and self._have_an_order():
+            return False
         if not self._are_named:
             return bool(self._counts[self._counts == 1].sum() < self._present / 10)
         is_padded = self._share_of_numerals(lambda numeral: len(numeral) > 2 and numeral[0] == "0") > 0.05
@@ -101,6 +104,14 @@ class Forms:
             return layout.count > 0 and any(map(str.isalpha, texts[0])) and not units.is_money_or_percent(texts[0])
 
         return self._share(is_named) > 0.5
+
+    def _have_an_order(self) -> bool:
+        """Tell whether the cells are versions, such as "9.3.13", or spans of one length, such as "2006-07"."""
+        values = self.numerals.values[self._counts > 0, :, 0]
+        if values.shape[1] != 2:
+            return self._share(lambda _, layout: "#.#.#" in layout.form) > 0.5
+        lengths = (values[:, 1] - values[:, 0]) % 100
+        return bool(np.unique(lengths, return_counts=True, equal_nan=False)[1].max() > 0.9 * len(lengths))
 
     def _count_up(self) -> bool:
         """Tell whether some numeral of the cells takes most of the values in its range, nearly all in one cell only."""

@@ -1,17 +1,20 @@
 """The columns that only name or number records, as far as it takes the target or the other columns to tell.
 
 A row number says nothing of new rows, but much of y in a sorted file. A repeated identifier lets a network memorise
-noise, and its levels would put people's names into the model.
+noise, and its levels would put people's names into the model. One that does say something of y is kept, as hashes.
 """
 
 import re
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
-from fusedmlp._columns.categories import Category
+from fusedmlp._columns.categories import FIRST_LEVEL, Category
 from fusedmlp._columns.cells import Vector
 from fusedmlp._columns.parsed import ParsedTable, identities_of
 from fusedmlp._columns.quantities import Number
+from fusedmlp._columns.schema import Schema
 
 _FEWEST_ROWS = 20  # Fewer whole numbers are often all different by chance.
 _FEWEST_UNNAMED_ROWS = 100  # for a counter whose name says nothing
@@ -24,6 +27,8 @@ _TIME_WORDS = frozenset({"t", "time", "step", "second", "minute", "hour", "day",
 
 # A column is judged as a repeated identifier if it has this many levels, and the median row's level this few rows.
 _MANY_LEVELS, _SMALL_LEVEL = 50, 30
+# Levels are hashed if there are this many, and so many times as many as the median row's level has rows.
+_FEWEST_PERSONAL_LEVELS, _LEVELS_PER_ROW = 20, 5
 _MOST_ROWS, _MOST_TERMS, _MOST_CLASSES = 20_000, 200, 10  # which bound the time that judging takes
 
 
@@ -53,7 +58,28 @@ def drop_identifiers(table: ParsedTable, targets: Vector, weights: Vector) -> Pa
         codes = np.where(weights > 0, identities_of(vector), -1)
         if len(table.vectors) > 1 and _is_repeated_identifier(table, position, codes, targets):
             table = table.without({position})
+        elif isinstance(column := schema.columns[position], Category) and _has_personal_levels(vector):
+            hashed, new_codes = column.hashed()
+            table = table.with_column(position, hashed, new_codes[vector])
     return table
+
+
+def without_scales_of_serial_numbers(table: ParsedTable, key: Collection[int], entities: int) -> Schema:
+    """Return the schema, with no scale for a column of the key that numbers the entities: new ones lie beyond it."""
+    profiles = list(table.schema.profiles or ())
+    for i, (feature, vector) in enumerate(zip(table.schema.features, table.vectors, strict=True)):
+        if feature.column in key and not feature.levels and _are_whole(vector):
+            values = np.unique(vector)
+            if len(values) > 0.9 * entities and values[-1] - values[0] < 10 * len(values):
+                profiles[i] = replace(profiles[i], sizes=())
+    return replace(table.schema, profiles=tuple(profiles))
+
+
+def _has_personal_levels(codes: Vector) -> bool:
+    """Tell levels that may each name a person, being small and far more numerous than the rows of one."""
+    counts = np.bincount(codes)[FIRST_LEVEL:]
+    small = min(len(counts) / _LEVELS_PER_ROW, _SMALL_LEVEL)
+    return len(counts) >= _FEWEST_PERSONAL_LEVELS and bool(counts[counts < small].sum() > counts.sum() / 2)
 
 
 def _are_whole(values: Vector) -> bool:

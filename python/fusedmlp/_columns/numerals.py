@@ -25,6 +25,8 @@ _NUMERAL = re.compile(
     r"|[1-9]\d?(?:(?:,\d\d)+,|(?:\.\d\d)+\.)\d{3})(?!\d)|\d+)(?:[.,]\d+|[.,](?=[eE][-+]?\d|\W*$(?<!-)))?"
     r"|(?<![\w.,])[.,]\d+)(?:[eE][-+]?\d+)?)"
 )
+# Four numbers are an IP address, unless the third is too long for that.
+_VERSION = re.compile(r"[^\d.]*\d{1,4}\.\d{1,2}\.(?:\d{4,}\.)?\d+(?:[^\d.].*)?")
 _WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -163,12 +165,15 @@ def _cut(value: object, suffix: str) -> tuple[Texts, Sequence[str], list[tuple[f
     if len(text) > spelling.LONGEST_PARSED:
         return (text,), (), []
     parts = _NUMERAL.split((text if text.isascii() else text.translate(_SIGNS)).removesuffix(suffix))
+    if "." in parts[2:-1] and _VERSION.fullmatch(version := "".join(parts)):
+        parts = re.split(r"(\d+)", version, maxsplit=4)
+        return tuple(parts[::2]), parts[1::2], [(float(numeral), float(numeral)) for numeral in parts[1::2]]
     if len(parts) == 1:
         word = parts[0].lower()
         number = float(word) if _INFINITY.fullmatch(word) else spelling.BOOLEANS.get(word)
         return ((text,), (), []) if number is None else (("", ""), (), [(number, number)])
     texts, numerals = tuple(parts[::2]), parts[1::2]
-    # A point between two numerals makes a version or an address.
+    # Any other point between two numerals makes an address or a code.
     if len(numerals) > MOST_NUMBERS or "." in texts[1:-1]:
         return (text,), (), []
     readings = [(_value(numeral), _value(numeral.translate(_SWAP_MARKS))) for numeral in numerals]

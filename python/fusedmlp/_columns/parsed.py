@@ -11,7 +11,7 @@ from fusedmlp._columns.categories import FIRST_LEVEL
 from fusedmlp._columns.cells import Cells, Vector
 from fusedmlp._columns.drift import Profile
 from fusedmlp._columns.frames import Frame, listed, open_frame
-from fusedmlp._columns.inference import PRESENCE, Ignored, infer
+from fusedmlp._columns.inference import PRESENCE, Column, Ignored, infer
 from fusedmlp._columns.schema import Schema
 from fusedmlp._columns.times import Datetime
 from fusedmlp._errors import ArgumentError
@@ -90,6 +90,13 @@ class ParsedTable:
         schema = Schema(columns, schema.names, schema.profiles and tuple(schema.profiles[i] for i in kept))
         _require_features(schema, self.rows)
         return replace(self, schema=schema, vectors=[self.vectors[i] for i in kept], identifiers=identifiers)
+
+    def with_column(self, position: int, column: Column, vector: Vector) -> Self:
+        """Return the table with another reading of a column that gives one feature."""
+        columns, vectors = list(self.schema.columns), list(self.vectors)
+        columns[position] = column
+        vectors[[feature.column for feature in self.schema.features].index(position)] = vector
+        return replace(self, schema=replace(self.schema, columns=tuple(columns)), vectors=vectors)
 
 
 def identities_of(vector: Vector) -> Vector:

@@ -1,6 +1,7 @@
 """Reading y: class labels and their weights, or the numbers of a regression."""
 
 import contextlib
+import datetime
 import numbers
 import re
 import sys
@@ -14,7 +15,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 
-from fusedmlp._columns import TargetFormat, read_target
+from fusedmlp._columns import Number, TargetFormat, read_target, units
 from fusedmlp._devices import is_surely_finite
 from fusedmlp._errors import ArgumentError, warn_caller
 from fusedmlp._utils import arrays, checks
@@ -88,7 +89,12 @@ def read_numbers(
     elif array.dtype == object:
         with contextlib.suppress(TypeError, ValueError):  # `numeric` says where.
             array = array.astype(FLOAT64)
-    array = arrays.numeric(name, array, f"Pass numbers, or use {family}Classifier for labels.")
+    remedy = f"Pass numbers, or use {family}Classifier for labels."
+    if array.dtype.kind in "mM" or isinstance(array.flat[0], datetime.timedelta | datetime.date):
+        remedy = (
+            f"Give a duration in a unit, such as {name} / np.timedelta64(1, 'h'), and a date as the time since another."
+        )
+    array = arrays.numeric(name, array, remedy)
     if not is_surely_finite(array, dtype, 1):
         arrays.require_finite(name, array, dtype)
     return array, formats
@@ -170,6 +176,16 @@ def check_classes(classes: Array, labels: Array, family: Family) -> None:
 def _look_like_amounts(classes: Array, labels: Array) -> bool:
     if len(classes) > len(labels) / 2:
         return True
+    if classes.dtype.kind == "U":  # Money is an amount. Other text, such as "52 kg", is judged by its numbers.
+        try:
+            amounts, found = read_target("y", classes)
+        except ArgumentError:
+            return False
+        if isinstance(found, Number) and units.is_money_or_percent(found.unit):
+            return True
+        if not all(label[:1] in "123456789" for label in classes):  # Codes start with a letter or a 0.
+            return False
+        classes = np.sort(amounts)
     # Classes that were numbered leave few numbers unused, however rare some of them are.
     if classes.dtype.kind not in "iuf" or float(classes[-1]) - float(classes[0]) < 1.5 * len(classes):
         return False

@@ -65,6 +65,11 @@ def _require_expressible(name: str, column: Column) -> None:
             f"{refusal}, which cannot take numbers out of text. Convert the column to numbers and fit again, or fit "
             f"with categorical_features={{{name!r}: True}} if it has few different values."
         )
+    if isinstance(column, Category) and column.hash_digits:
+        raise ArgumentError(
+            f"{refusal}, which cannot hash text. Its levels may name people, so the model has only their hashes. Drop "
+            f"the column, or fit with categorical_features={{{name!r}: True}} to put their text into model and graph."
+        )
     if sum(map(len, levels)) > _MOST_TEXT:
         raise ArgumentError(f"{refusal}, since its levels have over {_MOST_TEXT:,} characters. Shorten them.")
     for text in filter(_NOT_UTF8.search, (name, *levels)):

@@ -89,6 +89,7 @@ def _described(part: Any) -> dict[str, Any]:
             "text": text,
             "lengths": np.array(list(map(len, part.levels)), np.int64),
             "has_missing": part.has_missing,
+            "hash_digits": part.hash_digits,
         }
     values = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
     return {
@@ -134,14 +135,14 @@ def _build_category(fields: Fields) -> Category:
     levels = tuple(text[start:end] for start, end in pairwise([0, *accumulate(lengths)]))
     if min(lengths, default=0) < 0 or sum(lengths) != len(text) or len(set(levels)) < len(levels):
         raise ValueError(f"{fields.name('lengths')} must cut the text into different levels.")
-    return Category(levels, fields.get("has_missing", bool))
+    return Category(levels, fields.get("has_missing", bool), fields.integer("hash_digits", 0, 64))
 
 
 def _build_profile(fields: Fields) -> Profile:
     sizes = tuple(checks.number(fields.name("sizes"), size, zero=False) for size in fields.get("sizes", list))
     if len(sizes) not in (0, len(PERCENTILES)):
         checks.refuse(fields.name("sizes"), sizes, f"empty, or {len(PERCENTILES)} percentiles")
-    return Profile(fields.number("missing"), fields.number("unseen"), sizes)
+    return Profile(fields.number("missing"), fields.number("unseen"), sizes, fields.number("zeros"))
 
 
 def _build_transform(fields: Fields, feature: Feature) -> Transform:

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from fusedmlp import _devices
 from fusedmlp._backend.problem import sample_weights
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._columns import ParsedTable, Schema, drop_identifiers
+from fusedmlp._columns import ParsedTable, Schema, drop_identifiers, without_scales_of_serial_numbers
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._public import Pickled
@@ -141,7 +141,10 @@ class BaseTabular(Pickled, BaseEstimator):
             in_key = np.array([feature.column in entities.key for feature in table.schema.features])
             known = KnownEntities.learn(matrix, np.flatnonzero(in_key[list(features.owners)]), entities.examples)
             memory = Memory(known, result.known[0])
-        attach(self, Fitted(table.schema, features, result.new[0], memory, target_shape))
+        schema = table.schema
+        if entities:
+            schema = without_scales_of_serial_numbers(table, entities.columns, int(entities.groups.max()) + 1)
+        attach(self, Fitted(schema, features, result.new[0], memory, target_shape))
         self._report(result, examples, related.report, first_row=0 if X_val is None else table.rows)
 
     def _with_validation_set(

@@ -23,4 +23,5 @@ def from_version_1(tree: Tree) -> Tree:
                 levels = column.pop("levels")
                 column["text"] = np.frombuffer("".join(levels).encode(errors="surrogatepass"), np.uint8)
                 column["lengths"] = np.array(list(map(len, levels)), np.int64)
+                column["hash_digits"] = 0
     return tree | {"profiles": None}
