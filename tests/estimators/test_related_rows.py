@@ -74,6 +74,12 @@ def only_an_identifier(spell):
     return make
 
 
+def sensor_log(rows, seed=0):
+    """Six slow columns, and a target of which half is a seventh that was not logged."""
+    series = lfilter([0.3], [1, -0.95], np.random.default_rng(seed).standard_normal((rows, 7)), axis=0)
+    return series[:, :6], series[:, 0] + series[:, 6]
+
+
 def search(X, y):
     targets = y.astype(int) if y.dtype == bool or y.dtype.kind == "i" else y[:, np.newaxis]
     weights = np.ones(len(y))
@@ -134,6 +140,12 @@ def unrelated_tables():
     yield "a wavy function", cloud, np.sin(4 * cloud).sum(axis=1)
     ordered = np.sort(line)
     yield "a sorted table", np.column_stack([ordered, ordered[:, np.newaxis] + 0.2 * cloud]), np.sin(3 * ordered)
+    log, drift = sensor_log(5000)
+    yield (
+        "a series whose features do not tell when a row is from",
+        np.column_stack([log[:, :2], generator.standard_normal((5000, 4))]),
+        drift,
+    )
     yield "a class for each entity", visits(THRICE[THRICE < 40])[0], THRICE[THRICE < 40]
 
 
@@ -253,12 +265,6 @@ def test_visits_that_share_no_value_are_kept_together(people, each, noise, fresh
     assert found.report["relation"] == "near copies"
     assert len(set(zip(who, found.entities.groups, strict=True))) < 1.15 * people
     assert found.report["entities"] > 0.6 * people
-
-
-def sensor_log(rows, seed=0):
-    """Six slow columns, and a target of which half is a seventh that was not logged."""
-    series = lfilter([0.3], [1, -0.95], np.random.default_rng(seed).standard_normal((rows, 7)), axis=0)
-    return series[:, :6], series[:, 0] + series[:, 6]
 
 
 def test_scores_and_intervals_of_a_slow_series_hold_for_a_new_run(fit):

@@ -18,6 +18,8 @@ _SHELL = 1.5  # the distance, in radii of a cluster, up to which rows are the ne
 _LEAST_LINKED = 0.25  # of the rows
 _LARGEST_CLUSTER = 0.1  # of the rows
 _LEAST_VALUES = 20  # A column with fewer is a category, or a setting that an experiment steps through.
+_NEARBY_ROWS = 32
+_LEAST_LEAK = 0.2  # of the residuals' variance
 _RANGES_PER_BLOCK = 20  # so that few rows are within the correlation's range of a block's ends
 
 
@@ -89,7 +91,12 @@ def blocks_of_adjacent_rows(rows: Rows) -> Array | None:
     pairs = zip(rows.features, rows.vectors, strict=True)
     if len({feature.column for feature, vector in pairs if not feature.levels and _is_slow(vector)}) < 2:
         return None
+    # Blocks make training stop sooner, which costs a table that is merely sorted by place or price. They are worth it
+    # where the features lead from a row to the rows beside it, and so to much of its residual.
+    sample, nearest = rows.neighbors.of_sample
     lag, first = 2, products(1).mean()
+    if first * np.mean(abs(nearest[:, 0] - sample) <= _NEARBY_ROWS) < _LEAST_LEAK:
+        return None
     while lag * _RANGES_PER_BLOCK * LEAST_BLOCKS < count and products(lag).mean() > first / 3:
         lag *= 2
     return np.arange(count) * max(count // (_RANGES_PER_BLOCK * lag), LEAST_BLOCKS) // count
@@ -102,7 +109,7 @@ def _is_slow(vector: Array) -> bool:
         return False
     ranks, lag = np.searchsorted(np.sort(values), values), max(len(values) // 50, 8)
     steps = np.diff(ranks)
-    return bool(steps.min() < 0 < steps.max() and abs(steps).mean() < 0.6 * abs(ranks[lag:] - ranks[:-lag]).mean())
+    return bool(steps.min() < 0 < steps.max() and abs(steps).mean() < 0.75 * abs(ranks[lag:] - ranks[:-lag]).mean())
 
 
 def _has_many_values(vector: Array) -> bool:
