@@ -6,6 +6,7 @@ import fusedmlp as fm
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import KFold
 
 pytestmark = [
     pytest.mark.usefixtures("tiny_effort"),
@@ -133,3 +134,17 @@ def test_an_index_in_another_order_is_named(argument):
     model.fit(frame, **aligned | {argument: aligned[argument].set_axis(range(1, 201))})
     with pytest.warns(UserWarning, match=f"{argument} has the same index"):
         model.fit(frame, **aligned | {argument: aligned[argument].sort_index()})
+
+
+def test_the_old_labels_are_predicted_until_a_refit_has_ended():
+    model = CLASSIFIERS["Tabular"]().fit(X, np.where(X[:, 0] > 0, "high", "low"))
+    before, during = model.predict(X), []
+
+    class Watching(KFold):
+        def split(self, *data, **keywords):
+            during.append(model.predict(X))
+            return super().split(X)
+
+    model.set_params(cv=Watching(2)).fit(X, np.where(X[:, 0] > 0, "up", "down"))
+    np.testing.assert_array_equal(during, [before])
+    assert set(model.predict(X)) == {"up", "down"}

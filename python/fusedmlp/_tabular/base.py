@@ -29,7 +29,6 @@ from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples
 from fusedmlp._tabular.validation import Predictions
 from fusedmlp._training.progress import Progress, check_progress
-from fusedmlp._training.transaction import Transaction
 from fusedmlp._utils import checks
 from fusedmlp._utils.not_stored import require_stored
 from fusedmlp._utils.typing import Array
@@ -91,9 +90,11 @@ class BaseTabular(Pickled, BaseEstimator):
         -------
         self
         """
-        with Transaction() as transaction:
-            transaction.include_attributes(self)
-            self._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))
+        # A fit is long, and until it has ended other threads must go on predicting with the whole of the old model.
+        draft = object.__new__(type(self))
+        vars(draft).update(vars(self))
+        draft._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))  # noqa: SLF001
+        self.__dict__ = vars(draft)
         return self
 
     def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:
