@@ -301,3 +301,12 @@ def test_the_serial_numbers_of_new_entities_are_not_on_another_scale(fit):
     with pytest.warns(UserWarning, match="'dose' is on another scale") as caught:
         model.predict(X.assign(patient=10 * X["patient"], dose=1000 * X["dose"]))
     assert "patient" not in str(caught[0].message)
+
+
+def test_two_folds_leave_the_known_rows_to_a_refit(tmp_path):
+    who = np.tile(np.arange(PEOPLE), 8)
+    X, y = visits(who)
+    model = fm.TabularRegressor(effort="fast", cv=2, random_state=0).fit(X, y)
+    assert model.related_rows_["relation"] == "key"
+    assert model.score(X, y) > model.oof_score_
+    np.testing.assert_array_equal(reloaded(model, tmp_path).predict(X), model.predict(X))

@@ -93,7 +93,7 @@ class BaseTabular(Pickled, BaseEstimator):
         # A fit is long, and until it has ended other threads must go on predicting with the whole of the old model.
         draft = object.__new__(type(self))
         vars(draft).update(vars(self))
-        draft._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))  # noqa: SLF001
+        draft._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))
         self.__dict__ = vars(draft)
         return self
 

@@ -94,10 +94,11 @@ class Search:
                 resources.time_limit.refuse("not one network finished its training")
             rows = np.concatenate([fold.training for fold in folds]) if refit_rows is None else refit_rows
             ensemble, predictions = self._new.blend(rows)
+            for_known = self._blend_for_known(ensemble, rows)  # Refitted members have no held-out rows to judge.
             if refit_rows is not None:
                 ensemble = self._refit(ensemble, refit_rows)
         stop_reason = max(self._reasons, key=STOP_REASONS.index)
-        return Result((ensemble, predictions), self._blend_for_known(ensemble, rows), stop_reason)
+        return Result((ensemble, predictions), for_known, stop_reason)
 
     def _fit_folds_to(self, deadline: float) -> None:
         """Make sure that the first stage can finish, on a sample of the rows if even one epoch would not."""
