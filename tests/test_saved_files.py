@@ -96,8 +96,9 @@ def test_a_saved_estimator_knows_its_data_again(name):
 def test_a_pickle_holds_all_that_the_file_of_its_model_does(path, tmp_path):
     from_pickle, from_file = unpickled(path.with_suffix(".pickle")), fm.load(path)
     assert_same_content(content_of(from_pickle, tmp_path), content_of(from_file, tmp_path))
-    # From version 2 on, a file holds no row's prediction.
-    only_pickled = {"oof_prediction_"} if is_tabular(from_file) and path in CURRENT else set()
+    # From version 2 on, a file holds no row's prediction. Only `MODELS` were pickled straight after their fit.
+    was_fitted = path.stem.rpartition("-")[0] in saved_models.MODELS
+    only_pickled = {"oof_prediction_"} if is_tabular(from_file) and was_fitted and path in CURRENT else set()
     assert getattr(from_pickle, "__dict__", {}).keys() == getattr(from_file, "__dict__", {}).keys() | only_pickled
 
 
