@@ -13,15 +13,24 @@ cdef inline Py_ssize_t slot_count(const Job* job) noexcept nogil:
     return job.private_rows or job.micro_batch_rows
 
 
+cdef Py_ssize_t longest_side(const Block* blocks, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, side = 0
+    for i in range(count):
+        side = max(side, blocks[i].end_row - blocks[i].first_row, blocks[i].end_column - blocks[i].first_column)
+    return round_up(side, LANES)
+
+
 cdef Py_ssize_t scratch_size(const Job* job) noexcept nogil:
     """The most that any kernel of the job needs."""
-    cdef Py_ssize_t block_side = 0
-    cdef int i
-    for i in range(job.depth + 1 if job.blocks != NULL else 0):
-        block_side = min(max(block_side, job.tensors[i].layout.stride), <Py_ssize_t>LARGEST_BLOCK)
+    cdef Py_ssize_t block_side = max(longest_side(job.blocks, job.block_count),
+                                     longest_side(job.part_blocks, job.part_block_count))
+    cdef Py_ssize_t i, rows_of_sums = block_side
+    for i in range(job.depth + 1):
+        if job.tensors[i].layout.width > SEGMENT:  # Then its rows' sums are kept from one segment to the next.
+            rows_of_sums = max(block_side, slot_count(job))
     cdef Py_ssize_t size = max(
         <Py_ssize_t>DEPTH_BLOCK * PANEL,  # a transposed panel
-        sparse_scratch_size(max(slot_count(job), block_side)),
+        sparse_scratch_size(rows_of_sums),
         (block_side + TILE_ROWS) * (min(job.part_rows, <Py_ssize_t>DEPTH_BLOCK) + PACKING_GAP),  # packed tiles
         2 * LANES * job.tensors[job.depth].layout.stride,  # a vector of rows of the outputs and of the targets
     )
