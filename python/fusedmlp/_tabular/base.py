@@ -92,9 +92,9 @@ class BaseTabular(Pickled, BaseEstimator):
         """
         # A fit is long, and until it has ended other threads must go on predicting with the whole of the old model.
         draft = object.__new__(type(self))
-        vars(draft).update(vars(self))
+        draft.__dict__.update(self.__dict__)
         draft._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))
-        self.__dict__ = vars(draft)
+        self.__dict__ = draft.__dict__
         return self
 
     def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:
