@@ -3,7 +3,7 @@
 # A processor's prefetchers run dozens of rows past the end of an array. If another thread's rows lay there, they would
 # keep taking its cache lines away, so each thread's arrays lie together in an arena, with a gap after them.
 #
-# Uses: layout, activations, dense, sparse, memory, job, input_layers, blocks.
+# Uses: layout, activations, dense, sparse, memory, job, input_layers.
 
 cdef enum:
     PREFETCH_GAP = 4096  # bytes
