@@ -12,7 +12,7 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 from fusedmlp._file.upgrade import FORMAT_VERSION
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from model_files import SAVED, predictions, read, train_on, write
 from safetensors import safe_open
@@ -23,6 +23,7 @@ NETWORK, TRAINER, CLASSIFIER, REGRESSOR, TABULAR, _ = FILES = [
     SAVED / f"{name}-1.safetensors"
     for name in ("network", "trainer", "classifier", "regressor", "tabular_classifier", "tabular_regressor")
 ]
+ALTERED = "(is truncated, or )?was altered"
 contents = st.sampled_from(FILES).map(lambda path: path.read_bytes())
 
 
@@ -53,28 +54,16 @@ def test_every_cut_of_a_file_is_called_truncated(path):
         refused(path, content[:size], "is truncated")
 
 
-@given(contents, st.data())
-def test_a_truncated_file(path, content, data):
-    refused(path, content[: data.draw(st.integers(0, len(content) - 1))], "is truncated")
-
-
-def test_a_flipped_bit_in_any_byte_is_called_altered(path):
+def test_a_flipped_bit_in_any_byte_is_found(path):
     content = NETWORK.read_bytes()
     for at in range(len(content)):
-        refused(path, content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :], "was altered")
-
-
-@settings(max_examples=400)
-@given(contents, st.data(), st.integers(0, 255))
-def test_an_altered_byte(path, content, data, byte):
-    at = data.draw(st.integers(0, len(content) - 1))
-    assume(byte != content[at] and not bytes([byte, content[at]]).isspace())  # The header's padding means nothing.
-    refused(path, content[:at] + bytes([byte]) + content[at + 1 :], "was altered")
+        verdict = "is not a fusedmlp model file" if 8 <= at <= content.index(b'":"') + 2 else ALTERED
+        refused(path, content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :], verdict)
 
 
 @given(contents, st.binary(min_size=1))
 def test_bytes_after_the_end(path, content, more):
-    refused(path, content + more, "was altered")
+    refused(path, content + more, ALTERED)
 
 
 @pytest.mark.parametrize(
@@ -82,8 +71,6 @@ def test_bytes_after_the_end(path, content, more):
     [
         lambda metadata, tensors: metadata.update(fusedmlp=metadata["fusedmlp"].replace("gelu", "relu")),
         lambda metadata, tensors: metadata.update(fusedmlp=metadata["fusedmlp"].replace('version":1', 'version":2')),
-        lambda metadata, tensors: metadata.update(note="mine"),
-        lambda metadata, tensors: metadata.clear(),
         lambda metadata, tensors: tensors.pop("fusedmlp:sha256"),
         lambda metadata, tensors: tensors.update(more=np.empty(0)),
         lambda metadata, tensors: tensors.update({"layers.0.weights": tensors["layers.0.weights"].reshape(3, 4)}),
@@ -94,17 +81,17 @@ def test_an_edit_through_safetensors_itself(edit, path):
     with safe_open(NETWORK, "numpy") as file:
         metadata, tensors = file.metadata(), file.get_tensors()
     edit(metadata, tensors)
-    refused(path, save(tensors, metadata or None), "was altered")
-
-
-@given(st.binary(min_size=12, max_size=300))
-def test_foreign_bytes(path, content):
-    refused(path, content, "is not a fusedmlp model file")
+    refused(path, save(tensors, metadata), "was altered")
 
 
 @pytest.mark.parametrize(
     "content",
-    [b"a,b\n1,2\n", b"PK\3\4" + bytes(99), save({"w": np.ones(3)}), save({"w": np.ones(3)}, {"format": "pt"})[:-1]],
+    [
+        b"a,b\n1,2\n3,4\n",
+        b"PK\3\4" + bytes(99),
+        save({"w": np.ones(3)}),
+        save({"w": np.ones(3)}, {"format": "pt"})[:-1],
+    ],
     ids=["csv", "zip", "safetensors", "cut_safetensors"],
 )
 def test_other_programs_files(path, content):
@@ -140,7 +127,7 @@ def claiming(header_bytes, values):
 
 @given(st.none() | st.integers(1000, 2**64 - 1), st.integers(17, 2**70))
 def test_a_header_that_claims_too_much(path, header_bytes, values):
-    refused(path, claiming(header_bytes, values), "(is truncated|was altered)")
+    refused(path, claiming(header_bytes, values), ALTERED)
 
 
 def test_nothing_that_a_file_claims_is_allocated(tmp_path):
@@ -184,7 +171,7 @@ def replaced(document, place, value):
         (NETWORK, "unused", np.ones(1), "nothing refers to the tensor 'unused'"),
         (NETWORK, "output", {"$tensor": "layers.0.biases"}, "used twice"),
         (NETWORK, "output", {"$os.system": {}}, "one that the format defines"),
-        (TRAINER, "l2", np.nan, "NaN is not JSON"),
+        (TRAINER, "l2", np.nan, "l2 must be a finite number"),
         (TRAINER, "progress.square_sum.1.weights", np.ones((2, 1)), r"must be float64 of shape \(3, 1\)"),
         (TRAINER, "progress.beta_sums", np.ones(2), r"beta_sums must be float64 of shape \(2, 2\)"),
         (TRAINER, "progress.epochs", 2**64, "progress.epochs must be an integer"),

@@ -1,6 +1,7 @@
 """The model file. docs/file-format.md defines the format, and `kinds` says how a model becomes its fields."""
 
 import contextlib
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ def load(path: str | os.PathLike[str], **arguments: Any) -> Any:
     path = _checked_path(path)
     text, tensors = container.unpack(path)
     with container.blaming(path):
-        document = Fields(container.parse(text))
+        document = Fields(json.loads(text))
         version, kind = document.integer("format_version", least=1), document.get("kind", str)
     if version > FORMAT_VERSION or kind not in KINDS:
         novelty = f"format version {version}" if version > FORMAT_VERSION else f"a model of the kind {kind[:40]!r}"
