@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.polynomial import chebyshev
 from numpy.typing import DTypeLike
 
 from fusedmlp._architecture.layers import COSINE_ROWS, Dense, Embedding, Periodic, Scale
@@ -12,8 +11,6 @@ from fusedmlp._network.network import Network
 from fusedmlp._utils.typing import Array
 
 _LEAKY_SLOPE = 0.01
-_TAIL_LIMIT = 9.0  # The normal distribution has 1e-19 beyond it.
-_TAIL_PIVOT, _TAIL_DEGREE = 4.0, 18  # enough for the polynomial to be as good as float64 allows
 
 
 def add_model(graph: Graph, net: Network) -> None:
@@ -89,19 +86,11 @@ def function(name: str, z: Term, dtype: DTypeLike) -> Term:
 def _gelu_without_erf(z: Term) -> Term:
     """Add max(z, 0) - a Φ(-a), for a = |z|. The runtime has no Erf in float64, and float32's would lose nine digits.
 
-    Φ(-a) exp(a² / 2) is smooth in a / (a + pivot), so a short polynomial matches it.
+    Φ(-a) is the midpoint rule for an integral of exp(-t² / 2) / (t² + a²), plus a term for that integrand's pole.
     """
-    stretch = 2 * (_TAIL_LIMIT + _TAIL_PIVOT) / _TAIL_LIMIT  # takes that ratio to a width of 2, as u needs
-
-    def scaled_tail(u: Array) -> Array:
-        sizes = _TAIL_PIVOT * (u + 1) / (stretch - u - 1)
-        return np.array([math.erfc(a / math.sqrt(2)) / 2 * math.exp(a * a / 2) for a in sizes])
-
-    points = chebyshev.chebpts1(4 * _TAIL_DEGREE)
-    *rest, leading = chebyshev.cheb2poly(chebyshev.chebfit(points, scaled_tail(points), _TAIL_DEGREE))
-    a = z.apply("Abs").apply("Min", _TAIL_LIMIT)
-    u = a * stretch / (a + _TAIL_PIVOT) - 1
-    polynomial = z.graph.constant(leading)
-    for coefficient in reversed(rest):
-        polynomial = u * polynomial + coefficient
-    return z.apply("Relu") - a * (polynomial * (a * a * -0.5).apply("Exp"))
+    a = z.apply("Abs").apply("Min", 9.0)  # Beyond that, Φ(-a) is below 1e-18.
+    square, step = a * a, 0.7  # The rule's error is about exp(-2 π² / step²).
+    nodes = (np.arange(12) + 0.5) * step
+    total = z.graph.apply("Sum", *(z.graph.apply("Div", math.exp(-t * t / 2), square + t * t) for t in nodes))
+    pole = ((a * (2 * math.pi / step)).apply("Exp") + 1).apply("Reciprocal")
+    return z.apply("Relu") - a * (a * (square * -0.5).apply("Exp") * total * (step / math.pi) + pole)
