@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from fusedmlp import _devices
 from fusedmlp._backend.settings import thread_count
 from fusedmlp._cpu import isa, threads
+from fusedmlp._cpu.plan import READING_ROWS
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import arrays, checks
 
@@ -23,7 +24,6 @@ __all__ = ["exp", "gelu", "identity", "leaky_relu", "matmul", "relu", "sigmoid",
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 # What an element costs, in multiply-adds: where an activation only moves memory, and where it takes an exponential.
 _COPYING_WORK, _EXPONENTIAL_WORK = 5, 40
-_PACKING_ROWS = 5  # Reading the right operand costs as much as this many more rows of the left.
 _WORK_PER_THREAD = 450_000  # These calls make no plan or workspace, so a thread pays sooner than in a prediction.
 
 
@@ -43,8 +43,9 @@ def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None, device: 
     -------
     ndarray of shape (m, n)
     """
-    if n_threads is None and device == "cpu" and _are_ready(a, b):
-        return _multiply(a, b, None)  # type: ignore[arg-type]
+    if n_threads is None and device == "cpu" and _is_ready(a, True) and _is_ready(b, True):  # noqa: SIM102
+        if a.ndim == b.ndim == 2 and a.dtype is b.dtype and a.shape[1] == len(b) and a.size * b.size:
+            return _multiply(a, b, None)
     gpu, n_threads = _devices.find_gpu(device), thread_count(n_threads)
     left, right = _devices.numeric("a", a, device), _devices.numeric("b", b, device)
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
@@ -59,22 +60,12 @@ def matmul(a: ArrayLike, b: ArrayLike, *, n_threads: int | None = None, device: 
     return _multiply(_contiguous(left, dtype), _contiguous(right, dtype), n_threads)
 
 
-def _are_ready(a: Any, b: Any) -> bool:
-    """Tell matrices that need no converting. The full checks take as long as a small product."""
-    return bool(
-        type(a) is type(b) is np.ndarray
-        and a.ndim == b.ndim == 2
-        and a.dtype is b.dtype in _FLOATS
-        and a.shape[1] == len(b)
-        and a.size * b.size
-        and _is_contiguous(a)
-        and _is_contiguous(b)
-    )
-
-
-def _is_contiguous(array: NDArray[Any]) -> bool:
-    flags = array.flags
-    return flags.forc and flags.aligned
+def _is_ready(x: object, by_columns_too: bool = False) -> TypeGuard[NDArray[Any]]:
+    """Tell an array that needs no converting. The full checks take longer than a small call's arithmetic."""
+    if type(x) is not np.ndarray or not x.ndim or x.dtype not in _FLOATS:
+        return False
+    flags = x.flags
+    return flags.carray or (by_columns_too and flags.forc and flags.aligned)
 
 
 def _contiguous(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -84,7 +75,7 @@ def _contiguous(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _multiply(a: NDArray[Any], b: NDArray[Any], n_threads: int | None) -> NDArray[Any]:
     result = np.empty((len(a), b.shape[1]), a.dtype)
-    work = (len(a) + _PACKING_ROWS) * b.size
+    work = (len(a) + READING_ROWS) * b.size
     _run(isa.engine(isa.selected, a.dtype).multiply_matrices, n_threads, work, a, b, result)
     return result
 
@@ -128,11 +119,6 @@ def _softmax(source: NDArray[Any]) -> NDArray[Any]:
     if source.size:
         isa.engine(isa.selected, source.dtype).apply_softmax(source.reshape(-1, source.shape[-1]), result)
     return result
-
-
-def _is_ready(x: object) -> TypeGuard[NDArray[Any]]:
-    """Tell an array that needs no converting. The full checks take longer than the activation of a small batch."""
-    return type(x) is np.ndarray and x.ndim > 0 and x.dtype in _FLOATS and x.flags.carray
 
 
 def _floats(array: NDArray[Any]) -> NDArray[Any]:

@@ -27,7 +27,7 @@ _UNITS_PER_ROW = 8  # of the first layer, for prediction to share it out by unit
 _AMPLE_PART_ROWS = 64  # Below this many rows a part, use at most two parts.
 # What other work costs, in multiply-adds: updating a weight, and a row's gathering and scoring in each of three passes.
 _UPDATE_WORK, _ROW_WORK = 16, 500
-_READING_ROWS = 5  # Loading the weights into the cache adds about this many rows' time to a pass.
+READING_ROWS = 5  # Loading the weights into the cache adds about this many rows' time to a pass.
 _BLOCK_WEIGHTS = 64 * 64  # in a task of the update, roughly
 _TUNING_RANGE = 8  # The best thread count may be this many times higher or lower than the estimate.
 _LEAST_TUNED_EPOCH = 20_000_000  # multiply-adds; in a shorter epoch, starting the spare threads would cost too much
@@ -66,13 +66,13 @@ class Planner:
         self._sparse_micro_batch = _micro_batch_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
         self._short_plans: dict[tuple[int, int], Plan] = {}  # cached, since planning would slow so short a call
         # So few rows need no plan: they fit in one micro-batch, and are not worth a second thread.
-        worth_one_thread = 2 * threads.WORK_PER_THREAD_IN_A_CALL // (self._weights + _ROW_WORK) - _READING_ROWS
+        worth_one_thread = 2 * threads.WORK_PER_THREAD_IN_A_CALL // (self._weights + _ROW_WORK) - READING_ROWS
         self.few_rows = min(worth_one_thread, self._dense_micro_batch, _MOST_PART_ROWS)
 
     def forward(self, inputs: Inputs, n_threads: int | None) -> Plan:
         """Plan a forward pass. It sums nothing over rows, so only Ctrl-C bounds its micro-batches."""
         rows, row_work = inputs.shape[0], self._row_work(inputs)
-        count = threads.choose(n_threads, (rows + _READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
+        count = threads.choose(n_threads, (rows + READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
         if rows <= _MOST_PART_ROWS and rows <= self._dense_micro_batch and not isinstance(inputs, Csr):
             if (rows, count) not in self._short_plans:
                 # Every core can cache weights that do not change, so a split by units pays only for few rows.
