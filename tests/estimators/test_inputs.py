@@ -164,7 +164,7 @@ def test_one_class(options):
 
 @pytest.mark.parametrize("kind", KINDS[:3])
 @pytest.mark.filterwarnings("ignore:.* is on another scale")
-@pytest.mark.parametrize("distance", [1, 1e6, 1e100])
+@pytest.mark.parametrize("distance", [1, 1e6, 1e30])
 def test_probabilities_near_and_far(kind, distance):
     X, y = problem(kind)
     model = estimator(kind).fit(X, y)
@@ -176,6 +176,13 @@ def test_probabilities_near_and_far(kind, distance):
         np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-15)
         assert log_loss(y, probabilities) > 0
         np.testing.assert_array_equal(model.predict(X * distance), probabilities.argmax(axis=1))
+
+
+def test_rows_beyond_float32_are_refused_with_the_remedy():
+    X, y = problem("binary")
+    with pytest.raises(fm.ArgumentError, match=r"not finite in float32.*dtype='float64'"):
+        estimator("binary").fit(X, y).predict(X[:1] * 1e100)
+    assert np.isfinite(estimator("binary", dtype="float64").fit(X, y).predict_log_proba(X[:1] * 1e100)).all()
 
 
 def with_value(array, index, value):

@@ -352,7 +352,8 @@ def test_a_list_edited_in_place_takes_effect():
 
 
 @pytest.mark.parametrize(
-    ("scoring", "rarest"), [("neg_log_loss", 1), ("roc_auc_ovr", 2), (lambda model, X, y: model.score(X, y), 1)]
+    ("scoring", "rarest"),
+    [("neg_log_loss", 1), ("roc_auc_ovr", 2), ("rand_score", 1), (lambda model, X, y: model.score(X, y), 1)],
 )
 def test_scorers_cope_with_rare_classes_and_weights(scoring, rarest):
     X, y = problem("binary", 500)

@@ -1,5 +1,6 @@
 """One call to `fit` or `partial_fit`: from the user's arguments to the problems that the loop trains on."""
 
+import inspect
 import math
 import zlib
 from dataclasses import dataclass
@@ -206,16 +207,14 @@ class Fit:
             # The validation rows may lack a class.
             options = {"greater_is_better": False, "response_method": "predict_proba", "labels": estimator.classes_}
             scorer = make_scorer(log_loss, **options)
+        weighted = {"sample_weight": weights} if weights is not None and _takes_weights(scorer) else {}
+        return lambda _: float(scorer(estimator, X, y, **weighted))
 
-        def users_score(_: History) -> float:
-            try:
-                return float(scorer(estimator, X, y, **{} if weights is None else {"sample_weight": weights}))
-            except TypeError as error:  # Whether one of scikit-learn's scorers takes weights is not public.
-                if "unexpected keyword argument 'sample_weight'" not in str(error):
-                    raise
-            return float(scorer(estimator, X, y))
 
-        return users_score
+def _takes_weights(scorer: Any) -> bool:
+    # One of scikit-learn's scorers passes `sample_weight` on, whether or not its metric has that parameter.
+    parameters = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def _checksums(data: Dataset) -> tuple[int, int]:

@@ -93,14 +93,9 @@ class ScaledNetwork:
             matrix.standardized(block, self.inputs, net.architecture.dtype), "identity", every_layer, n_threads
         )
         if values is None:
-            # Either X is not finite, or it lies so far from the training data that only float64 can hold the outputs.
             matrix.require_finite(FLOAT64, n_threads)
-            is_on_cpu = replica is net.replicas.cpu  # as it may be whatever the device, after loading
-            net = like(net, layers_of(net), FLOAT64)
-            replica = net.replicas.cpu if is_on_cpu else net.replicas.to_read(device)
-            inputs = matrix.standardized(block, self.inputs, FLOAT64)
-            values = replica.forward(inputs, "identity", every_layer, n_threads)
-        return refuse_overflow(net, "outputs") if values is None else values
+            refuse_overflow(net, "outputs")
+        return values
 
 
 def layers_of(net: Network) -> LayerArrays:
