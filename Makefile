@@ -15,9 +15,11 @@ BASE_VENV = build/base-$(BASE_COMMIT)
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
 
+# The tests that reach scikit-learn's own code run again under its oldest version.
+MEETS_SKLEARN = ecosystem frames_and_warnings inputs parity tabular targets training
 test: .venv/.built .venv/.group-test .venv/oldest-sklearn
 	$(BIN)/python -m pytest
-	PYTHONPATH=.venv/oldest-sklearn $(BIN)/python -m pytest tests/estimators
+	PYTHONPATH=.venv/oldest-sklearn $(BIN)/python -m pytest $(MEETS_SKLEARN:%=tests/estimators/test_%.py)
 
 lint: .venv/.built .venv/.group-lint
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
 import signal
+import zlib
+from itertools import combinations
 
 import gpus
 import hypothesis
@@ -18,14 +20,29 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
-    """To save time, the emulator takes the forced paths in float64 only in the tests that have no other type."""
+    """Thin out the cases of the emulator, which is slow. The CPU's builds and a real GPU take every combination.
+
+    The forced paths run in float64 only in the tests that have no other type. Of the rest, a case runs only if it
+    brings together two of a test's arguments that no earlier case has. A path and a float type count as one argument.
+    """
+    covered = set()
 
     def is_needed(item):
-        case = item.callspec.params if hasattr(item, "callspec") else {}
-        kind, _, path = str(case.get("device")).partition("_")
-        return kind != "emulator" or path == "planned" or case.get("dtype") != "float64"
+        case = dict(item.callspec.params) if hasattr(item, "callspec") else {}
+        kind, _, path = str(case.pop("device", None)).partition("_")
+        if kind != "emulator":
+            return True
+        dtype = case.pop("dtype", None)
+        arguments = [(path, dtype), *((name, id(value)) for name, value in case.items())]
+        pairs = {(item.function, *pair) for pair in combinations(arguments, min(len(arguments), 2))}
+        if (path != "planned" and dtype == "float64") or pairs <= covered:
+            return False
+        covered.update(pairs)
+        return True
 
-    items[:] = filter(is_needed, items)
+    shuffled = sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode()))  # In order, more would be needed.
+    needed = set(filter(is_needed, shuffled))
+    items[:] = [item for item in items if item in needed]
 
 
 @pytest.fixture(params=isa.runnable())

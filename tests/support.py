@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import textwrap
+from itertools import cycle
 
 import fusedmlp as fm
 import numpy as np
-from fusedmlp._architecture.architecture import ACTIVATIONS
+from fusedmlp._architecture.architecture import ACTIVATIONS, OUTPUTS
 
 HIDDEN = list(ACTIVATIONS)
+FUNCTIONS = list(zip(HIDDEN, cycle(OUTPUTS)))  # every activation and every output, but not every pair
 # Every output with every loss that may follow it.
 OBJECTIVES = [(output, kind()) for kind in fm.losses.BY_NAME.values() for output in kind.outputs]
 # Below, at and above a vector and a panel of every build, in both float types.

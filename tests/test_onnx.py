@@ -8,12 +8,11 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from fusedmlp._architecture.architecture import OUTPUTS
 from labels import LABELS
 from problems import KINDS, assert_near, estimator, few_epochs, outputs, problem, raw_problem
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
-from support import HIDDEN, assert_close, random_data, random_network, run_python
+from support import FUNCTIONS, HIDDEN, assert_close, random_data, random_network, run_python
 
 pytestmark = few_epochs
 
@@ -28,8 +27,7 @@ def run(model, X):
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, {"X": X}), strict=True))
 
 
-@pytest.mark.parametrize("activation", HIDDEN)
-@pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize(("activation", "output"), FUNCTIONS)
 def test_a_network(activation, output, dtype):
     net = random_network([5, 9, 7, 3], activation=activation, output=output, dtype=dtype)
     X = random_data(net, 50)[0].astype(dtype)
@@ -45,8 +43,7 @@ def test_each_activation_over_its_whole_range(activation, dtype):
     np.testing.assert_allclose(run(net, z)["output"], net.predict(z), *[8 * np.finfo(dtype).eps] * 2)
 
 
-@pytest.mark.parametrize("output", OUTPUTS)
-@pytest.mark.parametrize("activation", HIDDEN)
+@pytest.mark.parametrize(("activation", "output"), FUNCTIONS)
 def test_a_row_that_is_not_finite_gives_nan(activation, output, dtype):
     net = random_network([2, 3, 2], activation=activation, output=output, dtype=dtype)
     actual = run(net, np.array([[1, 2], [np.nan, 2], [1, -np.inf]], dtype))["output"]

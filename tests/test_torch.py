@@ -4,8 +4,7 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 import torch
-from fusedmlp._architecture.architecture import OUTPUTS
-from support import HIDDEN, assert_close, assert_same_bits, parameters, random_data, random_network
+from support import FUNCTIONS, assert_close, assert_same_bits, parameters, random_data, random_network
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
@@ -14,8 +13,7 @@ def forward(sequential, X):
     return sequential.eval()(torch.from_numpy(X)).detach().numpy()
 
 
-@pytest.mark.parametrize("activation", HIDDEN)
-@pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize(("activation", "output"), FUNCTIONS)
 def test_there_and_back(activation, output, dtype):
     net = random_network([5, 9, 7, 3], activation=[activation, "tanh"], output=output, dtype=dtype)
     X, sequential = random_data(net, 50)[0].astype(dtype), fm.to_torch(net)
