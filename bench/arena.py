@@ -59,10 +59,10 @@ class Arena:
         for index in range(rounds):
             timings = {label: outcome for label, outcome in outcomes.items() if isinstance(outcome, Timing)}
             if index == _LEAST_ROUNDS:
-                end = time.monotonic() + seconds
+                end = time.perf_counter() + seconds
                 remaining = _still_in_the_race(timings, ours) if ours else set(timings)
             if index >= _LEAST_ROUNDS:
-                if time.monotonic() > end:
+                if time.perf_counter() > end:
                     break
                 timings = {label: timing for label, timing in timings.items() if label in remaining}
             for label in shuffler.sample(list(timings), len(timings)):

@@ -277,7 +277,7 @@ def test_time_limit_leaves_room_for_the_last_validation(monkeypatch):
         now[0] += 1 if len(raw) == len(X) else 3
         return np.zeros(len(raw)), 0 * raw
 
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     history = make_trainer(loss=loss, batch_size=None).fit(X, Y, epochs=9, validation=NOISE, time_limit=9)
     assert (history.stop_reason, history.seconds) == ("time_limit", [4, 8])
 

@@ -26,7 +26,7 @@ def clock(monkeypatch):
         return clock.now < deadline and run(self, device, n_threads, np.inf, show)
 
     for module in (search, stages, time_limit):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(training.StageRun, "run", charge)
     monkeypatch.setitem(EFFORTS, "tiny", tiny(25, 90, 300, members=10))
     return clock

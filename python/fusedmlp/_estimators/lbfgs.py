@@ -22,7 +22,7 @@ def train_by_lbfgs(monitor: Monitor) -> str | None:
     net = monitor.state.scaled.net
     shapes = net.architecture.shapes
     history = History()
-    start = time.monotonic()
+    start = time.perf_counter()
     n_weights = sum(map(math.prod, shapes))
     ends = np.cumsum([*map(math.prod, shapes), *net.sizes[1:]])
     l2 = config.alpha / (problem.rows * monitor.mean_weight)
@@ -57,7 +57,7 @@ def train_by_lbfgs(monitor: Monitor) -> str | None:
         accepted = intermediate_result.x.copy()
         history.best_epoch = len(history.loss)
         history.loss.append(float(intermediate_result.fun))
-        history.seconds.append(time.monotonic() - start)
+        history.seconds.append(time.perf_counter() - start)
         monitor.record(history)
         bar.show()
         if monitor.call_back(history):

@@ -27,9 +27,9 @@ def run_round_robin(
                 job = waiting.popleft()
             except IndexError:
                 return
-            end = time.monotonic() + _SLICE_SECONDS
+            end = time.perf_counter() + _SLICE_SECONDS
             for _ in job:
-                if time.monotonic() > end:
+                if time.perf_counter() > end:
                     waiting.append(job)
                     break
 

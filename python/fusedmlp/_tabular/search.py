@@ -75,7 +75,7 @@ class Search:
         deadline = resources.time_limit.deadline
         if deadline < math.inf:
             if refit_rows is not None:
-                deadline -= (1 - _SEARCH_SHARE) * (deadline - time.monotonic())
+                deadline -= (1 - _SEARCH_SHARE) * (deadline - time.perf_counter())
             self._fit_folds_to(deadline)
         folds = self._folds
         self._new = Validation(self._examples, [fold.held_out for fold in folds], resources.n_threads)
@@ -175,8 +175,8 @@ class Search:
         plans = [self._plans[stage.members] for stage in ensemble.stages]
         stages = list(ensemble.stages)
         for i, (recipe, steps) in enumerate(plans):
-            seconds = self._resources.time_limit.deadline - time.monotonic()
-            deadline = time.monotonic() + seconds * steps / sum(plan.steps for plan in plans[i:])
+            seconds = self._resources.time_limit.deadline - time.perf_counter()
+            deadline = time.perf_counter() + seconds * steps / sum(plan.steps for plan in plans[i:])
             epochs = _epochs(steps, folds)
             affordable = self._trainer.affordable(recipe, folds, epochs[0], deadline)
             epochs = [int(affordable.length * each) for each in epochs]

@@ -57,7 +57,7 @@ class StageTrainer:
 
     def measure(self, recipe: Recipe, folds: Sequence[Fold]) -> None:
         """Time a few steps of members that are then thrown away."""
-        start = time.monotonic()
+        start = time.perf_counter()
         training = folds[0].training
         rows = training[:: -(-len(training) // (_PROBE_STEPS * BATCH_ROWS))].copy()
         epochs = [max(_PROBE_STEPS // batches_in(len(rows)), 1)] * self._workers(folds)
@@ -66,15 +66,15 @@ class StageTrainer:
         resources = self._resources
         if not run.run(resources.device, resources.n_threads, resources.time_limit.deadline, lambda done: None):
             resources.time_limit.refuse("it ran out in the first steps")
-        trained = time.monotonic()
+        trained = time.perf_counter()
         self._pace = (trained - start) / self._work(recipe, len(rows), sum(epochs))
 
         member = run.members[0]
         outputs = member.outputs(member.net.replicas.home, View(self._examples.matrix, rows), resources.n_threads)
-        predicted = time.monotonic()
+        predicted = time.perf_counter()
         if self._examples.classes:
             probabilities(outputs)
-        self._row_seconds = (predicted - trained + _CALIBRATION_PASSES * (time.monotonic() - predicted)) / len(rows)
+        self._row_seconds = (predicted - trained + _CALIBRATION_PASSES * (time.perf_counter() - predicted)) / len(rows)
 
     def affordable(
         self, recipe: Recipe, folds: Sequence[Fold], epochs: int, deadline: float, is_followed: bool = False
@@ -82,7 +82,7 @@ class StageTrainer:
         """Cut a stage to the time left. `is_followed` says that one three times as long is sure to come next."""
         if deadline == math.inf:
             return Affordable(len(folds), 1.0)
-        in_time = _MARGIN * (deadline - time.monotonic()) / self._seconds(recipe, folds[0], epochs)
+        in_time = _MARGIN * (deadline - time.perf_counter()) / self._seconds(recipe, folds[0], epochs)
         fewest = self._workers(folds)
         if is_followed and in_time >= 4 * fewest:
             in_time /= 3
@@ -99,7 +99,7 @@ class StageTrainer:
         workers = self._workers(folds)
         members: Members = ()
         while (first := len(members)) < len(folds):
-            start = time.monotonic()
+            start = time.perf_counter()
             end = len(folds)
             if deadline < math.inf:
                 in_time = (deadline - start) / self._seconds(recipe, folds[first], epochs[first])
@@ -113,7 +113,7 @@ class StageTrainer:
             members += run.members
             self._epochs_done += sum(epochs[first:end])
             work = sum(self._work(recipe, len(folds[i].training), epochs[i]) for i in range(first, end))
-            self._pace = (time.monotonic() - start) / work
+            self._pace = (time.perf_counter() - start) / work
         return members
 
     def _show_more(self, epochs: float) -> None:

@@ -14,14 +14,14 @@ class TimeLimit:
     """A number of seconds from now, which may be infinite."""
 
     def __init__(self, seconds: float) -> None:
-        start = time.monotonic()
+        start = time.perf_counter()
         self.seconds = seconds
         self.deadline = start + seconds  # what the work is planned to end by
         self.cutoff = start + (1 + _GRACE) * seconds  # A late member may train until then, so as not to be lost.
 
     def check(self) -> None:
         """Refuse to go on preparing the table once the time is up."""
-        if time.monotonic() >= self.deadline:
+        if time.perf_counter() >= self.deadline:
             self.refuse("it ran out while the table was being read")
 
     def watch(self, vectors: Iterable[Array]) -> Iterator[Array]:

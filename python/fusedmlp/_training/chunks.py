@@ -64,7 +64,7 @@ class Chunks:
 
         with Reader(self._source) as reader:
             for chunk in self._problems(reader):
-                if rows and time.monotonic() >= deadline:
+                if rows and time.perf_counter() >= deadline:
                     return total_loss / (total_weight or 1), False
                 size = chunk.rows
                 weight = size * chunk.mean_weight
@@ -93,12 +93,12 @@ class Chunks:
 
     def _count_rows(self, deadline: float) -> int:
         rows = 0
-        halfway = (time.monotonic() + deadline) / 2  # After that, the time left could not even read them again.
+        halfway = (time.perf_counter() + deadline) / 2  # After that, the time left could not even read them again.
         with Reader(self._source) as reader:
             for chunk in self._problems(reader):
                 rows += chunk.rows
                 del chunk
-                if time.monotonic() >= halfway:
+                if time.perf_counter() >= halfway:
                     raise UnusableResultError(
                         "A learning rate that changes needs the length of an epoch, and counting the source's rows "
                         "has taken half of time_limit. Pass n_rows, or allow more time."

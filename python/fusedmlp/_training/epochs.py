@@ -110,10 +110,10 @@ class Epochs:
             steps = Steps(step * self._batch, rates, l2, dropout_key)
             if self.settings.fade is not None:
                 steps.fades = self.settings.fade.rates(epoch + np.arange(step, step + len(rates)) / self._steps)
-            taken, loss = self._run.take(steps, loss, min(_SECONDS_PER_CALL, deadline - time.monotonic()))
+            taken, loss = self._run.take(steps, loss, min(_SECONDS_PER_CALL, deadline - time.perf_counter()))
             step += taken
             rates = rates[taken:]
-            if not math.isfinite(loss) or time.monotonic() >= deadline:
+            if not math.isfinite(loss) or time.perf_counter() >= deadline:
                 break
             if report and step < self._steps:
                 report(step / self._steps)

@@ -69,8 +69,8 @@ class Loop:
     max_epochs: int
     advice: str  # what to tell the user if training diverges
     validation: Problem | None = None
-    start: float = field(default_factory=time.monotonic)
-    deadline: float = math.inf  # on the monotonic clock
+    start: float = field(default_factory=time.perf_counter)
+    deadline: float = math.inf  # on the perf_counter clock
     history: History = field(default_factory=History)
 
     def epochs(self, report: Report = lambda share: None) -> Iterator[bool]:
@@ -89,14 +89,14 @@ class Loop:
                 self._diverged(f"the loss became {loss}")
             if self.validation is not None:
                 deadline = self.deadline - self._validate(self.validation)  # This leaves time for the last validation.
-            history.seconds.append(time.monotonic() - self.start)
+            history.seconds.append(time.perf_counter() - self.start)
             yield is_whole
             report(0.0)
             if not is_whole:
                 history.stop_reason = "time_limit"
             elif history.stop_reason is None and len(history.loss) == self.max_epochs:
                 history.stop_reason = "epochs"
-            elif history.stop_reason is None and time.monotonic() >= deadline:
+            elif history.stop_reason is None and time.perf_counter() >= deadline:
                 history.stop_reason = "time_limit"
 
     def mean_loss(self, problem: Problem) -> float:
@@ -117,13 +117,13 @@ class Loop:
 
     def _validate(self, validation: Problem) -> float:
         """Record the validation loss, and return the seconds that it took."""
-        start = time.monotonic()
+        start = time.perf_counter()
         loss = self.mean_loss(validation)
         # An outlying row that overflows only makes its epoch a bad one, but the first epoch must give a best loss.
         if not math.isfinite(loss) and not self.history.validation_loss:
             self._diverged(f"the validation loss became {loss} (does it have outlying rows?)")
         self.history.validation_loss.append(loss if math.isfinite(loss) else math.inf)
-        return time.monotonic() - start
+        return time.perf_counter() - start
 
     def _diverged(self, symptom: str) -> NoReturn:
         raise DivergenceError.of(f"{symptom} in epoch {len(self.history.loss)} of this call", self.advice)

@@ -36,7 +36,7 @@ class ProgressBar:
         self._epochs = epochs
         self._history = history
         self._auto = progress == "auto"
-        self._due = time.monotonic() + (_AUTO_DELAY if self._auto else 0 if progress else float("inf"))
+        self._due = time.perf_counter() + (_AUTO_DELAY if self._auto else 0 if progress else float("inf"))
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -44,7 +44,7 @@ class ProgressBar:
 
     def show(self, fraction: float = 0.0) -> None:
         """Show the history's epochs and this much of the next, if it is time to."""
-        now = time.monotonic()
+        now = time.perf_counter()
         if now < self._due:
             return
         if self._bar is None and self._auto and not _is_interactive():

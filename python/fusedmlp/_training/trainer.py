@@ -232,7 +232,7 @@ class Trainer(Pickled):
         ArgumentError
             If the learning rate's schedule has already fallen to 0, and would stay there throughout.
         """
-        start = time.monotonic()
+        start = time.perf_counter()
         state = self._state
         epochs = checks.integer("epochs", epochs)
         tol = checks.number("tol", tol)
