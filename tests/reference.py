@@ -8,6 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, log_softmax, ndtr, softmax, xlogy
 
+
+def softplus(z):
+    return np.logaddexp(0, z)
+
+
 # name: (f(z), f'(z))
 FUNCTIONS = {
     "identity": (lambda z: z, np.ones_like),
@@ -17,6 +22,13 @@ FUNCTIONS = {
     "leaky_relu": (lambda z: np.where(z > 0, z, 0.01 * z), lambda z: np.where(z > 0, 1, 0.01)),
     "gelu": (lambda z: z * ndtr(z), lambda z: ndtr(z) + z * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)),
     "silu": (lambda z: z * expit(z), lambda z: expit(z) * (1 + z * expit(-z))),
+    "sine": (np.sin, np.cos),
+    "softplus": (softplus, expit),
+    "elu": (lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))), lambda z: np.exp(np.minimum(z, 0))),
+    "mish": (
+        lambda z: z * np.tanh(softplus(z)),
+        lambda z: np.tanh(softplus(z)) + z * expit(z) / np.cosh(softplus(z)) ** 2,
+    ),
     "exp": (np.exp, np.exp),
     "step": (lambda z: 1.0 * (z > 0), np.zeros_like),
 }
@@ -38,6 +50,8 @@ def loss_terms(loss, output, z, y):
     """Each output's loss and its derivative in z, both (rows, outputs)."""
     if y.ndim == 1:
         y = np.eye(z.shape[1])[y] if z.shape[1] > 1 else y[:, None]
+    if loss.name == "cross_entropy":
+        y = (1 - loss.label_smoothing) * y + loss.label_smoothing / (z.shape[1] if output == "softmax" else 2)
     p = output_values(output, z)
     error = p - y
     match loss.name:
@@ -46,7 +60,12 @@ def loss_terms(loss, output, z, y):
         case "cross_entropy":
             return y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z), error
         case "poisson":
-            return xlogy(y, y / p) - y + p, error
+            value, slope = xlogy(y, y / p) - y + p, error / p
+        case "gamma":
+            value, slope = np.log(p / y) + y / p - 1, error / p**2
+        case "tweedie":
+            a, b = 2 - loss.power, 1 - loss.power
+            value, slope = y**a / (a * b) - y * p**b / b + p**a / a, error / p**loss.power
         case "perceptron":
             return np.maximum(0, (1 - 2 * y) * z), error
         case "squared_error":

@@ -39,8 +39,10 @@ def random_data(net, rows, loss=None, seed=1):
         return X, generator.integers(net.sizes[-1], size=rows)
     if name in ("cross_entropy", "perceptron"):
         return X, generator.integers(2, size=shape).astype(float)
-    if name == "poisson":
+    if name in ("poisson", "tweedie"):
         return X, generator.poisson(2, shape).astype(float)
+    if name == "gamma":
+        return X, generator.standard_gamma(2, shape, np.float32).astype(float)
     return X, 2 * generator.standard_normal(shape, np.float32).astype(float)
 
 

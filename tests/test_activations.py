@@ -23,6 +23,10 @@ BUDGETS = {
     "sigmoid": (lambda x: 1 / (1 + mpmath.exp(-x)), 3),
     "tanh": (mpmath.tanh, 3),
     "silu": (lambda x: x / (1 + mpmath.exp(-x)), 4),
+    "elu": (lambda x: x if x > 0 else mpmath.expm1(x), 1.5),
+    "sine": (mpmath.sin, 3),
+    "softplus": (lambda x: mpmath.log1p(mpmath.exp(x)), 3),
+    "mish": (lambda x: x * mpmath.tanh(mpmath.log1p(mpmath.exp(x))), 6),
     "gelu": (lambda x: x * mpmath.ncdf(x), 6),
 }
 
@@ -60,7 +64,7 @@ def test_error_is_within_its_budget(name, dtype, device):
     tiny = np.finfo(dtype).smallest_normal
     flushed = flushes_subnormals(device, dtype) & ((abs(x) < tiny) | (abs(nearest) <= tiny))
     assert abs((result - nearest)[~flushed] / ulp[~flushed] - rest[~flushed]).max() <= BUDGETS[name][1]
-    at_zero = reference.FUNCTIONS[name][0](np.zeros(1))
+    at_zero = reference.FUNCTIONS[name][0](np.zeros(1)).astype(dtype)
     assert (abs(result - np.where(abs(x) < tiny, at_zero, nearest))[flushed] <= tiny).all()
 
 
@@ -73,7 +77,7 @@ def test_slopes_are_within_a_few_roundings(name, dtype, device):
     np.testing.assert_allclose(slopes, expected, rtol=2 * eps, atol=3 * eps)
 
 
-@pytest.mark.parametrize("name", reference.FUNCTIONS)
+@pytest.mark.parametrize("name", [name for name in reference.FUNCTIONS if name != "sine"])
 def test_extremes(name, dtype, device):
     big, inf = np.finfo(dtype).max, np.inf
     function, x = getattr(fm.kernels, name), np.array([-inf, -big, 0, big, inf, np.nan], dtype)
@@ -84,11 +88,31 @@ def test_extremes(name, dtype, device):
         "sigmoid": [0, 0, 0.5, 1, 1],
         "tanh": [-1, -1, 0, 1, 1],
         "step": [0, 0, 0, 1, 1],
+        "elu": [-1, -1, 0, big, inf],
+        "softplus": [0, 0, x.dtype.type(np.log(2)), big, inf],
     }.get(name, [0, 0, 0, big, inf])
     np.testing.assert_array_equal(function(x, device=device), [*values, np.nan])
     with np.errstate(over="ignore"):
         slopes = reference.FUNCTIONS[name][1](np.array([-1e4, -1e4, 0, 1e4, 1e4]))
     np.testing.assert_allclose(function(x, derivative=True, device=device), [*slopes, np.nan], rtol=2e-7)
+
+
+def test_the_sine_keeps_its_digits_beside_multiples_of_pi(dtype, device):
+    x = (np.arange(-3900, 3900) * np.pi).astype(dtype)
+    np.testing.assert_allclose(fm.kernels.sine(x, device=device), np.sin(x.astype(float)), rtol=3 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("derivative", "function"), [(False, np.sin), (True, np.cos)])
+def test_the_sine_of_any_size(derivative, function, dtype, device):
+    info = np.finfo(dtype)
+    x = np.random.default_rng(0).permutation([*np.geomspace(1, 1e30, 2000), *-np.geomspace(1, 1e9, 2000), info.max])
+    x = x.astype(dtype)
+    result = fm.kernels.sine(x, derivative=derivative, device=device)
+    rounding_of_x = 0 if device == "cpu" else abs(x.astype(float)) * 2.0**-53
+    assert (abs(result - function(x.astype(float))) <= 3 * info.eps + rounding_of_x).all()
+    assert abs(result).max() <= 1
+    not_finite = np.array([-np.inf, np.inf, np.nan], dtype)
+    assert np.isnan(fm.kernels.sine(not_finite, derivative=derivative, device=device)).all()
 
 
 def test_every_length_and_thread_count_gives_the_same_values(dtype, device):

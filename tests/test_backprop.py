@@ -129,7 +129,7 @@ def test_sparse_inputs(width, rows, dtype):
     check_against_reference(net, "cpu", scipy.sparse.csr_array(np.where(X > 2, X, 0)), y, n_threads=2)
 
 
-@pytest.mark.parametrize("output", ["softmax", "sigmoid", "identity", "exp", "step"])
+@pytest.mark.parametrize("output", ["softmax", "sigmoid", "identity", "exp", "step", "softplus"])
 @pytest.mark.parametrize("raw", [False, True])
 def test_vjp(output, raw, dtype, device):
     net = random_network([5, 18, 9, 3], activation=["gelu", "tanh"], output=output, dtype=dtype)

@@ -4,8 +4,11 @@ import copy
 import pickle
 
 import fusedmlp as fm
+import gpus
+import mpmath
 import numpy as np
 import pytest
+import reference
 from scipy.special import log_softmax
 from support import assert_all_close, assert_close, assert_same_bits, parameters, random_data, random_network
 
@@ -99,6 +102,71 @@ def test_a_faulty_function_undoes_the_call(function, error, message):
     assert pickle.dumps(net) == before
 
 
+@pytest.mark.parametrize(("output", "outputs"), [("softmax", 3), ("softmax", 33), ("sigmoid", 1), ("sigmoid", 3)])
+def test_label_smoothing(output, outputs, dtype, device):
+    net, loss = random_network([4, outputs], output=output, dtype=dtype), fm.losses.CrossEntropy(0.2)
+    X, y = random_data(net, 19)
+    soft = np.random.default_rng(0).dirichlet(np.ones(outputs), 19)
+    for inputs, targets in [(X, y), (X, soft), (X * 2**20, y)]:
+        found = net.gradients(inputs, targets, loss=loss, device=device)
+        value, weights, _, _ = reference.Network.like(net).gradients(inputs, targets, loss)
+        assert_all_close([found.loss, *found.weights], [value, *weights], dtype)
+
+
+def exact_half_deviance(power, output, z, y):
+    """The loss, its derivative in z, and the size of the terms that cancel in them."""
+    with mpmath.workdps(80):
+        z, y, power = mpmath.mpf(z), mpmath.mpf(y), mpmath.mpf(power) + mpmath.mpf("1e-30")  # which is never 1 or 2
+        mean = mpmath.exp(z) if output == "exp" else mpmath.log1p(mpmath.exp(z))
+        slope = mean if output == "exp" else mpmath.sigmoid(z)
+        a, b = 2 - power, 1 - power
+        value = y**a / (a * b) - y * mean**b / b + mean**a / a
+        return float(value), float((mean - y) / mean**power * slope), float(mean**a + y * mean**b)
+
+
+@pytest.mark.parametrize("output", ["exp", "softplus"])
+@pytest.mark.parametrize("power", ["poisson", "gamma", 1, 1 + 2**-20, 1.5, 2 - 2**-20, 2, 3])
+@pytest.mark.parametrize("device", gpus.backends(["planned"]), indirect=True)
+def test_deviances_at_the_extremes(power, output, dtype, device):
+    loss = fm.losses.BY_NAME[power]() if isinstance(power, str) else fm.losses.Tweedie(power)
+    cases = [(0, 1), (0.25, 1), (-45, 2.0**-60), (-25, 3), (0, 2.0**-60), (0, 2.0**60), (60, 5), (41, 2.0**59)]
+    if loss.power < 2:
+        cases += [(0, 0), (-2000, 0), (60, 0)]
+    for z, y in cases:
+        net = fm.Network.from_weights([[[0]]], [[z]], output=output, dtype=dtype)
+        found = net.gradients([[0]], [y], loss=loss, device=device)
+        value, slope, size = exact_half_deviance(loss.power, output, z, y)
+        # An exponential multiplies the rounding of its argument by that argument, here up to 120.
+        rounding = 128 * float(np.finfo(dtype).eps)
+        expected = pytest.approx([value, slope], rel=rounding, abs=rounding * size + float(np.finfo(dtype).tiny))
+        assert [found.loss, found.biases[0].item()] == expected, (z, y)
+
+
+@pytest.mark.parametrize(
+    ("make", "y", "message"),
+    [
+        (fm.losses.Gamma, 0, "above 0 for the Gamma loss.*use Tweedie"),
+        (fm.losses.Gamma, 1e-60, "at least 1.2e-38 for the Gamma loss in float32"),
+        (fm.losses.Tweedie, -1, "at least 0 for the Tweedie loss"),
+        (lambda: fm.losses.Tweedie(2 - 1e-12), 0, "above 0 for the Tweedie loss"),
+        (lambda: fm.losses.Tweedie(0.5), 1, "power must be a finite number of at least 1"),
+        (lambda: fm.losses.CrossEntropy(1), 1, "label_smoothing must be .* below 1"),
+    ],
+)
+def test_settings_and_targets_outside_a_losses_range(make, y, message):
+    with pytest.raises(fm.ArgumentError, match=message):
+        fm.Network([1, 1], output="exp").gradients([[0]], [y], loss=make())
+
+
+@pytest.mark.parametrize(
+    ("output", "loss"),
+    [("softmax", fm.losses.CrossEntropy(0.1)), ("exp", fm.losses.Gamma()), ("softplus", fm.losses.Tweedie(1.2))],
+)
+def test_a_file_keeps_the_loss(output, loss, tmp_path):
+    fm.save(fm.Trainer(fm.Network([1, 2], output=output), loss=loss), tmp_path / "trainer")
+    assert fm.load(tmp_path / "trainer").loss == loss
+
+
 SKEWED = np.random.default_rng(0).exponential(size=1001)
 
 
@@ -107,6 +175,8 @@ SKEWED = np.random.default_rng(0).exponential(size=1001)
     [
         ("identity", None, [SKEWED.mean()]),
         ("exp", None, [SKEWED.mean()]),
+        ("exp", "gamma", [SKEWED.mean()]),
+        ("softplus", "tweedie", [SKEWED.mean()]),
         ("identity", "absolute_error", [np.median(SKEWED)]),
         ("identity", fm.losses.Huber(1e-3), [np.median(SKEWED)]),
         ("identity", fm.losses.Quantile([0.1, 0.9]), np.quantile(SKEWED, [0.1, 0.9])),

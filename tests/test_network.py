@@ -130,7 +130,7 @@ def test_overflow_is_an_error_and_not_a_number(output, x):
         ([4, 1], {}, "softmax is always 1.*output='sigmoid'"),
         ([4, 2], {"activation": "Relu"}, "activation must be one of 'identity', .*but is 'Relu'"),
         ([4, 3, 2], {"activation": ["relu", "relu"]}, "one for each of the network's 1 hidden layers"),
-        ([4, 2], {"output": "tanh"}, "output must be one of"),
+        ([4, 2], {"output": "relu"}, "output must be one of"),
         ([4, 2], {"dtype": "float16"}, "dtype must be 'float32' or 'float64', but is 'float16'"),
         ([4, 2], {"dtype": "wide"}, "dtype must be"),
         ([4, 2], {"seed": -1}, "seed must be an integer of at least 0, but is -1"),

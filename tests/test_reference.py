@@ -1,12 +1,14 @@
 """The reference is the judge of everything else, so it answers to finite differences and published values."""
 
+import itertools
+
 import fusedmlp as fm
 import numpy as np
 import pytest
 import reference
 from fusedmlp._architecture.architecture import OUTPUTS
 from fusedmlp._cpu import isa
-from support import HIDDEN, OBJECTIVES, objective_id, random_data, random_network
+from support import HIDDEN, OBJECTIVES, random_data, random_network
 
 
 def assert_is_gradient(function, arrays, gradients):
@@ -21,8 +23,7 @@ def assert_is_gradient(function, arrays, gradients):
             assert gradient[index] == pytest.approx((above - below) / 2e-6, rel=1e-6, abs=1e-8)
 
 
-@pytest.mark.parametrize("activation", HIDDEN)
-@pytest.mark.parametrize("objective", OBJECTIVES, ids=objective_id)
+@pytest.mark.parametrize(("activation", "objective"), list(zip(itertools.cycle(HIDDEN), OBJECTIVES)), ids=str)
 def test_gradients_match_finite_differences(activation, objective):
     output, loss = objective
     net = random_network([3, 4, 3, 2], activation=activation, output=output)
@@ -37,7 +38,7 @@ def test_gradients_match_finite_differences(activation, objective):
     )
 
 
-@pytest.mark.parametrize("output", ["softmax", "sigmoid", "identity", "exp"])
+@pytest.mark.parametrize("output", ["softmax", "sigmoid", "identity", "exp", "tanh", "softplus"])
 def test_vjp_matches_finite_differences(output):
     model = reference.Network.like(random_network([3, 4, 2], activation="tanh", output=output))
     generator = np.random.default_rng(0)

@@ -62,7 +62,9 @@ class Doubled(nn.Sequential):
     ("layer", "message"),
     [
         (nn.BatchNorm1d(3), r"'1', BatchNorm1d\(3.*no such layer"),
-        (nn.Sequential(nn.ELU()), r"'1.0', ELU"),
+        (nn.Sequential(nn.SELU()), r"'1.0', SELU"),
+        (nn.ELU(0.5), "'1', ELU.*only with alpha=1"),
+        (nn.Softplus(beta=2), "'1', Softplus.*only with beta=1"),
         (nn.LeakyReLU(0.2), r"'1', LeakyReLU.*only with negative_slope=0.01"),
         (nn.GELU("tanh"), "'1', GELU.*only with approximate='none'"),
         (nn.Softmax(dim=0), "'1', Softmax.*only with dim=-1"),
@@ -86,7 +88,7 @@ def test_a_layer_that_we_lack_is_refused_by_name(layer, message):
     ("call", "message"),
     [
         (lambda: fm.from_torch(nn.Sequential(nn.ReLU(), nn.Linear(2, 2))), "'0', ReLU"),
-        (lambda: fm.from_torch(nn.Sequential(nn.Linear(2, 2), nn.Tanh())), "'1', Tanh.*output function"),
+        (lambda: fm.from_torch(nn.Sequential(nn.Linear(2, 2), nn.ReLU())), "'1', ReLU.*output function"),
         (lambda: fm.from_torch(nn.Sequential(nn.Linear(2, 2), nn.LogSoftmax(1))), "'1', LogSoftmax"),
         (lambda: fm.from_torch(nn.Sequential(nn.Linear(2, 2), nn.Sigmoid()), output="exp"), "conflicts with output"),
         (lambda: fm.from_torch(nn.Sequential()), "no linear layer"),

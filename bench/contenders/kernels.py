@@ -34,6 +34,7 @@ def activation(library: str, name: str, shape: tuple[int, int]) -> Callable[[], 
             "sigmoid": torch.sigmoid,
             "tanh": torch.tanh,
             "relu": torch.relu,
+            "sine": torch.sin,
             "softmax": partial(torch.softmax, dim=-1),
         }
         function = own.get(name) or getattr(torch.nn.functional, name)
@@ -49,6 +50,10 @@ def activation(library: str, name: str, shape: tuple[int, int]) -> Callable[[], 
             "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
             "gelu": lambda x: x * ndtr(x),
             "silu": lambda x: x / (1 + np.exp(-x)),
+            "sine": np.sin,
+            "softplus": lambda x: np.log1p(np.exp(x)),
+            "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
+            "mish": lambda x: x * np.tanh(np.log1p(np.exp(x))),
             "softmax": partial(softmax, axis=-1),
         }[name]
     return partial(function, x)

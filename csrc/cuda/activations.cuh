@@ -2,6 +2,7 @@
 //
 // These are the CPU's formulas and coefficients (csrc/kernels/elementary.pxi explains them), not CUDA's library's.
 // They use only IEEE arithmetic, so the errors that the tests measure on the emulator are those of the hardware.
+// The one exception is the library's log1p in `softplus`, which is within 1 ULP on both.
 
 #if FM_FLOAT64
 INLINE real power_of_two(int n) { return __longlong_as_double((unsigned long long)(n + 1023) << 52); }
@@ -59,11 +60,16 @@ INLINE real sigmoid(real z) {
     return (z < 0 ? small : 1) / (1 + small);
 }
 
+// exp(x) - 1, for |x| <= 40.
+INLINE real exp_minus_one(real x) {
+    int twos;
+    const real rest = small_expm1(split_exp(x, twos)), scale = power_of_two(twos);
+    return fma(rest, scale, scale - 1);
+}
+
 // tanh |z| = t / (t + 2) with t = exp(2 |z|) - 1, which is accurate near 0. From 20 on it rounds to 1.
 INLINE real hyperbolic_tangent(real z) {
-    int twos;
-    const real rest = small_expm1(split_exp(2 * at_most(20, fabs(z)), twos)), scale = power_of_two(twos);
-    const real t = fma(rest, scale, scale - 1);
+    const real t = exp_minus_one(2 * at_most(20, fabs(z)));
     return copysign(t / (t + 2), z);
 }
 
@@ -73,7 +79,28 @@ INLINE real cosine_of_turns(real turns) {
     return a * polynomial(TURN_SINE, a * a);
 }
 
-// z F(z) and its slope, for a distribution function F with F(-z) = 1 - F(z). The arguments are F and the slope at -|z|.
+// With z = n pi + r, the sine and the cosine are those of r, negated if n is odd.
+INLINE real sine(real z, real& cosine) {
+    // CUDA's own sine needs a stack frame, which every kernel would pay for. Taking whole turns away in float64 moves
+    // z by less than one rounding of it.
+    if (fabs(z) > SINE_LIMIT) z = remainder(double(z), 6.283185307179586);
+    const real n = rint(z * real(0.3183098861837907));  // 1 / pi
+    real r = z;
+#pragma unroll
+    for (int i = 0; i < PI_PARTS_TERMS; i++) r = fma(n, -PI_PARTS[i], r);
+    const real sign = n == 2 * rint(n / 2) ? 1 : -1, square = r * r;
+    cosine = sign * fma(square, polynomial(COSINE_REST, square), real(1));
+    return sign * at_most(1, at_least(-1, fma(r * square, polynomial(SINE_REST, square), r)));
+}
+
+INLINE real elu(real z) { return z < 0 ? exp_minus_one(at_least(-40, z)) : z; }
+
+INLINE real softplus(real z, real& slope) {
+    slope = sigmoid(z);
+    return relu(z) + log1p(small_exp(-fabs(z)));
+}
+
+// relu(z) - a t(a) at a = |z|, and its slope. The arguments are a, t(a) and the derivative of a t(a).
 INLINE real gated(real z, real size, real lifted_tail, real lifted_slope, real& slope) {
     slope = z < 0 ? unlift(lifted_slope) : 1 - unlift(lifted_slope);
     return relu(z) - unlift(size * lifted_tail);
@@ -83,6 +110,15 @@ INLINE real silu(real z, real& slope) {
     const real size = at_most(EXP_LIMIT, fabs(z)), lifted = lifted_exp(-size);
     const real complement = 1 / (1 + unlift(lifted)), lifted_tail = lifted * complement;
     return gated(z, size, lifted_tail, lifted_tail * (1 - size * complement), slope);
+}
+
+INLINE real mish(real z, real& slope) {
+    const real size = at_most(EXP_LIMIT, fabs(z)), lifted = lifted_exp(-size), s = unlift(lifted);
+    const real factor = z < 0 ? s + 2 : s + s, inverse = 1 / fma(s, factor, z < 0 ? 2 : factor + 1);
+    const real lifted_tail = lifted * factor * inverse;
+    const real lifted_density = lifted * (z < 0 ? 4 : 4 * s) * (s + 1) * inverse * inverse;
+    const real value = gated(z, size, lifted_tail, lifted_tail - size * lifted_density, slope);
+    return z < 0 ? value : z * (1 - unlift(lifted_tail));  // For a tiny z, the GPU would flush z t to 0.
 }
 
 INLINE real gelu(real z, real& slope) {
@@ -96,13 +132,14 @@ INLINE real gelu(real z, real& slope) {
     return gated(z, size, lifted_tail, lifted_tail - size * density, slope);
 }
 
-// For all but GELU and SiLU, whose slopes must be saved.
+// The slopes of the activations that `activate` returns from at once must be saved instead.
 INLINE real slope_from_value(Activation kind, real value) {
     switch (kind) {
         case RELU: return step(value);
         case LEAKY_RELU: return value > 0 ? 1 : LEAK;
         case SIGMOID: return value * (1 - value);
         case TANH: return (1 - value) * (1 + value);
+        case ELU: return at_most(0, value) + 1;
         case EXP: return value;
         case STEP: return 0;
         default: return 1;
@@ -115,6 +152,10 @@ INLINE real activate(Activation kind, real z, real& slope) {
     switch (kind) {
         case GELU: return gelu(z, slope);
         case SILU: return silu(z, slope);
+        case SINE: return sine(z, slope);
+        case SOFTPLUS: return softplus(z, slope);
+        case MISH: return mish(z, slope);
+        case ELU: value = elu(z); break;
         case RELU: value = relu(z); break;
         case LEAKY_RELU: value = z < 0 ? z * LEAK : z; break;
         case SIGMOID: value = sigmoid(z); break;

@@ -18,8 +18,10 @@ constexpr int NARROW_PLANE = 320;     // quads for one row of partial sums from 
 
 constexpr int AMPLITUDES = 3;  // of each of a periodic layer's cosines
 
-enum Activation { IDENTITY, RELU, LEAKY_RELU, SIGMOID, TANH, GELU, SILU, EXP, STEP, SOFTMAX };
-enum Loss { NO_LOSS, CROSS_ENTROPY, POISSON, PERCEPTRON, SQUARED_ERROR, ABSOLUTE_ERROR, HUBER, QUANTILE, LINEAR };
+enum Activation { IDENTITY, RELU, LEAKY_RELU, SIGMOID, TANH, GELU, SILU, SINE, SOFTPLUS, ELU, MISH, EXP, STEP, SOFTMAX };
+enum Loss {
+    NO_LOSS, CROSS_ENTROPY, POISSON, GAMMA, TWEEDIE, PERCEPTRON, SQUARED_ERROR, ABSOLUTE_ERROR, HUBER, QUANTILE, LINEAR
+};
 
 // A matrix as a user may have it. Steps count numbers.
 struct Matrix {

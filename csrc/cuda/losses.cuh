@@ -4,8 +4,10 @@
 struct Targets {
     const real* values;  // null if the row has a class index
     int label;
+    real kept = 1;  // Label smoothing keeps this share of each target,
+    real even = 0;  // and adds this to it.
 
-    INLINE real operator[](int j) const { return values ? values[j] : real(j == label); }
+    INLINE real operator[](int j) const { return fma(values ? values[j] : real(j == label), kept, even); }
 };
 
 // A row of weight 0 gives 0, even where its output overflowed.
@@ -33,25 +35,62 @@ INLINE real prediction_loss(Loss loss, real setting, real prediction, real y, re
     }
 }
 
+// Returns the logarithm of exp(z) or softplus(z), and sets its derivative.
+INLINE real log_prediction(Activation output, real z, real& slope) {
+    slope = 1;
+    if (output == EXP || z < -40) return z;  // There softplus(z) rounds to exp(z), which may underflow.
+    const real mean = softplus(z, slope);
+    slope /= mean;
+    return log(mean);
+}
+
+// (end - start) / rate, where end = start exp(rate t). It keeps its digits as the rate goes to 0.
+INLINE real growth_over(real rate, real start, real end, real t) {
+    const real r = rate * t;
+    return fabs(r) < real(0.34) ? start * t * fma(r, polynomial(EXPM1_REST, r), real(1)) : (end - start) / rate;
+}
+
+// The loss of a predicted mean m, and its derivative in log(m).
+INLINE real half_deviance(Loss loss, real power, real log_mean, real y, real& gradient) {
+    const real log_y = log(y > 0 ? y : real(1)), log_ratio = log_mean - log_y;
+    if (loss == POISSON) {
+        gradient = exponential(log_mean) - y;
+        return gradient - y * log_ratio;
+    }
+    if (loss == GAMMA) {
+        gradient = 1 - exponential(-log_ratio);
+        return log_ratio - gradient;
+    }
+    // With a = 2 - power and b = 1 - power, Tweedie's is (m^a - y^a) / a - (y m^b - y^a) / b.
+    const real a = 2 - power, b = 1 - power, of_mean = exponential(a * log_mean);
+    gradient = of_mean;
+    if (y == 0) return of_mean / a;
+    const real of_y = exponential(a * log_y), of_both = exponential(fma(b, log_mean, log_y));
+    gradient -= of_both;
+    return growth_over(a, of_y, of_mean, log_ratio) - growth_over(b, of_y, of_both, log_ratio);
+}
+
 // The loss of one raw output z, and its derivative in z.
 INLINE real output_loss(Loss loss, Activation output, real setting, real z, real y, real& gradient) {
-    // These three belong to one output function each, and are stable only when worked out from z.
+    real slope, value;
+    // The first two belong to one output function each, and are stable only when worked out from z.
     switch (loss) {
         case CROSS_ENTROPY:
             gradient = sigmoid(z) - y;
             return (step(z) - y) * z + log1p(small_exp(-fabs(z)));
-        case POISSON:  // half the deviance
-            gradient = exponential(z) - y;
-            return gradient + y * (log(y > 0 ? y : real(1)) - z);
         case PERCEPTRON:
             gradient = step(z) - y;
             return gradient * z;
+        case POISSON:
+        case GAMMA:
+        case TWEEDIE:
+            value = half_deviance(loss, setting, log_prediction(output, z, slope), y, gradient);
+            break;
         default:
-            real slope;
-            const real value = prediction_loss(loss, setting, activate(output, z, slope), y, gradient);
-            gradient *= slope;
-            return value;
+            value = prediction_loss(loss, setting, activate(output, z, slope), y, gradient);
     }
+    gradient *= slope;
+    return value;
 }
 
 // Like `row_loss`, after a softmax.
@@ -82,6 +121,10 @@ INLINE double softmax_loss(Loss loss, real* z, Targets y, int outputs, real scal
 
 // Returns this thread's share of a row's loss, and replaces the raw outputs z with `scale` times its gradient.
 INLINE double row_loss(const Objective& objective, real* z, Targets y, int outputs, real scale, Team team) {
+    if (objective.loss == CROSS_ENTROPY) {
+        y.kept = 1 - objective.settings[0];
+        y.even = objective.settings[0] / (objective.output == SOFTMAX ? outputs : 2);
+    }
     if (objective.output == SOFTMAX) return softmax_loss(objective.loss, z, y, outputs, scale, team);
     double share = 0;
     team.for_each(outputs, [&](int j) {

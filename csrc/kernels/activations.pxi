@@ -10,6 +10,10 @@ cdef enum Activation:
     TANH
     GELU
     SILU
+    SINE
+    SOFTPLUS
+    ELU
+    MISH
     # For the output layer alone.
     EXP
     STEP
@@ -17,7 +21,8 @@ cdef enum Activation:
 
 ACTIVATIONS = {
     "identity": IDENTITY, "relu": RELU, "leaky_relu": LEAKY_RELU, "sigmoid": SIGMOID, "tanh": TANH,
-    "gelu": GELU, "silu": SILU, "exp": EXP, "step": STEP, "softmax": SOFTMAX,
+    "gelu": GELU, "silu": SILU, "sine": SINE, "softplus": SOFTPLUS, "elu": ELU, "mish": MISH,
+    "exp": EXP, "step": STEP, "softmax": SOFTMAX,
 }
 
 
@@ -28,6 +33,14 @@ cdef inline vec activate(Activation kind, vec z, vec* slope) noexcept nogil:
         return gelu(z, slope)
     elif kind == SILU:
         return silu(z, slope)
+    elif kind == SINE:
+        return vsincos(z, slope)
+    elif kind == SOFTPLUS:
+        return softplus(z, slope)
+    elif kind == MISH:
+        return mish(z, slope)
+    elif kind == ELU:
+        value = elu(z)
     elif kind == RELU:
         value = relu(z)
     elif kind == LEAKY_RELU:
@@ -46,7 +59,7 @@ cdef inline vec activate(Activation kind, vec z, vec* slope) noexcept nogil:
 
 cdef inline bint value_gives_slope(Activation kind) noexcept nogil:
     """Whether the backward pass can do without a saved slope."""
-    return kind in (IDENTITY, RELU, LEAKY_RELU, SIGMOID, TANH)
+    return kind in (IDENTITY, RELU, LEAKY_RELU, SIGMOID, TANH, ELU)
 
 
 cdef inline vec slope_from_value(Activation kind, vec value) noexcept nogil:
@@ -58,6 +71,8 @@ cdef inline vec slope_from_value(Activation kind, vec value) noexcept nogil:
         return value * (vset(1) - value)
     elif kind == TANH:
         return (vset(1) - value) * (vset(1) + value)
+    elif kind == ELU:
+        return vmin(vset(0), value) + vset(1)
     elif kind == EXP:
         return value
     elif kind == STEP:
@@ -82,6 +97,32 @@ cdef inline vec sigmoid(vec z) noexcept nogil:
     return vwhere(vless(z, vset(0)), small, vset(1)) / (vset(1) + small)
 
 
+cdef inline vec elu(vec z) noexcept nogil:
+    return relu(z) + vexpm1(vmax(vset(-40), vmin(vset(0), z)))  # From -40 down it rounds to -1.
+
+
+cdef inline vec softplus(vec z, vec* slope) noexcept nogil:
+    """log(1 + exp(z)), whose slope is the sigmoid."""
+    cdef vec small = unlift(lifted_exp(-vabs(z)))
+    slope[0] = vwhere(vless(z, vset(0)), small, vset(1)) / (vset(1) + small)
+    return relu(z) + vlog1p(small)
+
+
+cdef inline vec mish(vec z, vec* slope) noexcept nogil:
+    """z tanh(softplus(z)). With s = exp(-|z|), it is -|z| t below zero and z (1 - t) above, for a rational t.
+
+    Below zero t = s (s + 2) / (s (s + 2) + 2), and above it t = 2 s^2 / (2 s (s + 1) + 1).
+    """
+    cdef vbits below = vless(z, vset(0))
+    cdef vec size = vmin(vset(EXP_LIMIT), vabs(z)), lifted = lifted_exp(-size), s = unlift(lifted)
+    cdef vec factor = vwhere(below, s + vset(2), s + s)
+    cdef vec inverse = vset(1) / vfma(s, factor, vwhere(below, vset(2), factor + vset(1)))
+    cdef vec lifted_tail = lifted * factor * inverse
+    cdef vec lifted_density = lifted * vwhere(below, vset(4), vset(4) * s) * (s + vset(1)) * inverse * inverse
+    slope[0] = mirror_slope(z, unlift(lifted_tail - size * lifted_density))
+    return relu(z) - unlift(size * lifted_tail)
+
+
 cdef inline vec silu(vec z, vec* slope) noexcept nogil:
     """z sigmoid(z). With t = sigmoid(-|z|), it is -|z| t below zero and z (1 - t) above."""
     cdef vec size = vmin(vset(EXP_LIMIT), vabs(z)), lifted = lifted_exp(-size)
@@ -98,9 +139,9 @@ cdef inline vec gelu(vec z, vec* slope) noexcept nogil:
     return relu(z) - unlift(size * lifted_tail)
 
 
-cdef inline vec mirror_slope(vec z, vec slope_below_zero) noexcept nogil:
-    """The slope of an f with f(z) - f(-z) = z, from its slope at -|z|."""
-    return vwhere(vless(z, vset(0)), slope_below_zero, vset(1) - slope_below_zero)
+cdef inline vec mirror_slope(vec z, vec tail_slope) noexcept nogil:
+    """The slope of relu(z) - a t(a) at a = |z|, from the derivative of a t(a)."""
+    return vwhere(vless(z, vset(0)), tail_slope, vset(1) - tail_slope)
 
 
 cdef inline vec largest_of(const real* z, Py_ssize_t count) noexcept nogil:

@@ -1,19 +1,27 @@
 # exp, log and their relatives, on vectors. NaN in gives NaN out.
 
 cdef extern from "kernels/coefficients.h" nogil:
-    const real LN2_HIGH, LN2_LOW, EXP_LIMIT, TAIL_LIMIT, TAIL_PIVOT
+    const real LN2_HIGH, LN2_LOW, EXP_LIMIT, TAIL_LIMIT, TAIL_PIVOT, SINE_LIMIT
     const real* EXPM1_REST
     const real* LOG_REST
     const real* NORMAL_TAIL
     const real* TURN_SINE
+    const real* PI_PARTS
+    const real* SINE_REST
+    const real* COSINE_REST
     enum:
         EXPM1_REST_TERMS
         LOG_REST_TERMS
         NORMAL_TAIL_TERMS
         TURN_SINE_TERMS
+        PI_PARTS_TERMS
+        SINE_REST_TERMS
+        COSINE_REST_TERMS
 
 cdef extern from "<math.h>" nogil:
-    const double M_LOG2E, M_PI, M_SQRT2, M_SQRT1_2, M_2_SQRTPI
+    const double M_LOG2E, M_PI, M_1_PI, M_SQRT2, M_SQRT1_2, M_2_SQRTPI
+    double sin(double x)
+    double cos(double x)
 
 cdef enum:
     # Tiny exponentials are carried times 2^LIFT until the last multiplication, so that they keep their digits.
@@ -59,11 +67,16 @@ cdef inline vec vexp(vec x) noexcept nogil:
     return scaled_exp(vmin(vset(EXP_LIMIT), vmax(vset(-EXP_LIMIT), x)), shift) * vpow2(-shift)
 
 
+cdef inline vec vexpm1(vec x) noexcept nogil:
+    """exp(x) - 1, for |x| <= 40."""
+    cdef vec twos
+    cdef vec rest = small_expm1(split_exp(x, &twos)), scale = vpow2(twos)
+    return vfma(rest, scale, scale - vset(1))
+
+
 cdef inline vec vtanh(vec x) noexcept nogil:
     # tanh |x| = t / (t + 2) with t = exp(2 |x|) - 1, which is accurate near 0. From 20 on it rounds to 1.
-    cdef vec twos, size = vmin(vset(20), vabs(x))
-    cdef vec rest = small_expm1(split_exp(size + size, &twos)), scale = vpow2(twos)
-    cdef vec t = vfma(rest, scale, scale - vset(1))
+    cdef vec size = vmin(vset(20), vabs(x)), t = vexpm1(size + size)
     return vwith_sign_of(t / (t + vset(2)), x)
 
 
@@ -85,10 +98,44 @@ cdef inline vec vlog1p(vec x) noexcept nogil:
     return vlog(rounded) + (x - (rounded - vset(1))) / rounded
 
 
+cdef inline vec vround(vec x) noexcept nogil:
+    return (x + vset(ROUNDER)) - vset(ROUNDER)
+
+
 cdef inline vec cosine_of_turns(vec turns) noexcept nogil:
     """cos(2 pi turns), within a few roundings of 1. Counting in turns makes the reduction exact."""
-    cdef vec a = vset(0.25) - vabs(turns - ((turns + vset(ROUNDER)) - vset(ROUNDER)))
+    cdef vec a = vset(0.25) - vabs(turns - vround(turns))
     return a * polynomial(TURN_SINE, TURN_SINE_TERMS, a * a)
+
+
+cdef inline vec vsincos(vec x, vec* cosine) noexcept nogil:
+    """Return sin(x) and set cos(x). With x = n pi + r, they are those of r, negated if n is odd."""
+    cdef vec n = vround(x * vset(M_1_PI)), r = x
+    cdef int i
+    for i in range(PI_PARTS_TERMS):
+        r = vfma(n, vset(-PI_PARTS[i]), r)
+    cdef vec half = n * vset(0.5), sign = vfma(vabs(half - vround(half)), vset(-4), vset(1)), square = r * r
+    cdef vec sine = sign * vmin(vset(1), vmax(vset(-1), vfma(
+        r * square, polynomial(SINE_REST, SINE_REST_TERMS, square), r
+    )))
+    cosine[0] = sign * vfma(square, polynomial(COSINE_REST, COSINE_REST_TERMS, square), vset(1))
+    if vnonzeros(vmax(vabs(x) - vset(SINE_LIMIT), vset(0))):
+        cosine[0] = beyond_sine_limit(cos, x, cosine[0])
+        return beyond_sine_limit(sin, x, sine)
+    return sine
+
+
+cdef vec beyond_sine_limit(double (*function)(double) noexcept nogil, vec x, vec result) noexcept nogil:
+    """Replace the results for huge x with the C library's, which knows enough digits of pi."""
+    cdef real arguments[LANES]
+    cdef real results[LANES]
+    cdef int lane
+    vstore(arguments, x)
+    vstore(results, result)
+    for lane in range(LANES):
+        if not -SINE_LIMIT <= arguments[lane] <= SINE_LIMIT:
+            results[lane] = function(arguments[lane])
+    return vload(results)
 
 
 cdef inline vec lifted_normal_tail(vec size, vec* density) noexcept nogil:

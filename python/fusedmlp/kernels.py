@@ -19,7 +19,23 @@ from fusedmlp._cpu.plan import READING_ROWS
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import arrays, checks
 
-__all__ = ["exp", "gelu", "identity", "leaky_relu", "matmul", "relu", "sigmoid", "silu", "softmax", "step", "tanh"]
+__all__ = [
+    "elu",
+    "exp",
+    "gelu",
+    "identity",
+    "leaky_relu",
+    "matmul",
+    "mish",
+    "relu",
+    "sigmoid",
+    "silu",
+    "sine",
+    "softmax",
+    "softplus",
+    "step",
+    "tanh",
+]
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 # What an element costs, in multiply-adds: where an activation only moves memory, and where it takes an exponential.
@@ -172,5 +188,9 @@ relu = _elementwise("relu", "``max(x, 0)``", _COPYING_WORK)
 leaky_relu = _elementwise("leaky_relu", "``max(x, 0.01 * x)``", _COPYING_WORK)
 gelu = _elementwise("gelu", "``x`` times the normal distribution function of ``x``", _EXPONENTIAL_WORK)
 silu = _elementwise("silu", "``x * sigmoid(x)``", _EXPONENTIAL_WORK)
+sine = _elementwise("sine", "``sin(x)``", _EXPONENTIAL_WORK)
+softplus = _elementwise("softplus", "``log(1 + exp(x))``", _EXPONENTIAL_WORK)
+elu = _elementwise("elu", "``x`` above 0 and otherwise ``exp(x) - 1``", _EXPONENTIAL_WORK)
+mish = _elementwise("mish", "``x * tanh(softplus(x))``", _EXPONENTIAL_WORK)
 exp = _elementwise("exp", "the exponential", _EXPONENTIAL_WORK)
 step = _elementwise("step", "1 above 0 and otherwise 0", _COPYING_WORK)

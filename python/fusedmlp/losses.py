@@ -4,15 +4,30 @@ Wherever a loss is asked for, give its name, one of these objects, or your own f
 ``f(raw_outputs, y) -> (row_losses, gradient)``.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike, NDArray
 
 from fusedmlp._utils import checks
 
-__all__ = ["AbsoluteError", "CrossEntropy", "Huber", "Loss", "Perceptron", "Poisson", "Quantile", "SquaredError"]
+__all__ = [
+    "AbsoluteError",
+    "CrossEntropy",
+    "Gamma",
+    "Huber",
+    "Loss",
+    "Perceptron",
+    "Poisson",
+    "Quantile",
+    "SquaredError",
+    "Tweedie",
+]
+
+_POSITIVE_OUTPUTS = ("exp", "softplus")
 
 
 @dataclass(frozen=True)
@@ -28,7 +43,7 @@ class Loss:
     """
 
     name: ClassVar[str]
-    outputs: ClassVar[tuple[str, ...]] = ("identity", "sigmoid", "exp")
+    outputs: ClassVar[tuple[str, ...]] = ("identity", "sigmoid", "exp", "tanh", "softplus")
 
     @property
     def setting(self) -> float | Sequence[float]:
@@ -45,10 +60,24 @@ class CrossEntropy(Loss):
     """Minus the log-likelihood of class indices or of rows of probabilities.
 
     After a softmax the classes exclude one another. After a sigmoid each output is a yes or no of its own.
+
+    Parameters
+    ----------
+    label_smoothing : float, default 0.0
+        The share of each target that is spread evenly over the classes, which after a sigmoid are yes and no.
     """
 
+    label_smoothing: float = 0.0
     name = "cross_entropy"
     outputs = ("softmax", "sigmoid")
+
+    def __post_init__(self) -> None:
+        checks.set_fields(self, label_smoothing=checks.number("label_smoothing", self.label_smoothing, below=1))
+
+    @property
+    def setting(self) -> float:
+        """The `label_smoothing`."""
+        return self.label_smoothing
 
 
 @dataclass(frozen=True)
@@ -115,7 +144,45 @@ class Poisson(Loss):
     """Half the Poisson deviance, ``y log(y / prediction) - y + prediction``, for counts and rates."""
 
     name = "poisson"
-    outputs = ("exp",)
+    outputs = _POSITIVE_OUTPUTS
+    power = 1.0
+
+
+@dataclass(frozen=True)
+class Gamma(Loss):
+    """Half the Gamma deviance, ``log(prediction / y) + y / prediction - 1``, for amounts above 0.
+
+    It depends only on the ratio of the two, so large and small amounts count alike.
+    """
+
+    name = "gamma"
+    outputs = _POSITIVE_OUTPUTS
+    power = 2.0
+
+
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """Half the Tweedie deviance, for amounts that are often exactly 0, such as insurance claims.
+
+    Parameters
+    ----------
+    power : float, default 1.5
+        At least 1, which is `Poisson`. 2 is `Gamma`, and from there on the targets must be above 0.
+    """
+
+    power: float = 1.5
+    name = "tweedie"
+    outputs = _POSITIVE_OUTPUTS
+
+    def __post_init__(self) -> None:
+        if isinstance(self.power, Real) and not 1 <= float(self.power) < math.inf:
+            checks.refuse("power", self.power, "a finite number of at least 1", "For 0, use SquaredError.")
+        checks.set_fields(self, power=checks.number("power", self.power))
+
+    @property
+    def setting(self) -> float:
+        """The `power`."""
+        return self.power
 
 
 @dataclass(frozen=True)
@@ -132,7 +199,10 @@ def _positive(name: str, value: Any, below: float = float("inf")) -> float | tup
     return checks.number(name, value, zero=False, below=below)
 
 
-# The tests run over this table. An output's default loss is the first that can follow it.
+# These predict a positive mean, for a target whose variance grows as that mean to their `power`.
+Deviance = Poisson | Gamma | Tweedie
+# The tests run over this table.
 BY_NAME: dict[str, type[Loss]] = {
-    loss.name: loss for loss in (CrossEntropy, Poisson, Perceptron, SquaredError, AbsoluteError, Huber, Quantile)
+    loss.name: loss
+    for loss in (CrossEntropy, Poisson, Gamma, Tweedie, Perceptron, SquaredError, AbsoluteError, Huber, Quantile)
 }

@@ -19,7 +19,7 @@
 #define __syncthreads() emulator::barrier(__FILE__, __LINE__)
 #define __shfl_xor_sync(mask, x, distance) decltype(x)(emulator::shuffle(mask, x, distance, __FILE__, __LINE__))
 
-using std::copysign, std::fabs, std::fma, std::fmax, std::log, std::log1p, std::min, std::rint, std::sqrt;
+using std::copysign, std::fabs, std::fma, std::fmax, std::log, std::log1p, std::min, std::remainder, std::rint, std::sqrt;
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }

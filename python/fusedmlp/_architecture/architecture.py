@@ -13,8 +13,9 @@ from fusedmlp._architecture.layers import Dense, Embedding, Layer, Periodic, Sca
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array, LayerArrays, Parameters
 
-ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu")  # The tests run over these.
-OUTPUTS = ("softmax", "sigmoid", "identity", "exp", "step")
+# The tests run over these.
+ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu", "sine", "softplus", "elu", "mish")
+OUTPUTS = ("softmax", "sigmoid", "identity", "exp", "step", "tanh", "softplus")
 MAX_WIDTH = 2**31 - 1  # sparse column indices have 32 bits
 
 

@@ -14,7 +14,15 @@ from fusedmlp._utils.typing import Array
 
 Draws = Iterator[tuple[str, Array]]
 
-_RECTIFIERS = ("relu", "leaky_relu", "gelu", "silu")  # These pass about half of the variance.
+_RECTIFIERS = (
+    "relu",
+    "leaky_relu",
+    "gelu",
+    "silu",
+    "softplus",
+    "elu",
+    "mish",
+)  # These pass about half of the variance.
 _LOWEST_FREQUENCY = 0.1  # in turns for each unit of rank
 _AMPLITUDE = 0.1
 

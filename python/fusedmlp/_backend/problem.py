@@ -15,6 +15,7 @@ from fusedmlp.losses import Loss, LossFunction, LossLike
 
 _PROBABILITY_SLACK = 0.02  # lets through rows typed to two places, such as 0.33, 0.33, 0.33
 _CLASSIFYING = (losses.CrossEntropy, losses.Perceptron)
+_DEFAULT_LOSSES = {"softmax": "cross_entropy", "sigmoid": "cross_entropy", "exp": "poisson", "step": "perceptron"}
 _LABEL_REMEDY = "Number the classes from 0, as numpy.unique(y, return_inverse=True)[1] does."
 
 
@@ -50,8 +51,10 @@ def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunct
     if callable(loss):
         # Whatever is a Loss goes to a built-in kernel, so a callable subclass is passed on as its method.
         return loss.__call__ if isinstance(loss, Loss) else loss
+    if loss is None:
+        loss = _DEFAULT_LOSSES.get(architecture.output, "squared_error")
     if type(loss) not in losses.BY_NAME.values():
-        loss = losses.BY_NAME[checks.choice("loss", suitable[0] if loss is None else loss, losses.BY_NAME)]()
+        loss = losses.BY_NAME[checks.choice("loss", loss, losses.BY_NAME)]()
     assert isinstance(loss, Loss)
     if loss.name not in suitable:
         checks.refuse(
@@ -128,6 +131,19 @@ def sample_weights(name: str, value: Any, rows: int) -> Array:
     return arrays.cast(weights.reshape(rows), np.dtype(np.float64))
 
 
+def require_amounts(name: str, y: Array, loss: losses.Deviance, dtype: np.dtype[Any]) -> None:
+    """Check that a deviance is finite for these targets, once they and its power are rounded to `dtype`."""
+    which = f"for the {type(loss).__name__} loss"
+    if dtype.type(loss.power) < 2:
+        require(name, y, lambda y: y >= 0, f"at least 0 {which}", "Use another loss for signed targets.")
+        return
+    require(
+        name, y, lambda y: y > 0, f"above 0 {which}", "For targets that may be 0, use Tweedie with a power below 2."
+    )
+    least = np.finfo(dtype).smallest_normal
+    require(name, y, lambda y: y >= least, f"at least {least:.2g} {which} in {dtype}", "Use a smaller unit.")
+
+
 def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss: Loss | LossFunction) -> Array:
     outputs = architecture.sizes[-1]
     classifies = isinstance(loss, _CLASSIFYING)
@@ -143,8 +159,8 @@ def _targets(name: str, value: Any, rows: int, architecture: Architecture, loss:
         return np.broadcast_to(y.reshape(rows, 1), (rows, outputs))
 
     matrix = one_per_output(name, y, outputs)
-    if isinstance(loss, losses.Poisson):
-        require(name, y, lambda y: y >= 0, "at least 0 for the Poisson loss", "Use another loss for signed targets.")
+    if isinstance(loss, losses.Deviance):
+        require_amounts(name, y, loss, architecture.dtype)
     elif isinstance(loss, losses.Perceptron):
         require(name, y, lambda y: _is_index(y, 2), "0 or 1 for the perceptron loss", _LABEL_REMEDY)
     elif classifies:

@@ -24,7 +24,7 @@ from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 
 _KEPT_LOSSES = 4096  # of micro-batches, between two waits; a batch with more keeps them all
-_VALUE_GIVES_SLOPE = ("identity", "relu", "leaky_relu", "sigmoid", "tanh")  # as `slope_from_value` has them
+_VALUE_GIVES_SLOPE = ("identity", "relu", "leaky_relu", "sigmoid", "tanh", "elu")  # as `slope_from_value` has them
 
 
 @dataclass(frozen=True, slots=True)

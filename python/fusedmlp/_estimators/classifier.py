@@ -42,7 +42,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     hidden_layer_sizes : int or sequence of int, default (100,)
         The width of each hidden layer.
     activation : str, default "relu"
-        "identity", "logistic" (or "sigmoid"), "tanh", "relu", "leaky_relu", "gelu" or "silu".
+        "identity", "logistic" (or "sigmoid"), "tanh", "relu", "leaky_relu", "gelu", "silu", "sine",
+        "softplus", "elu" or "mish".
     solver : {"adam", "sgd", "lbfgs"}, default "adam"
         "lbfgs" takes all the rows at once, and suits small data.
     alpha : float, default 0.0001

@@ -10,7 +10,7 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from fusedmlp import losses
-from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.problem import Problem, require_amounts
 from fusedmlp._columns import TargetFormat
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
@@ -22,7 +22,7 @@ from fusedmlp._estimators.task import Task
 from fusedmlp._network.network import MatrixLike, read_only
 from fusedmlp._training.history import History
 from fusedmlp._training.progress import Progress
-from fusedmlp._utils import arrays, checks
+from fusedmlp._utils import checks
 from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
@@ -38,8 +38,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     Parameters
     ----------
     loss : str or Loss, default "squared_error"
-        "squared_error", "poisson", "absolute_error", "huber" or "quantile", or an object with settings:
-        ``fusedmlp.losses.Huber(delta)``, in y's units, or ``fusedmlp.losses.Quantile(quantile)``. With several
+        "squared_error", "poisson", "gamma", "tweedie", "absolute_error", "huber" or "quantile", or an object from
+        `fusedmlp.losses`: ``Tweedie(power)``, ``Huber(delta)``, in y's units, or ``Quantile(quantile)``. With several
         quantiles and one target, `predict` gives a column for each, and they never cross.
     hidden_layer_sizes, activation, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, max_iter
         As for `MLPClassifier`.
@@ -52,7 +52,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         False none.
     scoring : str, callable or None, default None
         The validation score: "loss", the name of a scikit-learn scorer, or ``scorer(estimator, X, y)``. None is
-        R² for the squared and Poisson losses, and "loss" for those that do not aim at the mean.
+        R² for the squared and Poisson losses, and "loss" for the others.
     n_threads : int, optional
         By default, chosen from the work and the cores allowed. It never changes the result.
     device : str, default "cpu"
@@ -65,7 +65,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     coefs_, intercepts_ : list of ndarray
         Each layer's weights and biases, in float64, from unscaled X to y's own units.
     out_activation_ : str
-        "exp" for the Poisson loss, and otherwise "identity".
+        "exp" for the Poisson, Gamma and Tweedie losses, and otherwise "identity".
 
     Notes
     -----
@@ -217,8 +217,8 @@ class _Regression(Task):
     def read_y(self, name: str, y: Any, rows: int) -> Array:
         targets, self.target_formats = read_numbers(name, y, rows, self._dtype, self.target_formats)
         loss = self._loss
-        if isinstance(loss, losses.Poisson):
-            arrays.require(name, targets, lambda block: block >= 0, "at least 0 for the Poisson loss")
+        if isinstance(loss, losses.Deviance):
+            require_amounts(name, targets, loss, self._dtype)
         matrix = targets.reshape(rows, -1)
         if isinstance(loss.setting, tuple):
             if isinstance(loss, losses.Quantile) and matrix.shape[1] == 1:
@@ -234,7 +234,7 @@ class _Regression(Task):
         return _squeezed(y)
 
     def output_layer(self) -> tuple[int, str]:
-        return self._outputs, "exp" if isinstance(self._loss, losses.Poisson) else "identity"
+        return self._outputs, "exp" if isinstance(self._loss, losses.Deviance) else "identity"
 
     def objective(self, y: Array, scaling: Scaling) -> tuple[Array, Loss, float]:
         loss = self._loss

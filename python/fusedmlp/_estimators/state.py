@@ -92,7 +92,9 @@ class State:
         if config.standardize != standardize:
             raise _cannot_change("standardize", repr(standardize))
         if output != architecture.output:
-            raise _cannot_change("loss", "'poisson'" if net.output == "exp" else "a loss other than 'poisson'")
+            raise _cannot_change(
+                "loss", ("" if net.output == "exp" else "a loss other than ") + "'poisson', 'gamma' or 'tweedie'"
+            )
 
         state = State(*vars(self).values())
         state.random_state = random_state

@@ -78,6 +78,16 @@ def function(name: str, z: Term, dtype: DTypeLike) -> Term:
             return z * ((z / number(math.sqrt(2))).apply("Erf") + number(1)) * number(0.5)
         case "gelu":
             return _gelu_without_erf(z)
+        case "sine":
+            return z.apply("Sin")
+        case "softplus":  # The runtime has this and the next only in float32.
+            small = z.apply("Abs").apply("Neg").apply("Exp")
+            rounded = small + number(1)  # The last term below returns what this sum rounds away.
+            return z.apply("Relu") + (rounded.apply("Log") + (small - (rounded - number(1))) / rounded)
+        case "elu":
+            return z.apply("Relu") + (z.apply("Min", number(0)).apply("Exp") - number(1))
+        case "mish":
+            return z * function("softplus", z, dtype).apply("Tanh")
         case "step":  # A comparison would turn NaN into 0.
             return z.apply("Max", number(0)).apply("Min", number(1)).apply("Ceil")
     raise NotImplementedError(f"fm.to_onnx lacks the function {name!r}.")

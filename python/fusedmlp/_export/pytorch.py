@@ -20,6 +20,14 @@ class Exp(nn.Module):
         return z.exp()
 
 
+class Sine(nn.Module):
+    """The "sine" activation, for which PyTorch has no layer."""
+
+    def forward(self, z: Any) -> Any:
+        """Return the sine of each value."""
+        return z.sin()
+
+
 class Step(nn.Module):
     """The "step" output, for which PyTorch has no layer."""
 
@@ -36,6 +44,11 @@ _LAYERS: dict[str, tuple[Any, dict[str, tuple[object, ...]]]] = {
     "leaky_relu": (nn.LeakyReLU, {"negative_slope": (0.01,)}),
     "gelu": (nn.GELU, {"approximate": ("none",)}),
     "silu": (nn.SiLU, {}),
+    "sine": (Sine, {}),
+    # Above its threshold PyTorch returns z, which is off by 2e-9 at its default of 20.
+    "softplus": (nn.Softplus, {"beta": (1,), "threshold": (40, 20)}),
+    "elu": (nn.ELU, {"alpha": (1,)}),
+    "mish": (nn.Mish, {}),
     "softmax": (nn.Softmax, {"dim": (-1, 1, None)}),
     "exp": (Exp, {}),
     "step": (Step, {}),

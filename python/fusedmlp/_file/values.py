@@ -28,14 +28,17 @@ SETTINGS: dict[str, tuple[type, tuple[str, ...]]] = {
     "step": (schedules.Step, ("initial", "every", "factor")),
     "exponential": (schedules.Exponential, ("initial", "final", "epochs")),
     "cosine": (schedules.Cosine, ("peak", "epochs", "warmup", "final")),
-    "cross_entropy": (losses.CrossEntropy, ()),
+    "cross_entropy": (losses.CrossEntropy, ("label_smoothing",)),
     "squared_error": (losses.SquaredError, ()),
     "absolute_error": (losses.AbsoluteError, ()),
     "huber": (losses.Huber, ("delta",)),
     "quantile": (losses.Quantile, ("quantile",)),
     "poisson": (losses.Poisson, ()),
+    "gamma": (losses.Gamma, ()),
+    "tweedie": (losses.Tweedie, ("power",)),
     "perceptron": (losses.Perceptron, ()),
 }
+_OPTIONAL = {"label_smoothing"}  # These are left out where they are 0.
 _TAG_OF = {cls: tag for tag, (cls, _) in SETTINGS.items()}
 
 
@@ -109,7 +112,8 @@ def _encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
     if (pandas := sys.modules.get("pandas")) and type(value) is pandas.Interval:
         return {"$interval": each([value.left, value.right, value.closed])}
     if tag := _TAG_OF.get(type(value)):
-        return {f"${tag}": {name: inner(name, or_stand_in(getattr(value, name))) for name in SETTINGS[tag][1]}}
+        names = [name for name in SETTINGS[tag][1] if name not in _OPTIONAL or getattr(value, name)]
+        return {f"${tag}": {name: inner(name, or_stand_in(getattr(value, name))) for name in names}}
     what = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__!r}"
     raise ArgumentError(f"{place} cannot be stored in a model file: it is {what}. Use a built-in type, or pickle.")
 
@@ -177,7 +181,7 @@ def _decode(value: Any, tensors: dict[str, Array]) -> Any:
             return NotStored(name)
         case "mt19937", dict(parts):
             return _random_state(Fields(parts, tag))
-        case name, dict(arguments) if name in SETTINGS and arguments.keys() == set(SETTINGS[name][1]):
+        case name, dict(arguments) if name in SETTINGS and arguments.keys() ^ SETTINGS[name][1] <= _OPTIONAL:
             return SETTINGS[name][0](**arguments)
     checks.refuse("Each value", value, "one that the format defines")
 

@@ -32,8 +32,9 @@ class Network(Pickled):
     sizes : sequence of int
         The width of each layer, from inputs to outputs, such as ``[784, 256, 128, 10]``.
     activation : str or sequence of str, default "relu"
-        For all hidden layers, or one each: "identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu" or "silu".
-    output : {"softmax", "sigmoid", "identity", "exp", "step"}, default "softmax"
+        For all hidden layers, or one each: "identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu",
+        "sine", "softplus", "elu" or "mish".
+    output : {"softmax", "sigmoid", "identity", "exp", "step", "tanh", "softplus"}, default "softmax"
         The function after the last layer.
     dtype : {"float32", "float64"}, default "float32"
         The type of the parameters and of all arithmetic.
