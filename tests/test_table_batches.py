@@ -93,6 +93,11 @@ def test_a_row_is_read_the_same_in_any_batch(name):
     schemas = [infer(take(column, np.arange(300) % len(column)), forced) for forced in (None, True)]
     alone = [np.hstack([list(each.read(table(take(column, [i])))) for i in range(len(column))]) for each in schemas]
 
+    for schema, expected in zip(schemas, alone, strict=True):
+        # The second time round, the readings have been kept.
+        rows = [schema.read(table(take(column, [i % len(column)]))).only_row() for i in range(2 * len(column))]
+        assert_array_equal(np.transpose(rows), np.tile(expected, 2))
+
     @settings(max_examples=4, deadline=None)
     @given(st.lists(st.integers(0, len(column) - 1), min_size=1, max_size=8))
     def check(chosen):

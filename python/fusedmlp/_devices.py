@@ -145,6 +145,11 @@ def softmax_in_place(matrix: Array) -> None:
     isa.engine(isa.selected, matrix.dtype).apply_softmax(matrix, matrix)
 
 
+def host_engine() -> Any:
+    """Return the float32 engine, whose work on tables is done on the host whatever the device."""
+    return isa.engine(isa.selected, np.dtype(np.float32))
+
+
 def core_count(n_threads: int | None) -> int:
     """Return `n_threads`, or by default the number of cores that this process may use."""
     return threads.choose(n_threads, 2**31)

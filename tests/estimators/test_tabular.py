@@ -2,9 +2,11 @@
 
 import copy
 import io
+import json
 import pickle
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import fusedmlp as fm
 import numpy as np
@@ -47,6 +49,40 @@ def test_the_other_efforts(effort):
     assert fm.TabularRegressor(effort=effort, random_state=0).fit(X, X[:, 0] * X[:, 1]).oof_score_ > 0.9
 
 
+def as_json(X):
+    """The rows as a service might send them, with no key for a missing value."""
+    records = json.loads(X.to_json(orient="records", date_format="iso", double_precision=15))
+    return [{key: value for key, value in record.items() if value is not None} for record in records]
+
+
+def test_a_list_of_dicts_is_fitted_as_its_frame_is():
+    X, y = table(300)
+    X = X.round({"size": 2})
+    of_frame, of_dicts = (fm.TabularRegressor(effort="tiny", random_state=0).fit(each, y) for each in (X, as_json(X)))
+    assert of_dicts.column_kinds_ == of_frame.column_kinds_
+    np.testing.assert_array_equal(of_dicts.predict(X), of_frame.predict(X))
+
+
+def test_one_row_is_refused_as_a_batch_is():
+    model, row = fitted(fm.TabularRegressor), table(1)[0].to_dict("records")[0]
+    for X, message in [
+        (row | {"age": "old"}, "Column 'age' of X holds 'old' in row 0"),
+        (row | {"colour": ["red"]}, "each cell of the argument must be"),
+        ({"size": 1}, "lacks the columns 'age'"),
+        ({key: [value] for key, value in row.items()}, "is a dict of columns"),
+        ([row, list(row.values())], r"X\[1\] must be a dict"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(X)
+
+
+def test_threads_can_share_a_model():
+    model, X = fitted(fm.TabularClassifier), table(200, seed=1)[0]
+    with ThreadPoolExecutor(4) as pool:
+        by_row = list(pool.map(model.predict_proba, X.to_dict("records")))
+    np.testing.assert_array_equal(np.concatenate(by_row), model.predict_proba(X))
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_same_values_in_any_form_give_the_same_prediction(kind):
     model, X = fitted(kind), table(50, seed=1)[0].round({"size": 2})
@@ -57,11 +93,14 @@ def test_the_same_values_in_any_form_give_the_same_prediction(kind):
         X.assign(shop=" " + X["shop"].str.upper(), age=X["age"].astype("Int64"), colour=X["colour"].astype("category")),
         X.convert_dtypes(dtype_backend="pyarrow"),
         pl.from_pandas(X),
+        X.to_dict("records"),
+        as_json(X),
         pd.read_csv(io.StringIO(X.to_csv(index=False)), dtype=str),
         pd.read_csv(io.StringIO(german), sep=";", decimal=",", parse_dates=["day"], dayfirst=True),
     ):
         np.testing.assert_array_equal(outputs(model, form), expected)
-    np.testing.assert_array_equal(np.concatenate([outputs(model, X[i : i + 1]) for i in range(len(X))]), expected)
+    for rows in ([X[i : i + 1] for i in range(len(X))], json.loads(X.to_json(orient="records", date_format="iso"))):
+        np.testing.assert_array_equal(np.concatenate([outputs(model, row) for row in rows]), expected)
     with pytest.warns(UserWarning, match="does not have valid feature names"):
         np.testing.assert_array_equal(outputs(model, X.to_numpy()), expected)
     with pytest.raises(ValueError, match="lacks the column 'age'"):

@@ -5,8 +5,9 @@ Arguments arrive checked. Arrays cross in NumPy's plain layout, whatever the bac
 takes inputs as CuPy arrays, and then returns its results as such.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.settings import Settings
@@ -68,6 +69,13 @@ class Learner(Protocol):
         """Copy the optimizer's state to the device."""
 
 
+class Group(Protocol):
+    """Networks that predict the same rows together. Many threads may use it at once."""
+
+    def forward(self, inputs: Array, n_threads: int | None) -> Array | None:
+        """Return raw outputs on the host, as (networks, rows, outputs); None if an input or output is not finite."""
+
+
 class Replica(Protocol):
     """A network's parameters on one device."""
 
@@ -85,6 +93,9 @@ class Replica(Protocol):
 
     def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
         """Return the last layer's values or every layer's; None if an input or output is not finite."""
+
+    def group(self, replicas: Sequence[Self]) -> Group:
+        """Join replicas that have this one's device, float type, inputs and outputs. Their hidden layers may differ."""
 
     def inputs_of(self, problem: Problem) -> Inputs:
         """Return a problem's inputs as the device keeps them, so that `forward` need not fetch them again."""

@@ -1,7 +1,7 @@
 """The shape and the headings of whatever was passed as a table, and finding columns in it."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ class Frame:
     width: int
     headings: tuple[str, ...] | None
     _read: Callable[[cells.Origin, int], cells.Cells]
+    first_row: Callable[[], Sequence[Any]]  # returns its cells, in which an integer may have become a float
 
     @cached_property
     def is_named(self) -> bool:
@@ -36,6 +37,8 @@ class Frame:
 
     def find(self, wanted: Sequence[str], known: Sequence[str]) -> list[int]:
         """Find columns by heading: exactly, or else tidied, among those that are not exactly another `known` one."""
+        if self.headings == tuple(wanted) and len(set(wanted)) == self.width:
+            return list(range(self.width))
         exact: dict[str, list[int]] = {}
         for position, heading in enumerate(self.headings or ()):
             exact.setdefault(heading, []).append(position)
@@ -71,7 +74,15 @@ class Frame:
 
 
 def open_frame(name: str, X: Any) -> Frame:
-    """Take a data frame, an array or a list of rows."""
+    """Take a data frame, an array, a list of rows or of dicts, or a dict as one row."""
+    if hasattr(type(X), "toarray"):
+        raise ArgumentError(f"Sparse data was passed for {name}, but dense data is required. Pass {name}.toarray().")
+    if isinstance(X, Mapping):
+        if X and all(isinstance(value, Sized) and not isinstance(value, str | bytes) for value in X.values()):
+            raise ArgumentError(f"{name} is a dict of columns, but a dict is one row. Pass pandas.DataFrame({name}).")
+        return _from_records(name, [X])
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        return _from_records(name, X)
     if nw.dependencies.is_pandas_dataframe(X):
         headings = X.columns.tolist()
         repeats = len(set(headings)) < len(headings)
@@ -82,6 +93,7 @@ def open_frame(name: str, X: Any) -> Frame:
             tuple(map(str, headings)),
             # By heading is several times faster.
             lambda origin, i: cells.from_pandas(origin, X.iloc[:, i] if repeats else X[headings[i]]),
+            lambda: X.iloc[0].tolist(),
         )
     if nw.dependencies.is_polars_lazyframe(X):
         raise ArgumentError(f"{name} is a LazyFrame. Pass {name}.collect().")
@@ -97,9 +109,33 @@ def open_frame(name: str, X: Any) -> Frame:
             len(names),
             names,
             lambda origin, i: cells.from_narwhals(origin, frame.get_column(names[i])),
+            lambda: frame.row(0),
         )
     matrix = _matrix(name, X)
-    return Frame(name, len(matrix), matrix.shape[1], None, lambda origin, i: cells.from_numpy(origin, matrix[:, i]))
+    return Frame(
+        name,
+        len(matrix),
+        matrix.shape[1],
+        None,
+        lambda origin, i: cells.from_numpy(origin, matrix[:, i]),
+        lambda: list(matrix[0]),
+    )
+
+
+def _from_records(name: str, records: Sequence[Any]) -> Frame:
+    """Take a dict for each row. A key that only some of them have is missing from the others, as in pandas."""
+    found: dict[Any, Any] = {}
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            checks.refuse(f"{name}[{row}]", record, f"a dict, as {name}[0] is")
+        found.update(record)
+    keys = list(found)
+
+    def read(origin: cells.Origin, position: int) -> cells.Cells:
+        key = keys[position]
+        return cells.from_numpy(origin, np.fromiter((record.get(key) for record in records), object, len(records)))
+
+    return Frame(name, len(records), len(keys), tuple(map(str, keys)), read, lambda: list(map(records[0].get, keys)))
 
 
 def open_column(name: str, values: Any) -> cells.Cells:
@@ -113,20 +149,18 @@ def open_column(name: str, values: Any) -> cells.Cells:
 
 
 def _matrix(name: str, X: Any) -> cells.Vector:
-    if hasattr(X, "toarray"):
-        raise ArgumentError(f"Sparse data was passed for {name}, but dense data is required. Pass {name}.toarray().")
     # Left to itself, NumPy would turn the numbers of a mixed row into text.
     dtype = object if isinstance(X, Sequence) else None
     matrix = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X, dtype)
     if matrix.ndim == 0:
-        checks.refuse(name, X, "a data frame, a 2D array or a list of rows")
+        checks.refuse(name, X, "a data frame, a 2D array, or a list of rows or of dicts")
     if matrix.ndim == 1 and len(matrix) and checks.is_sequence(matrix[0]):
         raise ArgumentError(f"The rows of {name} differ in length. Put None where a value is missing.")
     if matrix.ndim != 2:
         raise ArgumentError(
             f"{name} must be a data frame or a 2D array, but has shape {matrix.shape}. Reshape your data: "
             "frame.iloc[[i]] or array.reshape(1, -1) for one row, frame[[name]] or array.reshape(-1, 1) for one "
-            "column, pandas.DataFrame(records) for records."
+            "column."
         )
     return matrix
 

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from fusedmlp._columns.categories import Category
-from fusedmlp._columns.cells import Vector
+from fusedmlp._columns.cells import Cells, Vector
 from fusedmlp._columns.drift import FEWEST_ROWS, Profile
 from fusedmlp._columns.frames import Frame, open_frame
 from fusedmlp._columns.inference import Column, Ignored, UsedColumn
+from fusedmlp._columns.one_row import CellReader
 from fusedmlp._columns.quantities import NumberWithText
 from fusedmlp._columns.times import Datetime
 from fusedmlp._errors import ArgumentError, warn_caller
@@ -59,6 +60,16 @@ class Schema:
                 features.append(Feature(name, column.n_codes if isinstance(column, Category) else 0, i))
         return tuple(features)
 
+    @cached_property
+    def used(self) -> dict[int, UsedColumn]:
+        """The columns that are not ignored, by their positions."""
+        return {i: column for i, column in enumerate(self.columns) if not isinstance(column, Ignored)}
+
+    @cached_property
+    def cell_readers(self) -> list[CellReader]:
+        """One for each used column."""
+        return list(map(CellReader, self.used.values()))
+
     def read(self, X: Any, name: str = "X", reader: str = "Schema") -> "Vectors":
         """Find the columns of a table now, and return an iterable that reads a vector for each feature.
 
@@ -66,7 +77,7 @@ class Schema:
         ends with a warning if some column is plainly unlike training's.
         """
         frame = open_frame(name, X)
-        used = {i: column for i, column in enumerate(self.columns) if not isinstance(column, Ignored)}
+        used = self.used
         names = self.names or tuple(map(str, range(self.n_columns)))
         headings = set(frame.headings or ())
         # The 0, 1, 2... that pandas gives to an array count as names only where such names are looked for.
@@ -85,7 +96,7 @@ class Schema:
             raise ArgumentError(
                 f"{name} has {frame.width} features, but {reader} is expecting {self.n_columns} features as input."
             )
-        return Vectors(self, frame, list(zip(used.values(), positions, strict=True)))
+        return Vectors(self, frame, positions)
 
 
 @dataclass(frozen=True)
@@ -94,17 +105,29 @@ class Vectors:
 
     _schema: Schema
     _frame: Frame
-    _sources: list[tuple[UsedColumn, int]]
+    _positions: list[int]  # in the frame, of the used columns
 
     @property
     def rows(self) -> int:
         """The length of each vector."""
         return self._frame.rows
 
+    def cells(self, index: int) -> Cells:
+        """Return one of the used columns as the table has it."""
+        return self._frame.column(self._positions[index])
+
+    def only_row(self) -> list[float]:
+        """Return each feature's number or code for a table of one row, much sooner than iterating would."""
+        frame, values = self._frame, list[float]()
+        row = frame.first_row()
+        for reader, position in zip(self._schema.cell_readers, self._positions, strict=True):
+            values += reader.read(row[position], frame, position)
+        return values
+
     def __iter__(self) -> Iterator[Vector]:
         profiles = iter(self._schema.profiles) if self._schema.profiles and self.rows >= FEWEST_ROWS else None
         complaints = []
-        for column, position in self._sources:
+        for column, position in zip(self._schema.used.values(), self._positions, strict=True):
             cells = self._frame.column(position)
             for i, vector in enumerate(column.read(cells)):
                 profile = profiles and next(profiles)

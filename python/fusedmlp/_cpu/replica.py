@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._architecture.layers import Dense
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import isa, threads
+from fusedmlp._cpu.group import CpuGroup
 from fusedmlp._cpu.plan import Plan, Planner
 from fusedmlp._cpu.python_loss import PythonLoss
 from fusedmlp._utils import arrays as _arrays
@@ -117,6 +119,9 @@ class CpuReplica:
         job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, *plan.for_engine)
         with threads.Team(plan.threads) as team:
             return results if job.predict(team, results) else None
+
+    def group(self, replicas: Sequence[CpuReplica]) -> CpuGroup:
+        return CpuGroup(replicas)
 
     def inputs_of(self, problem: Problem) -> Inputs:
         return problem.inputs

@@ -1,5 +1,6 @@
 """A network's parameters on a GPU, and the passes that leave them unchanged."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -7,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.in_turn import InTurn
 from fusedmlp._backend.problem import Problem, require_built_in
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.feed import DataSet, is_on_host, upload_if_it_fits
@@ -80,6 +82,9 @@ class CudaReplica:
                     self._export(result[positions], space.values[i])
             overflowed = space.overflowed.get()[0]
         return None if overflowed and not ieee else results
+
+    def group(self, replicas: Sequence["CudaReplica"]) -> InTurn:
+        return InTurn(replicas)
 
     def inputs_of(self, problem: Problem) -> Inputs:
         with self.gpu.active():

@@ -33,7 +33,7 @@ from fusedmlp._utils import checks
 from fusedmlp._utils.not_stored import require_stored
 from fusedmlp._utils.typing import Array
 
-Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array or a list of rows
+Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array, a list of rows or of dicts, or one dict
 
 
 class BaseTabular(Pickled, BaseEstimator):
@@ -192,7 +192,8 @@ class BaseTabular(Pickled, BaseEstimator):
         vectors = fitted.schema.read(X, reader=type(self).__name__)
         if vectors.rows == 0:
             raise ArgumentError("X has no rows to predict.")
-        matrix = fitted.features.matrix(vectors, vectors.rows)
+        features = fitted.features
+        matrix = features.row(vectors.only_row()) if vectors.rows == 1 else features.matrix(vectors, vectors.rows)
         predictions, is_known = fitted.predict(matrix, self.device, thread_count(self.n_threads))
         return self._as_given(predictions), is_known
 

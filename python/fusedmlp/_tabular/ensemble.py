@@ -1,16 +1,20 @@
 """A fitted ensemble, and how its members' outputs become one prediction."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import special
 
-from fusedmlp._backend.protocols import Replica
+from fusedmlp import _devices
+from fusedmlp._backend.protocols import Group, Replica
 from fusedmlp._errors import DivergenceError
 from fusedmlp._network.network import Network
 from fusedmlp._utils.arrays import BLOCK_VALUES, Inputs
 from fusedmlp._utils.typing import Array
+
+if TYPE_CHECKING:
+    from fusedmlp._native.engine import Blend
 
 LEAST_PROBABILITY = 1e-300  # so that each has a logarithm
 LEAST_TRIMMED = 1e-9
@@ -28,8 +32,8 @@ class Member:
     def outputs(self, replica: Replica, inputs: Inputs, n_threads: int | None) -> Array:
         """Return targets in their own units, or a logit for each class, from one of the network's replicas."""
         results = replica.forward(inputs, "identity", False, n_threads)
-        if results is None:  # The inputs are bounded, so the weights are at fault.
-            raise DivergenceError.of("a member's outputs are not finite", "Check y and sample_weight for wild values.")
+        if results is None:
+            raise _divergence()
         outputs: Array = results[0] * self.scale + self.offset
         return np.hstack([np.zeros_like(outputs), outputs]) if self.net.output == "sigmoid" else outputs
 
@@ -59,31 +63,48 @@ class Ensemble:
     # out from one member, whose output for it is an outlier.
     trims: bool = False
 
+    @cached_property
+    def members(self) -> Members:
+        """Those of every stage, in order."""
+        return tuple(member for stage in self.stages for member in stage.members)
+
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
         """Return targets or probabilities, in float64."""
-        first = self.stages[0].members[0].net
-        if first.replicas.to_predict(device) is first.replicas.cpu:
-            device = "cpu"
-        rows = max(BLOCK_VALUES // first.sizes[-1], 1)
-        blocks = (matrix[start : start + rows] for start in range(0, len(matrix), rows))
-        return np.concatenate([self.finish(self._blend(block, device, n_threads)) for block in blocks])
+        group, rows = self._group_on(device), max(BLOCK_VALUES // (len(self.members) * self._blend.width), 1)
+        predictions = np.empty((len(matrix), self._blend.width))
+        for start in range(0, len(matrix), rows):
+            if (raw := group.forward(matrix[start : start + rows], n_threads)) is None:
+                raise _divergence()
+            blend = predictions[start : start + rows]
+            self._blend.apply(raw, blend)
+            if self.trims and self.bounds is None:  # The subtraction may round a small probability away.
+                np.maximum(blend, LEAST_TRIMMED, out=blend)
+            blend[:] = self.finish(blend)
+        return predictions
 
-    def _blend(self, matrix: Array, device: str, n_threads: int | None) -> Array:
-        total: Any = 0.0
-        for stage in self.stages:
-            share = stage.share / (len(stage.members) - 2 * self.trims)
-            lowest, highest = np.array(np.inf), np.array(-np.inf)
-            for member in stage.members:
-                outputs = member.outputs(member.net.replicas.to_read(device), matrix, n_threads)
-                if self.bounds is None:
-                    outputs = probabilities(stage.inverse_temperature * outputs)
-                total = total + share * outputs
-                if self.trims:
-                    lowest, highest = np.minimum(lowest, outputs), np.maximum(highest, outputs)
-            if self.trims:
-                total = total - share * lowest - share * highest
-        # The subtraction may round a small probability away.
-        blend: Array = np.maximum(total, LEAST_TRIMMED) if self.trims and self.bounds is None else total
+    def _group_on(self, device: str) -> Group:
+        replicas = self.members[0].net.replicas
+        first = replicas.to_predict(device)
+        if first not in self._groups:
+            device = "cpu" if first is replicas.cpu else device
+            self._groups[first] = first.group([member.net.replicas.to_read(device) for member in self.members])
+        return self._groups[first]
+
+    @cached_property
+    def _groups(self) -> dict[Replica, Group]:
+        """The members on each device that has predicted, by the first one's replica there."""
+        return {}
+
+    @cached_property
+    def _blend(self) -> "Blend":
+        blend: Blend = _devices.host_engine().Blend(
+            self.members[0].net.output,
+            np.array([member.offset for member in self.members]),
+            np.array([member.scale for member in self.members]),
+            [(len(stage.members), stage.inverse_temperature, stage.share) for stage in self.stages],
+            self.trims,
+            LEAST_PROBABILITY,
+        )
         return blend
 
     def finish(self, blend: Array) -> Array:
@@ -96,5 +117,11 @@ class Ensemble:
 def probabilities(logits: Array) -> Array:
     """Return the softmax of each row, with no 0 in it."""
     with np.errstate(under="ignore"):
-        result: Array = np.maximum(special.softmax(logits, axis=1), LEAST_PROBABILITY)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        result: Array = np.maximum(odds / odds.sum(axis=1, keepdims=True), LEAST_PROBABILITY)
     return result
+
+
+def _divergence() -> DivergenceError:
+    # The inputs are bounded, so the weights are at fault.
+    return DivergenceError.of("a member's outputs are not finite", "Check y and sample_weight for wild values.")

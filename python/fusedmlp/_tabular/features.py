@@ -1,14 +1,22 @@
-"""From a table's vectors of numbers and codes to the matrix that the input layers read. No target is involved."""
+"""From a table's vectors of numbers and codes to the matrix that the input layers read. No target is involved.
 
-from collections.abc import Iterable, Iterator
+The transforms are learnt here, and applied by the engine's `features.pxi`.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from fusedmlp import _devices
 from fusedmlp._columns import Feature
 from fusedmlp._columns.rounding import Grid
 from fusedmlp._utils.typing import Array
+
+if TYPE_CHECKING:
+    from fusedmlp._native.engine import FeatureWriter
 
 _FEWEST_KNOTS, _MOST_KNOTS = 32, 1024  # if there are that many values
 _ROWS_PER_KNOT = 5
@@ -21,12 +29,7 @@ FARTHEST = 1e150  # a distance that can still be squared
 
 
 def _tamed(values: Array) -> Array:
-    return _within(np.where(abs(values) < SMALLEST, 0, values), LARGEST)
-
-
-def _within(values: Array, limit: float) -> Array:
-    """Clip, sooner than `np.clip` does when the rows are few."""
-    return np.minimum(np.maximum(values, -limit), limit)
+    return np.where(abs(values) < SMALLEST, 0, values).clip(-LARGEST, LARGEST)
 
 
 def _knots(values: Array, shares: Array, most: int, grid: Grid) -> tuple[Array, Array]:
@@ -48,7 +51,10 @@ def _knots(values: Array, shares: Array, most: int, grid: Grid) -> tuple[Array, 
 
 @dataclass(frozen=True)
 class Numeric:
-    """A number enters as a softly clipped distance from the median and, unless it has only two values, as a rank."""
+    """A number enters as a softly clipped distance from the median and, unless it has only two values, as a rank.
+
+    Its plain columns are the distance, any flag for gaps, and the rank. Its periodic column is the rank again.
+    """
 
     median: float
     spread: float
@@ -82,18 +88,6 @@ class Numeric:
         """Its numbers of plain, periodic and code columns."""
         return 1 + self.flags_gaps + (len(self.knots) > 0), int(len(self.knots) > 0), 0
 
-    def columns(self, vector: Array) -> Iterator[Array]:
-        """Yield those columns, in that order."""
-        gaps = np.isnan(vector)
-        values = _tamed(np.where(gaps, self.median, vector))
-        with np.errstate(over="ignore", under="ignore"):
-            distance = _within((values - self.median) / self.spread, FARTHEST)
-            yield distance / np.sqrt(1 + (distance / SOFT_LIMIT) ** 2)
-        if self.flags_gaps:
-            yield gaps
-        if len(self.knots):
-            yield from [np.interp(values, self.knots, self.ranks)] * 2
-
 
 @dataclass(frozen=True)
 class OneHot:
@@ -114,10 +108,6 @@ class OneHot:
         """Its numbers of plain, periodic and code columns."""
         return self.table.shape[1], 0, 0
 
-    def columns(self, vector: Array) -> Iterator[Array]:
-        """Yield those columns."""
-        yield from self.table.T[:, vector]
-
 
 @dataclass(frozen=True)
 class Embedded:
@@ -125,10 +115,6 @@ class Embedded:
 
     levels: int
     widths = (0, 0, 1)
-
-    def columns(self, vector: Array) -> Iterator[Array]:
-        """Yield the codes."""
-        yield vector
 
 
 Transform = Numeric | OneHot | Embedded
@@ -154,7 +140,7 @@ class Features:
                 transforms.append(Embedded(feature.levels))
         return cls(tuple(transforms))
 
-    @property
+    @cached_property
     def widths(self) -> tuple[int, int, int]:
         """The numbers of plain, periodic and code columns. With no feature, as in some old files, there is one of 0."""
         plain, periodic, codes = (sum(each.widths[kind] for each in self.transforms) for kind in range(3))
@@ -173,11 +159,31 @@ class Features:
 
     def matrix(self, vectors: Iterable[Array], rows: int) -> Array:
         """Return the input layers' raw rows, in float32."""
-        plain, periodic, codes = self.widths
-        matrix, places = np.zeros((rows, plain + periodic + codes), np.float32), [0, plain, plain + periodic]
-        for transform, vector in zip(self.transforms, vectors, strict=True):
-            kinds = (kind for kind, width in enumerate(transform.widths) for _ in range(width))
-            for kind, column in zip(kinds, transform.columns(vector), strict=True):
-                matrix[:, places[kind]] = column
-                places[kind] += 1
+        matrix = np.zeros((rows, sum(self.widths)), np.float32)
+        for i, (_, vector) in enumerate(zip(self.transforms, vectors, strict=True)):
+            self._writer.write(i, 1, np.ascontiguousarray(vector, np.float64), matrix)
         return matrix
+
+    def row(self, values: Sequence[float]) -> Array:
+        """Return the `matrix` of one row, from its number or code for each feature."""
+        matrix = np.zeros((1, sum(self.widths)), np.float32)
+        self._writer.write(0, len(self.transforms), np.array(values, np.float64), matrix)
+        return matrix
+
+    @cached_property
+    def _writer(self) -> "FeatureWriter":
+        writer: FeatureWriter = _devices.host_engine().FeatureWriter(
+            len(self.transforms), sum(self.widths), SMALLEST, LARGEST, FARTHEST, SOFT_LIMIT
+        )
+        places = np.cumsum((0, *self.widths[:2]))
+        for each in self.transforms:
+            plain, periodic, code = places
+            if isinstance(each, Numeric):
+                knots, ranks = map(np.ascontiguousarray, (each.knots, each.ranks))
+                writer.add_number(plain, periodic, each.median, each.spread, each.flags_gaps, knots, ranks)
+            elif isinstance(each, OneHot):
+                writer.add_category(plain, len(each.table), np.ascontiguousarray(each.table))
+            else:
+                writer.add_category(code, each.levels, None)
+            places += each.widths
+        return writer

@@ -52,7 +52,8 @@ class Fitted:
 
 def fitted_of(estimator: Any) -> Fitted:
     """Return what a tabular estimator has learnt, or raise if it is not fitted."""
-    check_is_fitted(estimator)
+    if "_fitted" not in vars(estimator):  # scikit-learn's check would show in the time of one row.
+        check_is_fitted(estimator)
     fitted: Fitted = vars(estimator)["_fitted"]
     return fitted
 
