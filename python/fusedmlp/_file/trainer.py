@@ -84,6 +84,7 @@ def describe_progress(state: TrainingState) -> dict[str, Any]:
         "memory": memory,
         **dict(zip(names, map(state.net.architecture.by_layer, optimizer.moments), strict=True)),
         **({"beta_sums": optimizer.beta_sums} if memory == "adam" else {}),
+        **({"outer_velocity": state.net.architecture.by_layer(state.outer_velocity)} if state.outer_velocity else {}),
     }
 
 
@@ -97,6 +98,8 @@ def build_progress(fields: Fields, net: Network) -> TrainingState:
     state.learner.set_state(OptimizerState(moments, beta_sums))
     state.weight_seen = WeightSeen(fields.integer("rows_seen"), fields.number("mean_sample_weight"))
     state.advance_to(fields.integer("epochs"), fields.integer("rows_into_epoch"))
+    if fields.get("outer_velocity") is not None:
+        state.outer_velocity = network.build_parameters(fields, "outer_velocity", net.architecture, net.dtype)
     if state.rows_into_epoch and not state.epochs:
         raise ValueError(f"{fields.name('rows_into_epoch')} must be 0 before the first epoch.")
     return state

@@ -2,19 +2,22 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NoReturn, Protocol
+from typing import NoReturn, Protocol, TypeVar
 
 from fusedmlp._backend.problem import Problem
 from fusedmlp._errors import DivergenceError
 from fusedmlp._training.epochs import Epochs, Report, Span, key_from_row
 from fusedmlp._training.history import History
 from fusedmlp._training.state import TrainingState
+from fusedmlp._utils.typing import Parameters
+
+T = TypeVar("T")
 
 
 class TrainingData(Protocol):
-    """The rows of a call: `WholeData`, `PartialData`, or `Chunks` from a user's source."""
+    """The rows of a call: `WholeData`, `PartialData`, `Chunks` from a user's source, or those of `partitioned`."""
 
     latest: Epochs | None  # what took the last step
 
@@ -23,6 +26,19 @@ class TrainingData(Protocol):
 
         `call_epochs` is the length of the call in its first pass, and 0 in later ones.
         """
+
+
+class RemoteValidation(Protocol):
+    """Validation rows that are not in this process's memory."""
+
+    def mean_loss(self, parameters: Parameters, n_threads: int | None) -> float:
+        """Return the loss of these parameters over all the rows."""
+
+    def judge(self, parameters: Parameters, n_threads: int | None, function: Callable[..., T]) -> T:
+        """Return ``function(raw outputs, targets, sample weights)``. The outputs are None if they overflow."""
+
+
+Validation = Problem | RemoteValidation
 
 
 @dataclass(slots=True)
@@ -68,7 +84,7 @@ class Loop:
     data: TrainingData
     max_epochs: int
     advice: str  # what to tell the user if training diverges
-    validation: Problem | None = None
+    validation: Validation | None = None
     start: float = field(default_factory=time.perf_counter)
     deadline: float = math.inf  # on the perf_counter clock
     history: History = field(default_factory=History)
@@ -99,9 +115,12 @@ class Loop:
             elif history.stop_reason is None and time.perf_counter() >= deadline:
                 history.stop_reason = "time_limit"
 
-    def mean_loss(self, problem: Problem) -> float:
+    def mean_loss(self, problem: Validation) -> float:
         """Return the loss of the current weights, without dropout or penalty."""
-        return self.state.net.replicas.home.mean_loss(problem, self.state.settings.n_threads)
+        replica, n_threads = self.state.net.replicas.home, self.state.settings.n_threads
+        if isinstance(problem, Problem):
+            return replica.mean_loss(problem, n_threads)
+        return problem.mean_loss(replica.get_parameters(), n_threads)
 
     def require_finite_weights(self) -> None:
         """Check the final weights, whose loss no step has computed."""
@@ -115,7 +134,7 @@ class Loop:
         if last - first > (growth - 1) * abs(first) > 0:
             self._diverged(f"the loss never fell below its first value, {first:.4g}, and rose to {last:.4g}")
 
-    def _validate(self, validation: Problem) -> float:
+    def _validate(self, validation: Validation) -> float:
         """Record the validation loss, and return the seconds that it took."""
         start = time.perf_counter()
         loss = self.mean_loss(validation)

@@ -9,6 +9,7 @@ from fusedmlp import _devices
 from fusedmlp._backend.protocols import Learner, Replica
 from fusedmlp._backend.settings import Settings
 from fusedmlp._network.network import Network
+from fusedmlp._utils.typing import Parameters
 
 
 class WeightSeen(NamedTuple):
@@ -36,6 +37,7 @@ class TrainingState:
         "key",
         "learner",
         "net",
+        "outer_velocity",
         "rows_into_epoch",
         "seed",
         "settings",
@@ -53,6 +55,7 @@ class TrainingState:
         self.epochs = 0  # An unfinished epoch counts.
         self.rows_into_epoch = 0  # if `partial_fit` has left the last epoch unfinished
         self.weight_seen = WeightSeen()
+        self.outer_velocity: Parameters | None = None  # the change of the last round, if that ran on a cluster
         self.has_trained = False  # since the last checkpoint
 
     def copy_for(self, net: Network, seed: int) -> "TrainingState":
@@ -61,6 +64,7 @@ class TrainingState:
         state.learner.set_state(self.learner.get_state())
         state.epochs, state.rows_into_epoch = self.epochs, self.rows_into_epoch
         state.weight_seen = self.weight_seen
+        state.outer_velocity = self.outer_velocity
         return state
 
     def move_to(self, device: str) -> None:
@@ -74,14 +78,17 @@ class TrainingState:
     def advance_to(self, epochs: int, rows_into_epoch: int = 0) -> None:
         """Count rows just before training on them, so that training after an interrupt does not repeat a shuffle."""
         self.epochs, self.rows_into_epoch = epochs, rows_into_epoch
+        self.outer_velocity = None
         self.has_trained = True
 
     def checkpoint(self) -> tuple[Any, ...]:
         """Copy all that a call may change."""
         self.has_trained = False
-        return self.learner.checkpoint(), self.settings, self.epochs, self.rows_into_epoch, self.weight_seen
+        progress = self.epochs, self.rows_into_epoch, self.weight_seen, self.outer_velocity
+        return self.learner.checkpoint(), self.settings, progress
 
     def restore(self, checkpoint: tuple[Any, ...]) -> None:
         """Go back to a checkpoint. Each can be restored only once."""
-        saved, self.settings, self.epochs, self.rows_into_epoch, self.weight_seen = checkpoint
+        saved, self.settings, progress = checkpoint
+        self.epochs, self.rows_into_epoch, self.weight_seen, self.outer_velocity = progress
         self.learner.restore(saved)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem, make_problem, require_built_in, resolve_loss
 from fusedmlp._backend.settings import Settings
+from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError, warn_caller
 from fusedmlp._network.network import MatrixLike, Network, checked_inputs
 from fusedmlp._optimizers import Adam, Optimizer
@@ -20,7 +21,8 @@ from fusedmlp._training.callbacks import call_back, check_callbacks
 from fusedmlp._training.chunks import Chunks, check_source
 from fusedmlp._training.early_stopping import BestWeights, LowestLoss
 from fusedmlp._training.history import History
-from fusedmlp._training.loop import Loop, PartialData, TrainingData, WholeData
+from fusedmlp._training.loop import Loop, PartialData, TrainingData, Validation, WholeData
+from fusedmlp._training.partitioned import for_trainer as partitioned
 from fusedmlp._training.progress import Progress, ProgressBar, check_progress
 from fusedmlp._training.state import TrainingState, WeightSeen
 from fusedmlp._training.transaction import Transaction, is_being_trained
@@ -193,6 +195,7 @@ class Trainer(Pickled):
             Without `y`, this is an iterable of ``(X, y)`` or ``(X, y, sample_weight)`` chunks that starts afresh for
             each epoch, or a function that returns one. A second thread reads the next chunk while this one trains.
             Rows are shuffled within their chunk, and weights are divided as in `partial_fit`.
+            A Dask array or data frame trains on the workers of the current client, or else a partition at a time.
         y : array-like of shape (rows,) or (rows, outputs), optional
             Class indices or target values.
         epochs : int
@@ -307,6 +310,8 @@ class Trainer(Pickled):
         if y is not None or hasattr(X, "shape"):
             if n_rows is not None:
                 checks.refuse("n_rows", n_rows, "None unless X is a source of chunks")
+            if is_collection(X):
+                return partitioned.training_data(self.net.architecture, self._loss, self._device, (X, y, weights))
             return WholeData(self._problem(X, y, weights))
         if weights is not None:
             raise ArgumentError("With a source of chunks, weights go in each chunk: (X, y, sample_weight).")
@@ -321,10 +326,12 @@ class Trainer(Pickled):
             weights = _devices.to_host(prefix + "sample_weight", weights, device)
         return make_problem(net.architecture, self._loss, inputs, y, weights, prefix, weightless_allowed)
 
-    def _validation_problem(self, validation: Any) -> Problem:
+    def _validation_problem(self, validation: Any) -> Validation:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             checks.refuse("validation", validation, "a tuple: (X, y) or (X, y, sample_weight)")
         X, y, sample_weight = validation if len(validation) == 3 else (validation[0], validation[1], None)
+        if is_collection(X):
+            return partitioned.validation(self.net.architecture, self._loss, (X, y, sample_weight))
         return self._problem(X, y, sample_weight, "validation ")
 
     def __repr__(self) -> str:

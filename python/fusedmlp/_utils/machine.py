@@ -4,6 +4,8 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from fusedmlp._native import runtime
 from fusedmlp._version import __version__
 
 _ROOT = Path("/")
+_has_whole_worker = ContextVar("has_whole_worker", default=False)
 SURELY_FITS = 1 << 26  # bytes
 
 
@@ -58,7 +61,19 @@ def allowed_threads() -> int:
 
 def _share_of_cores() -> int:
     """Return the least of the affinity mask, the container's quota, ``OMP_NUM_THREADS`` and a Dask task's share."""
+    if _has_whole_worker.get():
+        return max(1, int(min(len(affinity()), cpu_quota(), _dask_threads())))
     return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""), _dask_threads())
+
+
+@contextmanager
+def whole_dask_worker() -> Iterator[None]:
+    """Allow a task that has its Dask worker to itself as many threads as that worker has."""
+    token = _has_whole_worker.set(True)
+    try:
+        yield
+    finally:
+        _has_whole_worker.reset(token)
 
 
 def _dask_threads() -> int:

@@ -1,0 +1,119 @@
+"""Dask's arrays and data frames as lists of partitions, and lazy results from them."""
+
+import copy
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fusedmlp._errors import ArgumentError
+from fusedmlp._utils.typing import Array
+
+
+def is_collection(value: object) -> bool:
+    """Tell a Dask array, data frame or series, without importing Dask."""
+    return type(value) is not np.ndarray and hasattr(type(value), "to_delayed") and hasattr(value, "ndim")
+
+
+def example_row(name: str, X: Any) -> Any:
+    """Return a row of zeros with the columns of a collection, so that they can be checked without computing it."""
+    if X.ndim != 2:
+        raise ArgumentError(f"{name} must have shape (rows, columns), but is a Dask collection of {X.ndim} dimensions.")
+    if not _is_array(X):
+        import pandas as pd
+
+        return pd.DataFrame(np.zeros((1, len(X.columns))), columns=X.columns)
+    if np.isnan(X.shape[1]):
+        raise ArgumentError(f"The number of columns of {name} is unknown. Call {name}.compute_chunk_sizes() first.")
+    return np.zeros((1, X.shape[1]))
+
+
+def partitions_of(collection: Any) -> list[Any]:
+    """Return a `Delayed` for each partition, with whole rows."""
+    # Optimised apart, X and y would each run any shuffle that they share, and could get the rows in different orders.
+    partitions = _with_whole_rows(collection).to_delayed(optimize_graph=False)
+    return list(partitions.flat if _is_array(collection) else partitions)
+
+
+def partitions_like(X: Any, name: str, value: Any) -> list[Any]:
+    """Cut the targets or the weights, which need not be a collection, at the rows where X is cut."""
+    if value is None or np.isscalar(value):
+        return [value] * _count(X)
+    if is_collection(value) and _count(value) == _count(X) and None in (known_lengths(X), known_lengths(value)):
+        return partitions_of(value)  # Each pair of partitions is checked when it is read.
+    lengths = _lengths(X)
+    if is_collection(value):
+        value = _with_known_lengths(value)
+    rows = value.shape[0] if getattr(value, "shape", ()) else len(value)
+    if rows != sum(lengths):
+        raise ArgumentError(f"{name} must have one value or one row for each of {sum(lengths)} rows, but has {rows}.")
+    if is_collection(value):
+        return partitions_of(value.rechunk({0: lengths}))
+    import dask
+
+    by_position = getattr(value, "iloc", value)
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [dask.delayed(by_position[first:end], traverse=False) for first, end in bounds]
+
+
+def known_lengths(collection: Any) -> tuple[int, ...] | None:
+    """Return the rows of each partition, if Dask knows them without computing anything."""
+    return collection.chunks[0] if _is_array(collection) and not np.isnan(collection.shape[0]) else None
+
+
+def map_rows(function: Callable[[Any], Array], X: Any, example: Array) -> Any:
+    """Return the Dask array of a function's results on the partitions of X. `example` is a result, for its form."""
+    import dask
+
+    empty = example[:0]
+    shared = dask.delayed(partial(_on_partition, function, empty), traverse=False)  # The graph holds the model once.
+    lengths = known_lengths(X) or (np.nan,) * _count(X)
+    results = [shared(index, partition) for index, partition in enumerate(partitions_of(X))]
+    return _as_array(results, lengths, empty)
+
+
+def in_partition(name: str, index: int, error: ArgumentError) -> str:
+    """Spell an error that was found in a partition."""
+    return f"In partition {index} of {name}, counting from 0: {error}"
+
+
+def _on_partition(function: Callable[[Any], Array], empty: Array, index: int, X: Any) -> Array:
+    try:
+        return function(X) if X.shape[0] else empty
+    except ArgumentError as error:
+        raise ArgumentError(in_partition("X", index, error)) from None
+
+
+def _as_array(partitions: list[Any], lengths: tuple[float, ...], empty: Array) -> Any:
+    import dask.array as da
+
+    pairs = zip(partitions, lengths, strict=True)
+    return da.concatenate([da.from_delayed(each, (rows, *empty.shape[1:]), meta=empty) for each, rows in pairs])
+
+
+def _is_array(collection: Any) -> bool:
+    return hasattr(type(collection), "chunks")
+
+
+def _count(collection: Any) -> int:
+    return int(collection.numblocks[0] if _is_array(collection) else collection.npartitions)
+
+
+def _with_whole_rows(collection: Any) -> Any:
+    if _is_array(collection) and collection.npartitions > collection.numblocks[0]:
+        return collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    return collection
+
+
+def _lengths(collection: Any) -> tuple[int, ...]:
+    import dask
+
+    return known_lengths(collection) or dask.compute(*(each.shape[0] for each in partitions_of(collection)))
+
+
+def _with_known_lengths(collection: Any) -> Any:
+    if not _is_array(collection):
+        return collection.to_dask_array(lengths=True)
+    return collection if known_lengths(collection) else copy.copy(collection).compute_chunk_sizes()

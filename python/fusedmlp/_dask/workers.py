@@ -1,0 +1,83 @@
+"""The workers of a cluster, each of which has a numbered slot for the length of a call."""
+
+import sys
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+Future = Any  # distributed's
+
+
+def current_client() -> Any:
+    """Return the current Dask client, or None. Inside a task there is none, since waiting there could deadlock."""
+    if (distributed := sys.modules.get("distributed")) is None:
+        return None
+    try:
+        distributed.get_worker()
+    except ValueError:
+        try:
+            return distributed.default_client()
+        except ValueError:
+            pass
+    return None
+
+
+def addresses_of(client: Any) -> list[str]:
+    """Return the workers' addresses, once there is a worker."""
+    while not (addresses := sorted(client.nthreads())):
+        client.submit(int, pure=False).result()  # An adaptive cluster starts a worker only when it has a task.
+    return addresses
+
+
+class Workers:
+    """Sends each task to the worker of a slot. If that one dies, Dask runs the task, and all it needs, on another."""
+
+    def __init__(self, client: Any, addresses: list[str]) -> None:
+        self._client = client
+        self._addresses = addresses  # by slot
+
+    def submit(self, slot: int, name: str, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Start a task, whose arguments may be futures or lists of them."""
+        return self._client.submit(function, *arguments, key=_new_key(name), **self._placed(slot))
+
+    def compute(self, slot: int, delayed: Any) -> Future:
+        """Start a `Delayed`, with all the tasks that it needs."""
+        return self._client.compute(delayed, **self._placed(slot))
+
+    def share(self, value: Any) -> Future:
+        """Send a value to one worker, from which the others fetch it. Unlike scattered data, it cannot be lost."""
+        import dask
+
+        # Dask would take a large model for data that should have been loaded on the workers.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+            return self.submit(0, "share", partial(_same, value))
+
+    def gather(self, futures: Sequence[Future]) -> list[Any]:
+        """Wait for results."""
+        return list(self._client.gather(futures))
+
+    def replace_lost(self) -> None:
+        """Give each slot whose worker has left, or has another slot too, to the worker with the fewest."""
+        slots = Counter(dict.fromkeys(addresses_of(self._client), 0))
+        slots.update(address for address in self._addresses if address in slots)
+        for slot, address in reversed(list(enumerate(self._addresses))):
+            idlest = min(slots, key=slots.__getitem__)
+            if address in slots and slots[address] <= slots[idlest] + 1:
+                continue
+            if address in slots:
+                slots[address] -= 1
+            slots[idlest] += 1
+            self._addresses[slot] = idlest
+
+    def _placed(self, slot: int) -> dict[str, Any]:
+        return {"workers": [self._addresses[slot]], "allow_other_workers": True}
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _new_key(name: str) -> str:
+    return f"fusedmlp-{name}-{uuid.uuid4().hex}"
