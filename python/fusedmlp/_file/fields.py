@@ -25,6 +25,9 @@ class Fields:
         self._values, self._prefix = values, place and f"{place}."
         self._is_pickled = is_pickled
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
     def name(self, key: str) -> str:
         """Return a field's full name."""
         return self._prefix + key

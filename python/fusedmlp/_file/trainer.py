@@ -98,7 +98,7 @@ def build_progress(fields: Fields, net: Network) -> TrainingState:
     state.learner.set_state(OptimizerState(moments, beta_sums))
     state.weight_seen = WeightSeen(fields.integer("rows_seen"), fields.number("mean_sample_weight"))
     state.advance_to(fields.integer("epochs"), fields.integer("rows_into_epoch"))
-    if fields.get("outer_velocity") is not None:
+    if "outer_velocity" in fields:
         state.outer_velocity = network.build_parameters(fields, "outer_velocity", net.architecture, net.dtype)
     if state.rows_into_epoch and not state.epochs:
         raise ValueError(f"{fields.name('rows_into_epoch')} must be 0 before the first epoch.")
