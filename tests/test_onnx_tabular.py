@@ -143,3 +143,14 @@ def test_neither_file_nor_graph_holds_a_single_rows_value(tmp_path):
     for content in ((tmp_path / "model").read_bytes(), fm.to_onnx(model).SerializeToString()):
         assert b"Person" not in content
         assert not any(np.float64(each).tobytes() in content or b"%d" % each in content for each in accounts)
+
+
+@pytest.mark.parametrize("form", ["Köln {}", "0{}", "a b c d e f g h i j k l m {}"])
+def test_a_hashed_category_is_found_without_its_text(form):
+    towns = pd.Series([form.format(f"{i:03}".translate({48: "x"} if " " in form else {})) for i in range(100)])
+    X = pd.DataFrame({"town": np.tile(towns, 5), "x": np.random.default_rng(0).normal(size=500)})
+    model = fm.TabularRegressor(effort="fast", cv=2, random_state=0).fit(X, np.arange(500) % 100 * 37 % 11)
+    assert towns[7].encode() not in fm.to_onnx(model).SerializeToString()
+    others = [towns[7].upper(), unicodedata.normalize("NFD", towns[7]), towns[7].lstrip("0"), "new", "", "n/a"]
+    assert_agrees(model, pd.DataFrame({"town": [*towns, *others, f" {towns[7]}" * (len(form) < 9)], "x": 0.5}))
+    assert len(set(model.predict(pd.DataFrame({"town": [towns[7], *others[:4]], "x": 0.0})))) == 2

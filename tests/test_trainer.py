@@ -418,3 +418,9 @@ def test_bad_arguments_of_fit(options):
     with pytest.raises(fm.ArgumentError, match=f"{next(iter(options))}.* must be"):
         trainer.fit(X, Y, **{"epochs": 1} | options)
     assert pickle.dumps(trainer) == before
+
+
+def test_an_unusable_chunk_is_refused_with_the_public_error():
+    with pytest.raises(fm.ArgumentError, match="In chunk 1") as refusal:
+        fm.Trainer(fm.Network([2, 2])).fit(lambda: iter([(np.eye(2), [0, 1]), (np.eye(3), [0, 1, 0])]), epochs=1)
+    assert refusal.type is fm.ArgumentError

@@ -91,3 +91,13 @@ def test_a_bare_array_and_an_index_in_another_order_are_named():
 
 def test_sparse_input_is_claimed_only_on_the_cpu():
     assert [get_tags(fm.MLPClassifier(device=device)).input_tags.sparse for device in ("cpu", "cuda")] == [True, False]
+
+
+def test_a_label_written_as_a_float_is_named_beside_its_integer():
+    with pytest.raises(UserWarning, match=r"'1' and '1\.0'"):
+        fm.MLPClassifier().fit(np.eye(4), ["1", "1.0", "1.5", "10"])
+
+
+def test_text_in_x_points_to_the_tabular_estimators():
+    with pytest.raises(ValueError, match=r"'town'.*TabularRegressor"):
+        fm.MLPRegressor().fit(pd.DataFrame({"town": ["a", "b"]}), [1, 2])

@@ -291,8 +291,8 @@ def test_an_address_with_an_effect_is_used_but_not_stored(fit, tmp_path):
     assert model.score(X, y) > 0.9
     assert b"wood" not in pickle.dumps(model)
     np.testing.assert_array_equal(reloaded(model, tmp_path).predict(X), model.predict(X))
-    with pytest.raises(ValueError, match=r"'patient' cannot go into ONNX.*{'patient': True}"):
-        assert_agrees(model, X)
+    assert b"wood" not in fm.to_onnx(model).SerializeToString()
+    assert_agrees(model, X)
 
 
 def test_the_serial_numbers_of_new_entities_are_not_on_another_scale(fit):

@@ -41,6 +41,7 @@ def unit_scale_matrices():
         "embeddings with a falling spectrum": normalize(normal / np.arange(1, 301) ** 0.7),
         "TF-IDF": TfidfTransformer().fit_transform(words).toarray(),
         "sparse TF-IDF": TfidfTransformer().fit_transform(words),
+        "sparse word counts": sparse.csr_array(generator.poisson(40 / np.arange(1, 301), (400, 300))),
         "images in 0-1": digits,
         "scaled to 0-1": MinMaxScaler().fit_transform(normal[:, :6]),
         "components of images": PCA().fit_transform(digits),
@@ -69,6 +70,7 @@ def test_sentinels_leave_data_at_unit_scale_alone(name, every):
     assert not model.feature_offset_.any()
 
 
+@pytest.mark.filterwarnings("ignore:y holds 1e")
 @pytest.mark.parametrize("rows", [2000, 100, 1])
 def test_outliers_do_not_set_the_scale_of_raw_columns_or_targets(rows):
     generator = np.random.default_rng(0)
@@ -82,6 +84,11 @@ def test_outliers_do_not_set_the_scale_of_raw_columns_or_targets(rows):
     scales, offsets = [*model.feature_scale_, *model.target_scale_], [*model.feature_offset_, *model.target_offset_]
     np.testing.assert_allclose(scales, clean.std(axis=0), rtol=0.05 if rows == 2000 else 0.4)
     assert (abs(offsets - clean.mean(axis=0)) < 0.5 * clean.std(axis=0)).all()
+
+
+def test_centred_columns_in_different_units_are_no_components():
+    X = np.random.default_rng(0).standard_normal((400, 20)) * 10.0 ** (np.arange(20) * 3 % 5 + 1)
+    np.testing.assert_allclose(estimator("binary").fit(X, X[:, 0] > 0).feature_scale_, X.std(axis=0))
 
 
 def test_a_long_tail_is_not_taken_for_outliers():
@@ -101,10 +108,10 @@ def test_rounding_noise_is_not_magnified(dtype):
     assert estimator("regression").fit(X, X[:, 0]).feature_scale_[-1] == 1
 
 
-@pytest.mark.parametrize("unit", [1e-3, 255])
-def test_components_in_other_units_come_to_unit_scale_in_order(unit):
-    X = unit_scale_matrices()["components of images"][:, :40] * unit
-    spreads = X.std(axis=0) / estimator("binary").fit(X, np.arange(400) % 2).feature_scale_
+@pytest.mark.parametrize(("unit", "order"), [(1e-3, np.arange(40)), (255, np.arange(40) * 7 % 40)])
+def test_components_in_other_units_come_to_unit_scale_in_order(unit, order):
+    X = unit_scale_matrices()["components of images"][:, order] * unit
+    spreads = (X.std(axis=0) / estimator("binary").fit(X, np.arange(400) % 2).feature_scale_)[np.argsort(order)]
     assert 0.99 < spreads[0] < 4.01
     assert (np.diff(spreads) < 0).all()
     assert spreads[-1] < spreads[0] / 3

@@ -1,7 +1,7 @@
 """Columns that are read as codes of levels."""
 
-import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
+from sklearn.utils import murmurhash3_32
 
 from fusedmlp._columns import dates, spelling
 from fusedmlp._columns.cells import Cells, Vector
@@ -17,7 +18,7 @@ from fusedmlp._columns.cells import Cells, Vector
 RARE, MISSING, FIRST_LEVEL = 0, 1, 2
 MIN_COUNT = 2
 MAX_LEVELS = 100_000
-# Hashes have this many more hexadecimal digits than it takes to count the levels. At most one new value in 4,096 is
+# Hashes have this many more hexadecimal digits than it takes to count them. About one new value in 4,096 at most is
 # then taken for a level, and a search through all possible phone numbers or addresses finds mostly such false matches.
 _SPARE_DIGITS = 3
 
@@ -34,6 +35,7 @@ class Category:
     levels: tuple[str, ...]
     has_missing: bool  # if not, MISSING was never trained, and RARE stands in for it
     hash_digits: int = 0  # if not 0, the levels are hashes of so many digits, and their text is not kept
+    aliases: tuple[tuple[int, int], ...] = ()  # the hashes of other spellings of such levels, each with its code
 
     @classmethod
     def learn(cls, cells: Cells, min_count: int = MIN_COUNT) -> Self:
@@ -54,10 +56,20 @@ class Category:
 
     def hashed(self) -> tuple["Category", Vector]:
         """Return the column with hashes for levels, and the new code for each of this one's."""
-        digits = len(f"{len(self.levels):x}") + _SPARE_DIGITS
+        spellings = [{loosely(level), level.upper(), level.lower(), *encodings(level)} for level in self.levels]
+        digits = min(len(f"{sum(map(len, spellings)):x}") + _SPARE_DIGITS, 8)
         hashes = [_hash(level, digits) for level in self.levels]
-        column = Category(tuple(dict.fromkeys(hashes)), self.has_missing, digits)
-        return column, np.array([RARE, MISSING, *map(column._exact.__getitem__, hashes)], np.int32)
+        known = {each: code for code, each in enumerate(dict.fromkeys(hashes), FIRST_LEVEL)}
+        codes = [known[each] for each in hashes]
+        others = {_hash(text, digits): code for texts, code in zip(spellings, codes, strict=True) for text in texts}
+        aliases = tuple(sorted(item for item in others.items() if item[0] not in known))
+        column = Category(tuple(f"{each:0{digits}x}" for each in known), self.has_missing, digits, aliases)
+        return column, np.array([RARE, MISSING, *codes], np.int32)
+
+    @cached_property
+    def codes_of_hashes(self) -> dict[int, int]:
+        """For a hashed column, the code of each hash that it knows."""
+        return dict(self.aliases) | {int(level, 16): code for level, code in self._exact.items()}
 
     @property
     def n_codes(self) -> int:
@@ -72,8 +84,9 @@ class Category:
     def code(self, label: str) -> int:
         """Return the code of a tidy label, which is empty for a gap."""
         if self.hash_digits and label:
+            codes, digits = self.codes_of_hashes, self.hash_digits
             otherwise = self._gap if label.lower() in spelling.GAPS else RARE
-            return self._exact.get(_hash(label, self.hash_digits), otherwise)
+            return codes.get(_hash(label, digits)) or codes.get(_hash(loosely(label), digits), otherwise)
         return (self._exact.get(label) or self.loose_code(label)) if label else self._gap
 
     def loose_code(self, label: str) -> int:
@@ -97,8 +110,15 @@ class Category:
         return dict.fromkeys(spelling.GAPS, self._gap) | codes
 
 
-def _hash(label: str, digits: int) -> str:
-    return hashlib.sha256(loosely(label).encode(errors="surrogatepass")).hexdigest()[:digits]
+def _hash(label: str, digits: int) -> int:
+    """Hash as ONNX Runtime can, which knows the case of ASCII letters only."""
+    return int(murmurhash3_32(label.encode(errors="surrogatepass").lower(), positive=True) % 16**digits)
+
+
+def encodings(text: str) -> list[str]:
+    """Return the forms that a tidy text often has before it is tidied."""
+    whole_number = [f"{text}.0"] if text.removeprefix("-").isdigit() else []
+    return [text, unicodedata.normalize("NFD", text), text.replace(" ", "\N{NO-BREAK SPACE}"), *whole_number]
 
 
 def loosely(label: str) -> str:

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fusedmlp import _devices
 from fusedmlp._backend.settings import thread_count
+from fusedmlp._errors import warn_caller
 from fusedmlp._estimators.config import Config, config_of
 from fusedmlp._estimators.convert import convert
 from fusedmlp._estimators.drift import FEWEST_ROWS, warn_of_other_scales
@@ -117,13 +118,15 @@ class BaseMLP(Pickled, BaseEstimator):
         """Return a float64 copy of the model that takes unscaled X and predicts in y's own units.
 
         A classifier's gives probabilities: for two classes, that of the second alone. Several quantiles are
-        the outputs as they are, which `predict` would sort.
+        the outputs as they are, which `predict` would sort. Any `placeholders_` must be replaced in X first.
 
         Returns
         -------
         Network
         """
         scaled = state_of(self).scaled
+        if self.placeholders_:
+            warn_caller(f"The network takes X only after these placeholders are replaced: {self.placeholders_}.")
         return like(scaled.net, scaled.user_layers(), FLOAT64)
 
     @classmethod
@@ -165,12 +168,24 @@ class BaseMLP(Pickled, BaseEstimator):
         """What each column of X is then divided by."""
         return read_only(state_of(self).scaled.inputs.scale.copy())
 
+    @property
+    def placeholders_(self) -> dict[Any, dict[float, float]]:
+        """For each column that has any, by name or position, its placeholders and the values that they are read as."""
+        scaling = state_of(self).scaled.inputs
+        names = getattr(self, "feature_names_in_", range(len(scaling.scale)))
+        found: dict[Any, dict[float, float]] = {}
+        for values, stand_ins in zip(scaling.placeholders, scaling.stand_ins.tolist(), strict=True):
+            for column in np.flatnonzero(~np.isnan(values)):
+                # By way of text, so that -999.9 is not shown with the rounding of float32.
+                found.setdefault(names[column], {})[float(str(values[column]))] = stand_ins[column]
+        return found
+
     def _map_raw_outputs(self, X: MatrixLike, finish: Callable[[Array], Array]) -> Array:
         state = state_of(self)
         matrix = read_matrix(self, "X", X)
         result = state.scaled.map_raw_outputs(matrix, finish, (self.device, thread_count(self.n_threads)))
         if matrix.shape[0] >= FEWEST_ROWS:
-            warn_of_other_scales(matrix, state.inputs.survey)
+            warn_of_other_scales(matrix, state.inputs)
         return result
 
     def _for_scoring(self, X: MatrixLike, y: Any, sample_weight: Any) -> tuple[Any, Any]:

@@ -113,6 +113,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         Each layer's weights and biases, in float64, for unscaled X.
     feature_offset_, feature_scale_ : ndarray of shape (n_features,)
         The network trains on ``(X - feature_offset_) / feature_scale_``.
+    placeholders_ : dict
+        The values such as -999 that are replaced in X before that, and before `coefs_` apply, by column.
     loss_ : float
         The last epoch's loss.
     loss_curve_ : list of float

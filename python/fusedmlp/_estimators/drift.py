@@ -4,7 +4,7 @@ import numpy as np
 
 from fusedmlp._errors import warn_caller
 from fusedmlp._estimators.input_matrix import InputMatrix, as_floats
-from fusedmlp._estimators.survey import Survey
+from fusedmlp._estimators.standardizer import Standardizer
 from fusedmlp._native.runtime import find_off_scale
 from fusedmlp._utils.typing import Array
 
@@ -14,11 +14,12 @@ _FEW_VALUES = 10
 _MOST_NAMED = 5
 
 
-def warn_of_other_scales(matrix: InputMatrix, survey: Survey | None) -> None:
+def warn_of_other_scales(matrix: InputMatrix, inputs: Standardizer) -> None:
     """Compare a sample of a batch's rows with the training rows."""
+    survey = inputs.survey
     if survey is None or (rows := matrix.sample(matrix.shape[0] // _SAMPLE_ROWS | 1)) is None:
         return
-    rows = as_floats(rows)
+    rows = inputs.scaling.replaced(as_floats(rows))
     found = [i for i in find_off_scale(rows, survey.bounds) if _is_strange(rows[:, i], *survey.bounds[i, ::2])]
     names = [repr(i if matrix.frame is None else matrix.frame.columns[i]) for i in found[:_MOST_NAMED]]
     if names:

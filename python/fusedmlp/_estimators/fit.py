@@ -21,6 +21,7 @@ from fusedmlp._estimators.reading import read_matrix
 from fusedmlp._estimators.state import State, attach
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.task import Task
+from fusedmlp._estimators.wild_targets import warn_of_wild_targets
 from fusedmlp._training.history import History
 from fusedmlp._training.progress import check_progress
 from fusedmlp._training.state import WeightSeen
@@ -135,6 +136,8 @@ class Fit:
             name = "sample_weight" + suffix
             weights = np.full(rows, weights) if np.isscalar(weights) else _devices.to_host(name, weights, config.device)
             weights = sample_weights(name, weights, rows)
+        if not suffix and self.task.scales_targets and self.task.aims_at_the_mean:
+            warn_of_wild_targets(targets, weights, " If it is real but should count for less, pass loss='huber'.")
         return Dataset(matrix, targets, weights)
 
     def _read_validation(self, X: Any, y: Any, weights: Any) -> Dataset | None:

@@ -92,6 +92,8 @@ class InputMatrix:
     def _is_worth_copying(self, scaling: Scaling) -> bool:
         values = self.values
         usable_as_it_is = scaling.is_identity and values.dtype == np.float32
+        if len(scaling.placeholders):
+            return True
         return arrays.has_scattered_rows(values) and not (usable_as_it_is and values.nbytes > _MOST_OPTIONAL_COPY_BYTES)
 
 
@@ -165,9 +167,13 @@ class DeviceMatrix(InputMatrix):
         return InputMatrix.blocks(self, rows)
 
     def standardized(self, block: Any, scaling: Scaling, dtype: np.dtype[Any]) -> Any:
+        if len(scaling.placeholders):  # Only the host replaces them.
+            return scaling.view(_devices.to_host(self.name, block, self.device))
         return _devices.read_view(block, None, scaling.offset, scaling.factor, dtype)
 
     def for_training(self, scaling: Scaling, subsets: list[Array | None], dtype: np.dtype[Any]) -> list[Inputs]:
+        if len(scaling.placeholders):
+            return InputMatrix.for_training(self, scaling, subsets, dtype)
         return [_devices.read_view(self.values, rows, scaling.offset, scaling.factor, dtype) for rows in subsets]
 
 

@@ -17,7 +17,7 @@ from fusedmlp._estimators.input_matrix import DeviceMatrix, InputMatrix, LargeFr
 from fusedmlp._utils import arrays, frames
 from fusedmlp._utils.arrays import BLOCK_VALUES, FLOAT64
 
-_REMEDY = "Encode text and dates as numbers first, for example in a ColumnTransformer."
+_REMEDY = "Use TabularClassifier or TabularRegressor, which read text and dates, or encode them as numbers first."
 
 
 def read_matrix(estimator: Any, name: str, X: Any, *, reset: bool = False) -> InputMatrix:

@@ -8,8 +8,9 @@ import numpy as np
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.auto_scaling import choose
 from fusedmlp._estimators.input_matrix import InputMatrix
+from fusedmlp._estimators.placeholders import with_placeholders
 from fusedmlp._estimators.scaling import Scaling
-from fusedmlp._estimators.survey import Statistics, Survey
+from fusedmlp._estimators.survey import OUTLYING, Statistics, Survey, Trim
 from fusedmlp._utils.typing import Array
 
 _FAR_SCALE = 3.0  # A scale is replaced when it is wrong by more than this factor.
@@ -51,7 +52,9 @@ class Standardizer:
         if (old := self.survey) is None:
             return self
         dtype = matrix.values.dtype if matrix.is_array or matrix.is_sparse else None
-        trim = 0.5 if loss_is_robust else 0 if self.every_column else 0.05
+        trim = Trim(
+            0.5 if loss_is_robust else 0 if self.every_column else 0.05, not (self.every_column or self.is_target)
+        )
         centres = self.centres and not matrix.is_sparse
         first_rows = None
         if centres != self.centres or self.first_rows is not None:
@@ -68,7 +71,7 @@ class Standardizer:
         if survey.rows and (is_young or shifted or survey.rows.bit_length() > old.rows.bit_length()):
             with np.errstate(all="ignore"):
                 columns = survey.statistics(centres)
-                if trim:
+                if trim.share:
                     survey.update_reach(columns)
                 if self.every_column:
                     chosen = columns.centre, np.where(columns.varies, columns.deviation, 1)
@@ -79,6 +82,11 @@ class Standardizer:
                     column = np.argmin(usable)
                     raise ArgumentError(f"Column {column} of {matrix.name} is too large or too small to standardise.")
                 new._renew(*chosen, is_young)
+        if trim.placeholders:
+            (with_outliers,) = (survey.sums[OUTLYING] > old.sums[OUTLYING]).nonzero()
+            if len(with_outliers) or (new.scaling is not self.scaling and len(new.scaling.placeholders)):
+                with np.errstate(over="ignore"):
+                    new.scaling = with_placeholders(new.scaling, matrix, with_outliers)
         return new
 
     def statistics(self) -> Statistics | None:
@@ -90,4 +98,4 @@ class Standardizer:
         far = (scale > _FAR_SCALE * old.scale) | (scale < old.scale / _FAR_SCALE) | every_column
         far |= abs(offset - old.offset) > (_FAR_OFFSET * np.maximum(scale, old.scale) if self.centres else 0)
         if far.any():
-            self.scaling = Scaling(np.where(far, offset, old.offset), np.where(far, scale, old.scale))
+            self.scaling = Scaling(np.where(far, offset, old.offset), np.where(far, scale, old.scale), old.placeholders)

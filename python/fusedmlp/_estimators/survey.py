@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fusedmlp._estimators.input_matrix import InputMatrix, as_floats
+from fusedmlp._estimators.placeholders import suspects_in
 from fusedmlp._native import runtime
 from fusedmlp._utils.arrays import BLOCK_VALUES, FLOAT64
 from fusedmlp._utils.typing import Array
@@ -19,6 +20,13 @@ _FEW_ROWS = 10  # A column's scale is unknown until this many rows differ from i
 _LEAST_REACH = 10.0
 _FAR = 20.0  # times a column's usual distance from its pivot
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples sample evenly, even if the rows repeat with some period.
+
+
+class Trim(NamedTuple):
+    """Which values may prove to be outliers."""
+
+    share: float  # of a column's distinct values, from the farthest on
+    placeholders: bool  # whether those that look like placeholders may too, however many rows hold them
 
 
 class Statistics(NamedTuple):
@@ -56,11 +64,8 @@ class Survey:
         sums[REACH], sums[FACTOR] = np.inf, 1
         return cls(sums)
 
-    def extended(self, matrix: InputMatrix, weights: Array | None, centres: bool, trim: float) -> tuple["Survey", bool]:
-        """Return a survey that includes these rows, and whether some column has shifted in them.
-
-        Up to the share `trim` of a column's distinct values may prove to be outliers.
-        """
+    def extended(self, matrix: InputMatrix, weights: Array | None, centres: bool, trim: Trim) -> tuple["Survey", bool]:
+        """Return a survey that includes these rows, and whether some column has shifted in them."""
         rows = matrix.shape[0] if weights is None else int(np.count_nonzero(weights))
         weight = rows if weights is None else float(weights.sum())
         if rows == 0:
@@ -69,7 +74,8 @@ class Survey:
         shifted = runtime.find_shifts(self.sums, sums, weight / rows) if self.rows else range(matrix.shape[1])
         if shifted:
             sums = self.sums.copy()
-            _choose_bounds(sums, np.array(shifted), _sample(matrix, weights), centres and not self.rows, trim)
+            is_blank = centres & (sums[OUTLYING] >= self.weight * (1 - 1e-9))  # It has no value that counts so far.
+            _choose_bounds(sums, np.array(shifted), _sample(matrix, weights), is_blank, trim)
             sums = _added(sums, matrix, weights)
         return Survey(sums, self.weight + weight, self.rows + rows), bool(shifted)
 
@@ -89,7 +95,9 @@ class Survey:
 
     def update_reach(self, columns: Statistics) -> None:
         """Set the outlier limits for later rows from the statistics of all the rows so far."""
-        self.sums[REACH] = np.maximum(_FAR * _known_steps(columns), _LEAST_REACH)
+        steps = _known_steps(columns)
+        unknown = np.where(self.sums[OUTLYING] > 0, self.sums[REACH], np.inf)  # What was left out stays out.
+        self.sums[REACH] = np.where(steps < np.inf, np.maximum(_FAR * steps, _LEAST_REACH), unknown)
 
     @cached_property
     def bounds(self) -> Array:
@@ -138,30 +146,43 @@ def _sample(matrix: InputMatrix, weights: Array | None) -> Array:
     return sample
 
 
-def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivots: bool, trim: float) -> None:
+def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivot: Array, trim: Trim) -> None:
     """Set these columns' reaches from a sample, and the pivots and factors that are still free."""
     sums[STREAK, columns], sums[REACH, columns] = 0, np.inf
     if is_sparse := not isinstance(sample, np.ndarray):
         sample = sample.tocsc()
         columns = columns[np.diff(sample.indptr)[columns] >= _FEW_ROWS // 2]  # This skips most columns of word counts.
         peaks = abs(sample).max(axis=0).toarray().ravel()[columns]
-        sums[REACH, columns] = np.maximum(_FAR / 2 * peaks, _LEAST_REACH) if trim else np.inf
+        sums[REACH, columns] = np.maximum(_FAR / 2 * peaks, _LEAST_REACH) if trim.share else np.inf
         columns = columns[peaks > _LEAST_REACH]  # The others have no outlier here, and need no sorting.
     rows = sample.shape[0]
     for part in np.array_split(columns, len(columns) * rows * 16 // BLOCK_VALUES + 1):
         values = np.array((sample[:, part].toarray() if is_sparse else sample[:, part]).T, FLOAT64, order="C")
-        if sets_pivots:  # The mean of two quantiles near the median equals a row's value only if many rows share it.
-            values.sort()
-            sums[PIVOT, part] = values[:, (rows - 1) * 45 // 100] / 2 + values[:, -1 - (rows - 1) * 45 // 100] / 2
+        values.sort()
         with np.errstate(over="ignore"):
-            steps = np.sort(abs(values - sums[PIVOT, part, np.newaxis]))
+            # The other cells decide whether those that look like placeholders are outliers, however few they are.
+            suspects = suspects_in(values) if trim.placeholders else np.zeros(values.shape, bool)
+            sums[PIVOT, part] = np.where(sets_pivot[part], _near_median(values, suspects), sums[PIVOT, part])
+            steps = abs(values - sums[PIVOT, part, np.newaxis])
+            short_of_suspects = steps.min(axis=1, where=suspects, initial=np.inf) / 2
+            steps[suspects] = 0
+            steps.sort()
             movers = np.count_nonzero(steps, axis=1)
             median = steps[np.arange(len(part)), rows - 1 - movers // 2]
             power = np.ldexp(1.0, -np.frexp(median)[1].clip(-1000, 1000))
             sums[FACTOR, part] = np.where(sums[SECOND, part] == 0, power, sums[FACTOR, part])
-            if trim:
-                reach = np.maximum(_FAR / 2 * np.maximum(median, _long_step(steps, trim)), _LEAST_REACH)
-                sums[REACH, part] = np.where(movers < _FEW_ROWS // 2, np.inf, reach)
+            if trim.share:
+                reach = _FAR / 2 * np.maximum(median, _long_step(steps, trim.share))
+                reach = np.where(movers < _FEW_ROWS // 2, np.maximum(short_of_suspects, reach), reach)
+                sums[REACH, part] = np.maximum(reach, _LEAST_REACH)
+
+
+def _near_median(values: Array, left_out: Array) -> Array:
+    """Return the mean of two quantiles of each sorted row. It equals one of the values only if many share it."""
+    ordered = np.sort(np.where(left_out, np.inf, values)) if left_out.any() else values
+    last = (~left_out).sum(axis=1) - 1
+    lower, upper = (ordered[np.arange(len(values)), at] for at in (last * 45 // 100, last - last * 45 // 100))
+    return np.where(last < 0, 0, lower / 2 + upper / 2)
 
 
 def _long_step(steps: Array, trim: float) -> Array:

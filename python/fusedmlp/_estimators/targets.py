@@ -157,14 +157,16 @@ def check_classes(classes: Array, labels: Array, family: Family) -> None:
     if classes.dtype.kind in "US":
         spellings: dict[Any, list[Any]] = {}
         for label in classes.tolist():
-            spellings.setdefault(label[:0].join(label.lower().split()), []).append(label)
+            key = "".join((label.decode("latin-1") if isinstance(label, bytes) else label).lower().split())
+            spellings.setdefault(re.sub(r"^(-?\d+)\.0+$", r"\1", key), []).append(label)
         # The case of a single letter is usually meant, as in handwriting.
         alike = [same for key, same in spellings.items() if len(same) > 1 and (len(key) > 1 or max(map(len, same)) > 1)]
         if alike:
             shown = "; ".join(" and ".join(map(repr, same)) for same in alike[:5])
             warn_caller(
-                f"y has labels that differ only by case or spaces: {shown}. Each is a class of its own. "
-                "If they mean the same, spell them alike, as y.str.strip().str.lower() does."
+                f"y has labels that differ only by case or spaces, or by a final .0: {shown}. Each is a class of its "
+                "own. If they mean the same, spell them alike, as "
+                "y.str.strip().str.lower().str.removesuffix('.0') does."
             )
     if len(classes) >= _MANY_CLASSES and _look_like_amounts(classes, labels):
         warn_caller(

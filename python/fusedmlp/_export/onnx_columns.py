@@ -2,13 +2,12 @@
 
 import re
 import reprlib
-import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
 
 from fusedmlp._columns import RARE, Category, Column, Datetime, Ignored, NumberWithText, Schema
-from fusedmlp._columns.categories import TRUTHS, loosely
+from fusedmlp._columns.categories import TRUTHS, encodings, loosely
 from fusedmlp._columns.spelling import GAPS
 from fusedmlp._columns.times import DAY
 from fusedmlp._errors import ArgumentError
@@ -16,6 +15,7 @@ from fusedmlp._export.onnx_graph import Graph, Term
 
 _OUTPUTS = ("label", "probabilities", "prediction")
 _TEXT_OPSET = 20
+_RUNTIME = "com.microsoft"  # ONNX Runtime's own operators. No standard one hashes text.
 _NOT_UTF8 = re.compile(r"[\0\ud800-\udfff]")
 _FILLER = " \N{SYMBOL FOR END OF TEXT}"  # a word that pads each text to the same number of them
 _NO_MATCH = -1
@@ -65,11 +65,6 @@ def _require_expressible(name: str, column: Column) -> None:
             f"{refusal}, which cannot take numbers out of text. Convert the column to numbers and fit again, or fit "
             f"with categorical_features={{{name!r}: True}} if it has few different values."
         )
-    if isinstance(column, Category) and column.hash_digits:
-        raise ArgumentError(
-            f"{refusal}, which cannot hash text. Its levels may name people, so the model has only their hashes. Drop "
-            f"the column, or fit with categorical_features={{{name!r}: True}} to put their text into model and graph."
-        )
     if sum(map(len, levels)) > _MOST_TEXT:
         raise ArgumentError(f"{refusal}, since its levels have over {_MOST_TEXT:,} characters. Shorten them.")
     for text in filter(_NOT_UTF8.search, (name, *levels)):
@@ -103,8 +98,10 @@ def _codes(graph: Graph, texts: Term, column: Category) -> Term:
     """Look each text up as it is, then without its extra spaces, then in lower case. The column gives the codes."""
     graph.require("", _TEXT_OPSET)
     graph.require("ai.onnx.ml", 2)
-    short = [level for level in column.levels if len(level) <= _LONGEST_TIDIED and level.count(" ") < _MOST_WORDS]
-    count = 1 + max(len(text.split()) for text in (*short, *GAPS))  # so that no longer text can match
+    levels = () if column.hash_digits else column.levels
+    short = [level for level in levels if len(level) <= _LONGEST_TIDIED and level.count(" ") < _MOST_WORDS]
+    # One more word than any level has, so that no longer text can match.
+    count = 1 + (_MOST_WORDS if column.hash_digits else max(len(text.split()) for text in (*short, *GAPS)))
     # The operators on text fail on an empty vector, so an extra row goes through them.
     texts = graph.apply("Concat", texts, np.array([""], object), axis=0)
     words = texts.apply("StringConcat", _FILLER * count).apply("StringSplit", results=2)
@@ -117,26 +114,33 @@ def _codes(graph: Graph, texts: Term, column: Category) -> Term:
             (text + _FILLER * (count - len(text.split(" ")) + (not text))).lstrip(" "): codes[text] for text in codes
         }
 
-    def look_up(keys: Term, codes: dict[str, int], otherwise: Term | None = None) -> Term:
-        default = RARE if otherwise is None else _NO_MATCH
-        mapping = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": default}
-        found = keys.apply("LabelEncoder", domain="ai.onnx.ml", **mapping)
-        return found if otherwise is None else found.apply("Equal", np.int64(_NO_MATCH)).choose(otherwise, found)
-
-    exact = {text: column.code(level) for level in ("", *short) for text in _encodings(level)}
+    exact = {text: column.code(level) for level in ("", *short) for text in encodings(level)}
     loose = {_in_lower_case(text): column.loose_code(text) for text in _near_spellings(short)}
-    # Only the "C" locale is on every system, and it changes no letter beyond ASCII.
-    lowered = key.apply("StringNormalizer", case_change_action="LOWER", locale="C")
-    codes = look_up(key, padded(exact), look_up(lowered, padded(loose)))
-    if long := {level: column.code(level) for level in column.levels if level not in exact}:
-        codes = look_up(texts, long, codes)
+    codes = _look_up(key, padded(exact), _look_up(lowered := _lowered(key), padded(loose)))
+    if long := {level: column.code(level) for level in levels if level not in exact}:
+        codes = _look_up(texts, long, codes)
+    if column.hash_digits:
+        graph.require(_RUNTIME, 1)
+        tidy = lowered.apply("StringSplit", results=2, delimiter=_FILLER, maxsplit=1).apply(
+            "Gather", np.int64(0), axis=1
+        )
+        for text in (tidy, _lowered(texts)):
+            hashes = text.apply("MurmurHash3", domain=_RUNTIME, positive=1).cast(np.int64)
+            codes = _look_up(hashes.apply("Mod", np.int64(16**column.hash_digits)), column.codes_of_hashes, codes)
     return codes.apply("Slice", [0], [-1])
 
 
-def _encodings(text: str) -> list[str]:
-    """Return the forms that a tidy text often has before it is tidied."""
-    whole_number = [f"{text}.0"] if text.removeprefix("-").isdigit() else []
-    return [text, unicodedata.normalize("NFD", text), text.replace(" ", "\N{NO-BREAK SPACE}"), *whole_number]
+def _look_up(keys: Term, codes: dict[str, int] | dict[int, int], otherwise: Term | None = None) -> Term:
+    kind = "keys_strings" if isinstance(next(iter(codes)), str) else "keys_int64s"
+    mapping = {kind: list(codes), "values_int64s": list(codes.values())}
+    default = RARE if otherwise is None else _NO_MATCH
+    found = keys.apply("LabelEncoder", domain="ai.onnx.ml", default_int64=default, **mapping)
+    return found if otherwise is None else found.apply("Equal", np.int64(_NO_MATCH)).choose(otherwise, found)
+
+
+def _lowered(texts: Term) -> Term:
+    # Only the "C" locale is on every system, and it changes no letter beyond ASCII.
+    return texts.apply("StringNormalizer", case_change_action="LOWER", locale="C")
 
 
 def _near_spellings(levels: list[str]) -> Iterator[str]:
@@ -144,7 +148,7 @@ def _near_spellings(levels: list[str]) -> Iterator[str]:
     for level in levels:
         yield from (level, level.lower(), level.upper(), level.title(), level.capitalize())
         if (number := loosely(level)).removeprefix("-").replace(".", "").isdigit():
-            yield from _encodings(number)
+            yield from encodings(number)
 
 
 def _in_lower_case(text: str) -> str:

@@ -20,6 +20,8 @@ def add_model(graph: Graph, estimator: BaseMLP) -> None:
     values = graph.input("X", np.float64, net.sizes[0])
     if hasattr(estimator, "feature_names_in_"):
         graph.note("feature_names", estimator.feature_names_in_.tolist())
+    for placeholders, stand_ins in zip(scaled.inputs.placeholders, scaled.inputs.stand_ins, strict=True):
+        values = values.cast(np.float32).apply("Equal", placeholders).choose(stand_ins, values)
     if not scaled.inputs.is_identity:  # before the cast, which would round away a small spread about a large offset
         values = (values - scaled.inputs.offset) * scaled.inputs.factor
     raw = raw_outputs(graph, net, values.cast(net.dtype)).cast(np.float64)

@@ -63,7 +63,7 @@ class Graph:
         model = helper.make_model(
             helper.make_graph(self._nodes, name, list(self._inputs.values()), self._outputs, self._constants),
             opset_imports=opsets,
-            ir_version=helper.find_min_ir_version_for(opsets),
+            ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
             producer_name="fusedmlp",
             producer_version=__version__,
         )

@@ -90,6 +90,7 @@ def _described(part: Any) -> dict[str, Any]:
             "lengths": np.array(list(map(len, part.levels)), np.int64),
             "has_missing": part.has_missing,
             "hash_digits": part.hash_digits,
+            **({"aliases": np.array(part.aliases, np.int64).reshape(-1, 2)} if part.hash_digits else {}),
         }
     values = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
     return {
@@ -135,7 +136,12 @@ def _build_category(fields: Fields) -> Category:
     levels = tuple(text[start:end] for start, end in pairwise([0, *accumulate(lengths)]))
     if min(lengths, default=0) < 0 or sum(lengths) != len(text) or len(set(levels)) < len(levels):
         raise ValueError(f"{fields.name('lengths')} must cut the text into different levels.")
-    return Category(levels, fields.get("has_missing", bool), fields.integer("hash_digits", 0, 64))
+    digits = fields.integer("hash_digits", 0, 8)
+    aliases = fields.array("aliases", np.int64, (None, 2)).tolist() if digits else []
+    column = Category(levels, fields.get("has_missing", bool), digits, tuple(map(tuple, aliases)))
+    if digits and not all(0 <= code < column.n_codes for code in column.codes_of_hashes.values()):
+        raise ValueError(f"{fields.name('aliases')} must give codes of the column.")
+    return column
 
 
 def _build_profile(fields: Fields) -> Profile:

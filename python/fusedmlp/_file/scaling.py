@@ -25,6 +25,7 @@ def describe(standardizer: Standardizer) -> dict[str, Any] | None:
         "rows": int(survey.rows),
         "weight": float(survey.weight),
         **dict(zip(_SUMS, survey.sums, strict=True)),
+        **({"placeholders": standardizer.scaling.placeholders} if len(standardizer.scaling.placeholders) else {}),
     }
 
 
@@ -33,10 +34,13 @@ def build(fields: Fields | None, columns: int, *, is_target: bool) -> Standardiz
     if fields is None:
         return Standardizer.start(columns, False, is_target=is_target)
     offset, scale = (fields.array(name, np.float64, (columns,)) for name in ("offset", "scale"))
+    placeholders = None
+    if "placeholders" in fields:
+        placeholders = fields.array("placeholders", np.float32, (None, columns), finite=False)
     with np.errstate(all="ignore"):
         if not ((scale > 0) & np.isfinite(1 / scale)).all():
             raise ValueError(f"{fields.name('scale')} must be above 0.")
-        scaling = Scaling(offset, scale)
+        scaling = Scaling(offset, scale, placeholders)
     sums = np.array([fields.array(name, np.float64, (columns,), finite=False) for name in _SUMS])
     first_rows = None
     if fields.get("first_rows") is not None:

@@ -16,6 +16,7 @@ from fusedmlp._backend.settings import thread_count
 from fusedmlp._columns import ParsedTable, Schema, drop_identifiers, without_scales_of_serial_numbers
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
+from fusedmlp._estimators.wild_targets import warn_of_wild_targets
 from fusedmlp._public import Pickled
 from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.features import Features
@@ -113,6 +114,8 @@ class BaseTabular(Pickled, BaseEstimator):
         weights = _row_weights("sample_weight", sample_weight, table.rows)
         for name, argument in (("y", y), ("sample_weight", sample_weight), ("groups", groups)):
             check_index_order(name, X, argument)
+        if targets.ndim > 1:
+            warn_of_wild_targets(targets, weights)
         table = drop_identifiers(table, targets, weights)
         cv = effort.members if self.cv is None else self.cv
         related = RelatedRows(weights, None, None)

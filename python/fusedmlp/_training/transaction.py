@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from fusedmlp._errors import ArgumentError, UnusableResultError
 from fusedmlp._network.network import Network
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils import machine
@@ -56,6 +57,8 @@ class Transaction:
                 self._undo()
         finally:
             self._unlock()
+        if isinstance(error, UnusableResultError):  # It has served its purpose, and the user should see a public type.
+            raise ArgumentError(*error.args).with_traceback(error.__traceback__) from None
 
     def _keeps_training(self, error: BaseException) -> bool:
         if self._state is None or self._checkpoint is None or not self._state.has_trained:

@@ -1,0 +1,97 @@
+"""Placeholders in X are read as ordinary values, and wild values in y are named."""
+
+import pickle
+
+import fusedmlp as fm
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from fusedmlp._estimators.wild_targets import warn_of_wild_targets
+from model_files import reloaded
+from problems import few_epochs
+from scipy import sparse
+
+pytestmark = few_epochs
+
+NORMAL, CHANCE = np.random.default_rng(0).standard_normal((2000, 3)), np.random.default_rng(1).random(2000)
+Y = NORMAL[:, 0] + NORMAL[:, 1]
+
+
+def marked(is_marked, placeholder):
+    return np.column_stack([np.where(is_marked, placeholder, 40 + 12 * NORMAL[:, 0]), NORMAL[:, 1:]])
+
+
+def regressor(**options):
+    return fm.MLPRegressor(hidden_layer_sizes=32, learning_rate_init=0.01, max_iter=30, random_state=0, **options)
+
+
+@pytest.mark.parametrize(("placeholder", "share"), [(99_999, 0.0005), (-999.9, 0.2), (999, 0.7), (-3.4e38, 0.7)])
+def test_placeholders_cost_only_what_is_missing(placeholder, share):
+    X = marked(is_marked := share > CHANCE, placeholder)
+    model = regressor().set_params(max_iter=150, tol=0).fit(X, Y)
+    assert list(model.placeholders_[0]) == [placeholder]
+    assert np.std(model.predict(X) - Y + is_marked * NORMAL[:, 0]) < 0.15
+
+
+@pytest.mark.parametrize(("rows", "share"), [(32, 0.8), (32, 1), (4, 0.9)])
+def test_a_stream_may_start_with_placeholders(rows, share):
+    X, model = marked((np.where(np.arange(2000) < 32, share, 0.02) > CHANCE), -999), regressor()
+    for span in np.arange(40 * rows + 320).reshape(-1, rows):
+        model.partial_fit(X[span], Y[span])
+    assert model.score(X[1600:], Y[1600:]) > 0.9
+
+
+def test_placeholders_are_replaced_in_every_form(tmp_path):
+    X = marked(CHANCE < 0.1, np.where(CHANCE < 0.05, -999.9, -9999))
+    X[:, 1] *= CHANCE > 0.5
+    model = regressor().fit(frame := pd.DataFrame(X, columns=list("abc")), Y)
+    assert len(set(model.placeholders_["a"].values())) == 2
+    expected = model.predict(frame)
+    with pytest.warns(UserWarning, match="placeholders are replaced: {'a': {-9999.0: "):
+        net = model.to_network()
+    graph = onnxruntime.InferenceSession(fm.to_onnx(model).SerializeToString())
+    for found in (
+        net.predict(frame.replace(model.placeholders_))[:, 0],
+        graph.run(None, {"X": X})[0],
+        model.predict(frame.astype(np.float32)),
+        reloaded(model, tmp_path).predict(frame),
+        pickle.loads(pickle.dumps(model)).predict(frame),
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    model = regressor().fit(sparse.csr_array(X), Y)
+    assert list(model.placeholders_) == [0]
+    np.testing.assert_allclose(model.predict(sparse.csr_array(X)), model.predict(X), atol=1e-4)
+
+
+def test_a_long_tail_and_a_value_among_its_like_are_no_placeholders():
+    X = np.column_stack([np.exp(4 * NORMAL[:, 0]), np.round(1000 + 2 * NORMAL[:, 1])])
+    assert not regressor().fit(X, Y).placeholders_
+
+
+def test_a_placeholder_that_later_rows_come_near_is_one_no_longer():
+    model = regressor().partial_fit(marked(CHANCE < 0.1, 999)[:200], Y[:200])
+    assert model.placeholders_
+    assert not model.partial_fit(NORMAL * [400, 1, 1] + [1000, 0, 0], Y).placeholders_
+
+
+@pytest.mark.parametrize("model", [regressor(), fm.TabularRegressor(effort="fast")])
+def test_a_wild_target_is_named(model):
+    with pytest.raises(UserWarning, match=r"y holds 99999 in row 5 \(counting from 0\), far"):
+        model.fit(NORMAL, np.where(np.arange(2000) == 5, 99_999, Y))
+    with pytest.raises(UserWarning, match=r"y\[:, 1\] holds -999 in row 0 .* in 199 more"):
+        model.fit(NORMAL, np.column_stack([Y, np.where(np.arange(2000) % 10, Y, -999)]))
+
+
+def test_a_wild_target_that_counts_for_little_is_not():
+    y = np.where(np.arange(2000) == 5, 99_999, Y)
+    assert regressor(loss="huber").fit(NORMAL, y).score(NORMAL, Y) > 0.9
+    assert regressor().fit(NORMAL, y, y < 100).score(NORMAL, Y) > 0.9
+
+
+@pytest.mark.parametrize("rows", [50, 2000])
+def test_a_skewed_target_is_not_wild(rows):
+    generator = np.random.default_rng(0)
+    tails = [generator.pareto(0.8, (rows, 100)), generator.lognormal(0, 3, (rows, 100))]
+    for y in (*tails, tails[0] * (generator.random((rows, 100)) < 0.05), generator.poisson(tails[1] / 50)):
+        warn_of_wild_targets(y, None)  # A warning would fail the test.
