@@ -9,6 +9,9 @@ set(FUSEDMLP_ISAS portable avx2 avx512 CACHE STRING "The engines to build. Leave
 if(NOT CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "fusedmlp needs GCC or Clang (clang-cl on Windows): its kernels use their vector extensions")
 endif()
+if((WIN32 OR CYGWIN) AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  message(FATAL_ERROR "fusedmlp needs Clang on Windows, where GCC does not align the stack for AVX")
+endif()
 set(CMAKE_C_STANDARD 11)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
@@ -29,6 +32,10 @@ if(MSVC)
   list(TRANSFORM FLAGS PREPEND /clang:)
 endif()
 add_compile_options(${FLAGS})
+if(MINGW AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  # Older Pythons' headers define this only for Microsoft's ABI, and without it take size_t for 32 bits.
+  add_compile_definitions(MS_WIN64)
+endif()
 
 if(FUSEDMLP_SANITIZE)
   # Instrumented tiles take minutes to compile if they are inlined and unrolled.
@@ -67,9 +74,17 @@ function(add_engine isa header)
     target_compile_definitions(${name} PRIVATE FM_SIMD_HEADER="simd/${header}" FM_FLOAT64=$<EQUAL:${bits},64>)
     # A tile stays in registers only if its loops are unrolled, however long the epilogue, and if it is not
     # inlined into a caller that needs registers too.
-    target_compile_options(${name} PRIVATE ${ARGN}
+    target_compile_options(${name} PRIVATE
       "$<$<C_COMPILER_ID:GNU>:--param=max-completely-peeled-insns=4000;-fno-inline-functions;-fno-inline-functions-called-once>"
       "$<$<C_COMPILER_ID:Clang,AppleClang>:SHELL:-mllvm -unroll-threshold=4000>")
+    set(generated ${PROJECT_BINARY_DIR}/${name}.c)
+    set_property(SOURCE ${generated} PROPERTY COMPILE_OPTIONS ${ARGN})
+    if(NOT header STREQUAL "portable.h")
+      # Python enters through guard.c, which is built for the baseline, and not through Cython's own function.
+      set_property(SOURCE ${generated} PROPERTY COMPILE_DEFINITIONS PyInit_${name}=init_engine CYTHON_NO_PYINIT_EXPORT)
+      target_sources(${name} PRIVATE ${CSRC}/runtime/guard.c)
+      target_compile_definitions(${name} PRIVATE FM_ENTRY=PyInit_${name} FM_CPU_CHECK=cpu_has_${isa} FM_ISA="${isa}")
+    endif()
     install(FILES python/${NATIVE}/engine.pyi DESTINATION ${NATIVE} RENAME ${name}.pyi)
   endforeach()
 endfunction()

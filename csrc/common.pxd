@@ -7,8 +7,6 @@ cdef extern from "runtime/platform.h" nogil:
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)
     void spin_pause()
-    bint cpu_has_avx2()
-    bint cpu_has_avx512()
     double monotonic_seconds()
     void FORBID(const void* start, size_t size)
 

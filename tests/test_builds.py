@@ -9,7 +9,7 @@ import fusedmlp as fm
 import pytest
 from fusedmlp._cpu import isa
 from fusedmlp._native import runtime
-from support import assert_all_close, assert_same_bits, random_data, random_network, run_python
+from support import assert_all_close, assert_same_bits, posix, random_data, random_network, run_python
 
 HERE = Path(__file__).parent
 HEADERS = {
@@ -20,6 +20,7 @@ HEADERS = {
 }
 
 
+@posix
 @pytest.mark.parametrize("name", HEADERS)
 def test_vector_operations_match_scalar_code(name, dtype, tmp_path):
     header, vector_bytes, flags = HEADERS[name]
@@ -55,6 +56,24 @@ def test_a_build_that_the_cpu_lacks_is_refused(monkeypatch):
     monkeypatch.setenv("FUSEDMLP_ISA", "avx2")
     with pytest.raises(RuntimeError, match=r"'avx2', which is no build that runs here.*use: portable"):
         isa._choose()
+
+
+def test_every_module_imports_or_says_that_the_cpu_cannot_run_it():
+    code = """
+        import importlib, os, pkgutil
+        for module in pkgutil.iter_modules([os.path.dirname(fm._native.runtime.__file__)]):
+            try:
+                importlib.import_module(f"fusedmlp._native.{module.name}")
+                print(module.name, "runs")
+            except ImportError as error:
+                print(module.name, error)
+    """
+    outcomes = dict(line.split(maxsplit=1) for line in run_python(code).stdout.splitlines())
+    assert outcomes.pop("runtime") == outcomes[f"{isa.selected}_float32"] == "runs"
+    for module, outcome in outcomes.items():
+        name = module.rpartition("_")[0]
+        refusal = f"this CPU cannot run the {name} build of fusedmlp's engine"
+        assert outcome == ("runs" if name in isa.runnable() else refusal)
 
 
 def test_training_resumes_under_another_build(build, monkeypatch):

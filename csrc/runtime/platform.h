@@ -23,18 +23,6 @@
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void spin_pause(void) { _mm_pause(); }
-/* These also check that the operating system saves the wide registers. */
-#ifdef _WIN32 /* where the builtins need a library that clang-cl does not link */
-static inline int cpu_has_avx2(void) { return IsProcessorFeaturePresent(PF_AVX2_INSTRUCTIONS_AVAILABLE); }
-static inline int cpu_has_avx512(void) { return IsProcessorFeaturePresent(PF_AVX512F_INSTRUCTIONS_AVAILABLE); }
-#else
-static inline int cpu_has_avx2(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi");
-}
-static inline int cpu_has_avx512(void) {
-    return cpu_has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
-}
-#endif
 #elif defined(__aarch64__)
 #define FLUSHING_FLOAT_MODE (1 << 24) /* FPCR.FZ */
 static inline uint64_t get_float_mode(void) {
@@ -49,11 +37,6 @@ static inline void spin_pause(void) { __asm__ volatile("yield"); }
 static inline uint64_t get_float_mode(void) { return 0; }
 static inline void set_float_mode(uint64_t mode) { (void)mode; }
 static inline void spin_pause(void) {}
-#endif
-
-#ifndef __x86_64__
-static inline int cpu_has_avx2(void) { return 0; }
-static inline int cpu_has_avx512(void) { return 0; }
 #endif
 
 static inline double monotonic_seconds(void) {
