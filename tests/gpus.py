@@ -46,6 +46,8 @@ def force(path, monkeypatch):
 def using(kind, monkeypatch):
     """Yield the module that the library will take for CuPy."""
     if kind == "emulator":
+        if sys.platform != "linux":
+            pytest.skip("the emulator needs Linux")
         monkeypatch.setattr(fake_cupy, "machine", fake_cupy.Machine())
         monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
         monkeypatch.setitem(sys.modules, "cupy.cublas", fake_cupy.cublas)

@@ -8,6 +8,7 @@ from itertools import cycle
 
 import fusedmlp as fm
 import numpy as np
+import pytest
 from fusedmlp._architecture.architecture import ACTIVATIONS, OUTPUTS
 
 HIDDEN = list(ACTIVATIONS)
@@ -16,6 +17,8 @@ FUNCTIONS = list(zip(HIDDEN, cycle(OUTPUTS)))  # every activation and every outp
 OBJECTIVES = [(output, kind()) for kind in fm.losses.BY_NAME.values() for output in kind.outputs]
 # Below, at and above a vector and a panel of every build, in both float types.
 EDGE_WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 47, 48, 49, 63, 64, 65, 129]
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 
 
 def objective_id(objective):

@@ -6,7 +6,9 @@ import inspect
 import os
 import signal
 import stat
+import sys
 from dataclasses import dataclass, fields
+from types import SimpleNamespace
 
 import fusedmlp as fm
 import numpy as np
@@ -16,8 +18,9 @@ from fusedmlp._cuda.gpu import open_gpu
 from fusedmlp._file import atomic, container, values
 from fusedmlp._file import trainer as trainer_file
 from model_files import read, reloaded
-from support import HIDDEN, OBJECTIVES, assert_same_bits, objective_id, random_data, random_network, run_python
+from support import HIDDEN, OBJECTIVES, assert_same_bits, objective_id, posix, random_data, random_network, run_python
 
+IS_ROOT = os.name == "posix" and os.geteuid() == 0
 OPTIMIZERS = [
     fm.SGD(fm.schedules.Step(np.float32(0.03), every=1.5, factor=0.5)),
     fm.SGD(fm.schedules.Exponential(0.03, final=0.001, epochs=5), momentum=0.8, nesterov=True),
@@ -190,6 +193,7 @@ def test_a_checkpoints_path_is_settled_before_the_fit(tmp_path, monkeypatch):
     assert fm.load(tmp_path / "model").epochs == 1
 
 
+@posix
 def test_a_full_disk_leaves_the_old_file(path):
     fm.save(fm.Network([2, 2]), path)
     old = path.read_bytes()
@@ -202,6 +206,7 @@ def test_a_full_disk_leaves_the_old_file(path):
     assert (path.read_bytes(), list(path.parent.iterdir())) == (old, [path])
 
 
+@posix
 def test_a_kill_in_the_middle_of_the_write_leaves_the_old_file(path):
     fm.save(fm.Network([2, 2]), path)
     old = path.read_bytes()
@@ -217,6 +222,7 @@ def test_a_kill_in_the_middle_of_the_write_leaves_the_old_file(path):
     assert [part.stat().st_size for part in path.parent.glob(".*.tmp")] == [4096]
 
 
+@posix
 def test_the_content_reaches_the_disk_before_the_name_does(path, monkeypatch):
     synced = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor), path.exists())))
@@ -226,6 +232,41 @@ def test_the_content_reaches_the_disk_before_the_name_does(path, monkeypatch):
     assert (folder.st_ino, named_later) == (path.parent.stat().st_ino, True)
 
 
+@posix
+@pytest.mark.parametrize("refusal", [None, errno.ENOTSUP, errno.EIO])
+def test_macos_empties_the_drives_cache_where_it_can(refusal, path, monkeypatch):
+    calls = []
+
+    def control(descriptor, command):
+        calls.append((command, path.exists()))
+        if refusal:
+            raise OSError(refusal, os.strerror(refusal))
+
+    monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setitem(sys.modules, "fcntl", SimpleNamespace(fcntl=control, F_FULLFSYNC="full"))
+    if refusal == errno.EIO:
+        with pytest.raises(OSError, match=path.name):
+            atomic.write(str(path), b"new")
+        assert list(path.parent.iterdir()) == []
+    else:
+        atomic.write(str(path), b"new")
+        assert (calls, path.read_bytes()) == ([("full", False), ("full", True)], b"new")
+
+
+@pytest.mark.skipif(os.name != "nt", reason="elsewhere an open file can be replaced")
+def test_windows_waits_a_moment_for_a_reader_of_the_old_file(path, monkeypatch):
+    fm.save(fm.Network([2, 2]), path)
+    with path.open("rb") as reader:
+        monkeypatch.setattr(atomic, "time", SimpleNamespace(sleep=lambda seconds: None))
+        with pytest.raises(PermissionError, match=path.name):
+            fm.save(fm.Network([2, 3]), path)
+        assert (fm.load(path).sizes, list(path.parent.iterdir())) == ((2, 2), [path])
+        atomic.time.sleep = lambda seconds: reader.close()
+        fm.save(fm.Network([2, 3]), path)
+    assert fm.load(path).sizes == (2, 3)
+
+
+@posix
 def test_a_new_file_heeds_the_umask_and_an_old_one_keeps_its_permissions(path):
     umask = os.umask(0o027)
     try:
@@ -239,7 +280,7 @@ def test_a_new_file_heeds_the_umask_and_an_old_one_keeps_its_permissions(path):
         os.umask(umask)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.skipif(not IS_ROOT, reason="only root can give a file away")
 def test_an_old_file_keeps_its_owner_and_group(path):
     path.touch()
     os.chown(path, 1234, 5678)
@@ -247,6 +288,7 @@ def test_an_old_file_keeps_its_owner_and_group(path):
     assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
 
 
+@posix
 def test_a_groups_permissions_do_not_pass_to_another_group(path, monkeypatch):
     def refuse(*_):
         raise PermissionError
@@ -261,13 +303,14 @@ def test_a_groups_permissions_do_not_pass_to_another_group(path, monkeypatch):
 def test_a_read_only_file_is_not_replaced(path, monkeypatch):
     path.write_text("keep")
     path.chmod(0o444)
-    if os.geteuid() == 0:  # to whom nothing is read-only
+    if IS_ROOT:  # to whom nothing is read-only
         monkeypatch.setattr(os, "access", lambda *_: False)
     with pytest.raises(PermissionError, match=path.name):
         fm.save(fm.Network([2, 2]), path)
     assert path.read_text() == "keep"
 
 
+@posix
 def test_a_link_is_followed_and_stays_a_link(path):
     link = path.with_name("latest")
     link.symlink_to(path.name)
@@ -276,6 +319,7 @@ def test_a_link_is_followed_and_stays_a_link(path):
         assert (link.is_symlink(), fm.load(path).sizes) == (True, (2, size))
 
 
+@posix
 def test_only_a_regular_file_is_replaced(path):
     os.mkfifo(path)
     for target in (path, path.parent):

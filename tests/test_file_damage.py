@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from model_files import SAVED, predictions, read, train_on, write
 from safetensors import safe_open
 from safetensors.numpy import save, save_file
-from support import run_python
+from support import posix, run_python
 
 NETWORK, TRAINER, CLASSIFIER, REGRESSOR, TABULAR, _ = FILES = [
     SAVED / f"{name}-1.safetensors"
@@ -130,6 +130,7 @@ def test_a_header_that_claims_too_much(path, header_bytes, values):
     refused(path, claiming(header_bytes, values), ALTERED)
 
 
+@posix
 def test_nothing_that_a_file_claims_is_allocated(tmp_path):
     for i, sizes in enumerate([(90_000_000, 1), (2**40, 1), (None, 2**30), (None, 2**60)]):
         (tmp_path / f"claim{i}").write_bytes(claiming(*sizes))

@@ -1,10 +1,10 @@
-import ctypes
-import mmap
+import math
 
 import fusedmlp as fm
 import gpus
 import numpy as np
 import pytest
+from emulator import memory
 from support import EDGE_WIDTHS, flushes_subnormals
 
 
@@ -54,7 +54,8 @@ def test_columns_around_a_wide_tile_and_a_task(m, k, n, n_threads, dtype):
 def test_rounding_error_is_a_few_ulp_of_the_terms(dtype, device):
     generator = np.random.default_rng(0)
     a, b = generator.random((20, 3000), np.float32), generator.random((3000, 20), np.float32)
-    exact = a.astype(np.longdouble) @ b.astype(np.longdouble)
+    # float64 holds each product of two float32 numbers exactly, and fsum rounds their sum once.
+    exact = np.array([[math.fsum(row * column) for column in b.T.astype(float)] for row in a.astype(float)])
     error = abs(fm.kernels.matmul(a.astype(dtype), b.astype(dtype), device=device) - exact) / exact
     assert error.max() < 4 * np.finfo(dtype).eps
 
@@ -95,9 +96,7 @@ def test_shapes_that_do_not_fit(device):
 
 def at_the_edge_of_memory(values):
     """A copy that ends where an unreadable page begins."""
-    memory = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
-    copy = memory[mmap.PAGESIZE - values.nbytes : mmap.PAGESIZE].view(values.dtype).reshape(values.shape)
+    copy = memory.allocate(values.nbytes).view(values.dtype).reshape(values.shape)
     copy[:] = values
     return copy
 

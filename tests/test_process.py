@@ -9,7 +9,7 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 from fusedmlp._utils import machine
-from support import parameters, random_data, random_network, run_python
+from support import parameters, posix, random_data, random_network, run_python
 from threadpoolctl import threadpool_limits
 
 linux = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="counts threads through /proc")
@@ -83,6 +83,7 @@ def test_far_more_threads_than_cores_give_the_same_result():
     assert printed("print(fit(64, epochs=5) == fit(1, epochs=5))") == ["True"]
 
 
+@posix
 @pytest.mark.parametrize(
     "meanwhile", ["", "threading.Thread(target=lambda: fit(3, epochs=10**6), daemon=True).start()"]
 )
@@ -114,7 +115,7 @@ def interrupt_native_code():
     while sys._current_frames()[threading.main_thread().ident].f_code.co_filename.split(os.sep)[-2:-1] != ["_cpu"]:
         time.sleep(0.01)
     time.sleep(0.3)
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)
 threading.Thread(target=interrupt_native_code, daemon=True).start()
 try:
     {call}
@@ -248,6 +249,7 @@ def test_threadpoolctl_limits_hold_within_their_block(host, monkeypatch, user_ap
     assert machine.allowed_threads() == 100
 
 
+@posix
 def test_a_containers_memory_limit_stops_what_would_not_fit(host):
     host({"proc/self/cgroup": "0::/", "sys/fs/cgroup/memory.max": str(100 << 20)})
     trainer = fm.Trainer(fm.Network([3000, 3000]))

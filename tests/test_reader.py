@@ -10,7 +10,7 @@ import pytest
 from fusedmlp._training import chunks as _chunks
 from fusedmlp._training.reader import Reader
 from scipy import sparse
-from support import assert_same_bits, random_data, random_network, run_python
+from support import assert_same_bits, posix, random_data, random_network, run_python
 
 X, Y = random_data(fm.Network([5, 3], output="identity"), 40)
 CHUNKS = [
@@ -163,7 +163,7 @@ def test_ctrl_c_does_not_wait_for_a_stuck_read_but_the_next_fit_does(monkeypatch
             yield CHUNKS[0]
             if not unstuck.is_set():
                 assert trained.wait(PATIENCE)
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
                 assert unstuck.wait(PATIENCE)
                 events.append("stuck read ended")
                 yield CHUNKS[1]
@@ -189,6 +189,7 @@ def test_ctrl_c_does_not_wait_for_a_stuck_read_but_the_next_fit_does(monkeypatch
     assert (events, trainer.epochs) == (["opened", "stuck read ended", "opened"], 2)
 
 
+@posix
 def test_a_read_that_never_ends_lets_ctrl_c_end_the_process():
     code = """
     import os, signal, threading

@@ -1,6 +1,5 @@
 """The estimators' memory, threads and response to Ctrl-C."""
 
-import os
 import signal
 import threading
 import tracemalloc
@@ -73,7 +72,7 @@ def test_threads_may_share_a_model():
 def test_ctrl_c_leaves_a_usable_model(options):
     def send_soon(model, _):
         if model.n_iter_ == 1:
-            threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+            threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
 
     X, y = raw_problem("regression", 20_000)
     endless = {"max_iter": 10**6, "tol": 0, "n_iter_no_change": np.inf, "hidden_layer_sizes": (64, 64)}

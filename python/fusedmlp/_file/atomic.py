@@ -5,15 +5,20 @@ import errno
 import os
 import shutil
 import stat
+import sys
+import time
 from pathlib import Path
 
 from fusedmlp._errors import ArgumentError
+
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0)  # seconds, between attempts to replace a file that is in use
 
 
 def write(path: str, content: bytes) -> None:
     """Leave `path` with all of `content` or as it was, even after a kill or a power cut.
 
-    In other ways this acts as `open` would: it follows a link, and heeds and keeps the file's permissions.
+    In other ways this acts as `open` would: it follows a link, and heeds and keeps the file's permissions. On
+    Windows the file takes its folder's access control list instead.
     """
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:32]}.{os.urandom(6).hex()}.tmp")
@@ -26,8 +31,8 @@ def write(path: str, content: bytes) -> None:
                 _inherit(temporary, target, old)
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+            _sync(file.fileno())
+        _replace(temporary, target)
     except BaseException as error:
         with contextlib.suppress(OSError):
             temporary.unlink()
@@ -38,9 +43,31 @@ def write(path: str, content: bytes) -> None:
     with contextlib.suppress(OSError):
         folder = os.open(target.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            _sync(folder)
         finally:
             os.close(folder)
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There fsync leaves the data in the drive's own cache.
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # A network share may not offer it.
+                raise
+
+
+def _replace(new: Path, target: Path) -> None:
+    """Windows refuses while either file is open, as it is for a moment in a reader or a virus scanner."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        try:
+            return os.replace(new, target)
+        except PermissionError:
+            time.sleep(pause)
+    os.replace(new, target)
 
 
 def _existing(target: Path) -> os.stat_result | None:
