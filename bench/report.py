@@ -235,6 +235,16 @@ def tabular_thirds(contests: Contests) -> Rows:
     yield "Geometric mean", "", "", *means, ""
 
 
+def explanations(contests: Contests) -> Rows:
+    """Tabulate the time to explain a row, and how far the parts are from a reference."""
+    yield "Table", "Columns", "Model", "Time for a row", "Error", "Importances", "Data by"
+    for name, contest in contests.items():
+        for label, result in contest.items():
+            info = result.info
+            figures = duration(result.median), f"{info['error']:.0%}", duration(info["importances"])
+            yield name, str(info["columns"]), label, *figures, info["credit"]
+
+
 # For each marker, the suite that it shows and the function that tabulates it.
 TABLES = {
     "training": ("training", training),
@@ -250,6 +260,7 @@ TABLES = {
     "quick": ("quick", partial(beside_peers, "Work")),
     "variants": ("variants", variants),
     "threads": ("threads", threads),
+    "explanations": ("explanations", explanations),
     "findings": ("findings", findings),
     "tables": ("tables", tables),
     "tabular errors": ("tabular", tabular_errors),
@@ -290,7 +301,7 @@ def sections(run: Run) -> dict[str, str]:
     for name, peer in {"tables": "scikit-learn", "tabular times": "catboost", "tabular thirds": "catboost"}.items():
         if name in parts:
             parts[name] += f"\n\nMeasured on {processor(run)}, with {peer} {run.machine['versions'][peer]}."
-    for name in {"threads", "speed-ups"} & parts.keys():
+    for name in {"threads", "speed-ups", "explanations"} & parts.keys():
         parts[name] += f"\n\nMeasured on {processor(run)}."
     if "training" in parts:
         parts["machine"] = f"Measured on {processor(run)}, {software}."

@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # These have tests of their own, which give them a GPU's stand-in, a process or figures to check.
-RUN_ELSEWHERE = ("cuda.md", "large-data.md", "plots.md")
+RUN_ELSEWHERE = ("cuda.md", "large-data.md", "other-tools.md", "plots.md")
 SOURCE_FILE = r"[\w/-]+\.(?:py|pyx|pxi|pxd|h|cu|cuh|txt|md)"
 
 
@@ -21,6 +21,7 @@ def code_of(page):
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if code_of(page)]
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:shap")
 @pytest.mark.parametrize("page", [page for page in PAGES if page.name not in RUN_ELSEWHERE], ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

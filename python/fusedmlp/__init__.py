@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fusedmlp import _public, datasets, kernels, losses, plots, schedules
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
+from fusedmlp._explain.explanation import Explanation
 from fusedmlp._export import from_torch, to_onnx, to_torch
 from fusedmlp._file import Checkpoint, load, save
 from fusedmlp._file.upgrade import old_names as _old_names
@@ -40,6 +41,7 @@ __all__ = [
     "DeviceError",
     "DeviceMemoryError",
     "DivergenceError",
+    "Explanation",
     "Gradients",
     "History",
     "Network",

@@ -18,6 +18,7 @@ from fusedmlp._estimators.classifier import MLPClassifier
 from fusedmlp._estimators.regressor import MLPRegressor
 from fusedmlp._file.upgrade import old_names
 from fusedmlp._public import publish
+from fusedmlp._utils.imports import import_with
 
 __all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn"]
 
@@ -44,3 +45,4 @@ def from_sklearn(fitted: Any, **parameters: Any) -> MLPClassifier | MLPRegressor
 
 publish([MLPClassifier, MLPRegressor, from_sklearn])
 old_names.provide(__name__)
+import_with("skl2onnx", "fusedmlp._export.sklearn_onnx")

@@ -22,6 +22,7 @@ from fusedmlp._estimators.scaled_network import like
 from fusedmlp._estimators.state import State, state_of
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.task import Task
+from fusedmlp._explain.estimator import ExplainMixin
 from fusedmlp._network.network import MatrixLike, Network, read_only
 from fusedmlp._public import Pickled
 from fusedmlp._training.transaction import Transaction
@@ -31,7 +32,7 @@ from fusedmlp._utils.typing import Array
 CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
 
 
-class BaseMLP(Pickled, BaseEstimator):
+class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
     """A subclass supplies its `Task`, and turns the network's outputs into predictions."""
 
     _state: State

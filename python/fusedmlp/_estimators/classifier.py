@@ -15,10 +15,12 @@ from fusedmlp._backend.problem import Problem
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
+from fusedmlp._estimators.explaining import MLPSubject
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.targets import Labels, accuracy, distinct_labels, read_labels
 from fusedmlp._estimators.task import Task
+from fusedmlp._explain.estimator import log_odds
 from fusedmlp._network.network import MatrixLike
 from fusedmlp._training.history import History
 from fusedmlp._training.progress import Progress
@@ -306,6 +308,13 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _logits(self, raw: Array) -> Array:
         """Return a column for each class, in float64, where the probabilities then sum to 1 to the last digits."""
         return raw.astype(np.float64) if raw.shape[1] > 1 else raw * _BOTH_SIGNS
+
+    def _subject(self) -> MLPSubject:
+        return MLPSubject(self, self._log_odds)
+
+    def _log_odds(self, raw: Array) -> Array:
+        is_softmax = self._state.scaled.net.output == "softmax" or len(self._labels.classes) == 1
+        return log_odds(raw.astype(np.float64)) if is_softmax else raw
 
     @property
     def _labels(self) -> Labels:

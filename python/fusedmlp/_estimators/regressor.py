@@ -15,6 +15,7 @@ from fusedmlp._columns import TargetFormat
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
+from fusedmlp._estimators.explaining import MLPSubject
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State, state_of
 from fusedmlp._estimators.targets import read_numbers
@@ -192,6 +193,9 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         if (ranks := self._state.quantile_ranks) is not None:  # Sorting can only lower the pinball loss.
             predicted = np.sort(predicted, axis=1)[:, ranks]
         return _squeezed(predicted)
+
+    def _subject(self) -> MLPSubject:
+        return MLPSubject(self, self._predicted)
 
     def _task(self, config: Config, earlier: State | None, is_partial: bool, classes: Any) -> Task:
         if earlier is None:

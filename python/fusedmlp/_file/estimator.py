@@ -19,7 +19,7 @@ def describe(estimator: Any, fitted_attributes: Collection[str]) -> dict[str, An
     parameters = estimator.get_params(deep=False)
     known = {*parameters, *fitted_attributes}
     added = {name: value for name, value in vars(estimator).items() if name not in known and name[:1] != "_"}
-    if shadowing := [name for name in added if hasattr(type(estimator), name)]:
+    if shadowing := [name for name in added if _is_taken(type(estimator), name)]:
         raise ArgumentError(f"{shadowing[0]} cannot be stored in a model file: it replaces that of the class.")
     parameters = {name: or_stand_in(_by_name(value)) for name, value in parameters.items()}
     return {"parameters": parameters, "attributes": added}
@@ -29,7 +29,7 @@ def build(cls: type, fields: Fields, fitted_attributes: Collection[str]) -> Any:
     """Undo `describe`. As ever, the parameters are checked when they are used."""
     estimator = cls(**fields.get("parameters", dict))
     for name, value in fields.get("attributes", dict).items():
-        if name[:1] == "_" or name in fitted_attributes or name in vars(estimator) or hasattr(cls, name):
+        if name[:1] == "_" or name in fitted_attributes or name in vars(estimator) or _is_taken(cls, name):
             checks.refuse("Each name in attributes", name, "one that the estimator does not use")
         setattr(estimator, name, value)
     return estimator
@@ -51,6 +51,10 @@ def build_labels(fields: Fields) -> Labels:
     if classes.ndim != 1 or not (1 if dtype else 0) < len(classes) == len(set(classes)):
         checks.refuse(fields.name("classes"), classes, "a list of different labels")
     return Labels(classes, dtype, fields.choice("sparse", (None, "csr_matrix", "csr_array") if dtype else (None,)))
+
+
+def _is_taken(cls: type, name: str) -> bool:
+    return hasattr(cls, name) and name != "feature_importances_"  # which a user may assign
 
 
 def _by_name(value: object) -> object:

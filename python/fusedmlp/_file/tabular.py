@@ -10,6 +10,7 @@ import numpy as np
 from fusedmlp import _tabular
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._architecture.layers import Dense, Embedding, Periodic, Scale
+from fusedmlp._columns import Schema
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._file import columns, estimator, network
 from fusedmlp._file.estimator import supply as supply
@@ -65,6 +66,8 @@ def describe_state(model: TabularClassifier | TabularRegressor) -> dict[str, Any
     else:
         fields = {"is_vector": fitted.target_shape == (), "bounds": fitted.ensemble.bounds}
         fields["target_formats"] = columns.describe_target_formats(model.target_formats_)
+    if fitted.background is not None:
+        fields["background"] = fitted.background
     stages = fitted.stages
     return fields | {
         **columns.describe(fitted.schema, fitted.features),
@@ -99,7 +102,8 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
     memory = None
     if part := fields.optional_child("memory"):
         memory = Memory(_build_known(part, features), build_blend(part.child("blend"), trims=True))
-    attach(model, Fitted(schema, features, build_blend(fields.child("blend"), trims=False), memory, shape))
+    blend = build_blend(fields.child("blend"), trims=False)
+    attach(model, Fitted(schema, features, blend, memory, shape, _build_background(fields, schema)))
 
     report = fields.child("report")
     model.oof_score_ = report.get("oof_score_", float)
@@ -107,6 +111,17 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
     model.related_rows_ = copy.deepcopy(report.get("related_rows_", dict, None))
     if report.get("oof_prediction_") is not None:
         model.oof_prediction_ = report.array("oof_prediction_", np.float64, (None, *shape), finite=False)
+
+
+def _build_background(fields: Fields, schema: Schema) -> Array | None:
+    if "background" not in fields:
+        return None
+    rows = fields.array("background", np.float64, (None, len(schema.features)), finite=False)
+    levels = np.array([feature.levels for feature in schema.features])
+    codes = rows[:, levels > 0]
+    if not (len(rows) and ((codes >= 0) & (codes < levels[levels > 0]) & (codes == np.rint(codes))).all()):
+        raise ValueError(f"{fields.name('background')} must have rows, with a code for each category.")
+    return rows
 
 
 def _describe_blend(ensemble: Ensemble, stages: list[Members]) -> dict[str, Any]:

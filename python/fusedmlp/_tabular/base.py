@@ -17,8 +17,10 @@ from fusedmlp._columns import ParsedTable, Schema, drop_identifiers, without_sca
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.wild_targets import warn_of_wild_targets
+from fusedmlp._explain.estimator import ExplainMixin
 from fusedmlp._public import Pickled
 from fusedmlp._tabular.efforts import EFFORTS
+from fusedmlp._tabular.explaining import TabularSubject, learn_background
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.fitted import Fitted, Memory, attach, fitted_of
 from fusedmlp._tabular.folds import Fold, entity_folds, leave_rows_unused, make_folds
@@ -37,7 +39,7 @@ from fusedmlp._utils.typing import Array
 Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array, a list of rows or of dicts, or one dict
 
 
-class BaseTabular(Pickled, BaseEstimator):
+class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
     """A subclass reads y, and makes sense of the predictions."""
 
     _fitted: Fitted
@@ -148,7 +150,8 @@ class BaseTabular(Pickled, BaseEstimator):
         schema = table.schema
         if entities:
             schema = without_scales_of_serial_numbers(table, entities.columns, int(entities.groups.max()) + 1)
-        attach(self, Fitted(schema, features, result.new[0], memory, target_shape))
+        background = learn_background(schema.features, table.vectors, related.weights)
+        attach(self, Fitted(schema, features, result.new[0], memory, target_shape, background))
         self._report(result, examples, related.report, first_row=0 if X_val is None else table.rows)
 
     def _with_validation_set(
@@ -199,6 +202,9 @@ class BaseTabular(Pickled, BaseEstimator):
         matrix = features.row(vectors.only_row()) if vectors.rows == 1 else features.matrix(vectors, vectors.rows)
         predictions, is_known = fitted.predict(matrix, self.device, thread_count(self.n_threads))
         return self._as_given(predictions), is_known
+
+    def _subject(self) -> TabularSubject:
+        return TabularSubject(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)

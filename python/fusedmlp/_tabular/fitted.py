@@ -30,6 +30,7 @@ class Fitted:
     ensemble: Ensemble
     memory: Memory | None
     target_shape: tuple[int, ...]  # of what the user gets for one row: the probabilities, or the targets
+    background: Array | None  # made-up rows of the schema's features, for explanations; None from older files
 
     @property
     def stages(self) -> list[Members]:

@@ -1,0 +1,1 @@
+"""Splitting a prediction among the columns of its row, by Shapley values. Only the model's predictions are used."""
