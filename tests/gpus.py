@@ -6,7 +6,7 @@ import warnings
 from contextlib import contextmanager
 
 import pytest
-from emulator import fake_cupy
+from emulator import fake_cublas, fake_cupy
 from fusedmlp._cpu import isa
 from fusedmlp._cuda import gpu, plan
 from fusedmlp._errors import DeviceError
@@ -28,7 +28,7 @@ PATHS = {
     "planned": {},
     "small_tiles": {"_MOST_NARROW_WIDTH": 0},
     "large_tiles": {"_MOST_NARROW_WIDTH": 0, "_LEAST_LARGE_TILES": 0},
-    "cublas": {"_MOST_NARROW_WIDTH": 0, "_LEAST_CUBLAS_PASS": 0, "_LEAST_CUBLAS_PRODUCT": 0},
+    "cublas": {"_MOST_NARROW_WIDTH": 0, "_LEAST_CUBLAS_PRODUCT": 0},
 }
 
 
@@ -50,7 +50,8 @@ def using(kind, monkeypatch):
             pytest.skip("the emulator needs Linux")
         monkeypatch.setattr(fake_cupy, "machine", fake_cupy.Machine())
         monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
-        monkeypatch.setitem(sys.modules, "cupy.cublas", fake_cupy.cublas)
+        monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", fake_cublas)
+        monkeypatch.setattr(plan, "CUBLAS_SCRATCH_BYTES", 256)  # The emulator fills all that it allocates.
     gpu.open_gpu.cache_clear()
     try:
         yield sys.modules["cupy"]

@@ -16,7 +16,8 @@ import pytest
 import small_case
 from emulator import library
 from fusedmlp._cuda import feed, source
-from fusedmlp._cuda.gpu import Gemm, Launch, open_gpu
+from fusedmlp._cuda.cublas import Gemm
+from fusedmlp._cuda.gpu import Launch, open_gpu
 from support import assert_close, parameters, random_data, random_network
 
 STEP_SECONDS = 90  # after which a step counts as hung
@@ -78,7 +79,7 @@ def describe(error):
             if isinstance(call, Launch):
                 print(f"The launch: {call}")
             elif isinstance(call, Gemm):
-                print(f"The product: {call.transposes}, of shapes {[array.shape for array in call[1:]]}")
+                print(f"The product: {call.transposes}, of shapes {[array.shape for array in call[1:4]]}")
         error = error.__cause__
 
 

@@ -1,6 +1,5 @@
 """The kernels under NVIDIA's own compiler, and the emulator's CuPy beside the real one. Neither needs a driver."""
 
-import ast
 import inspect
 import re
 import warnings
@@ -10,12 +9,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from emulator import fake_cupy, library
+from emulator import fake_cublas, fake_cupy, library
 from fusedmlp._cuda import source
 
 with warnings.catch_warnings(action="ignore"):  # CuPy warns about a missing toolkit
     cupy = pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
+    import nvmath
     from cupy.cuda import nvrtc
+    from nvmath.bindings import cublas
 
 CSRC = Path(__file__).parent.parent / "csrc"
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90"]
@@ -80,8 +81,6 @@ def members(fake, real, path):
     for name, member in vars(fake).items():
         if name.startswith("_") and name not in ("__call__", "__enter__", "__exit__", "__dlpack_device__"):
             continue
-        if (path, name) == ("cupy.cuda", "cublas"):  # It cannot be imported without cuBLAS.
-            continue
         assert hasattr(real, name), f"CuPy has no {path}.{name}"
         if isinstance(member, type | SimpleNamespace):
             yield from members(member, getattr(real, name), f"{path}.{name}")
@@ -114,7 +113,11 @@ def test_the_emulators_cupy_takes_the_arguments_that_cupy_does():
         ours, theirs = ([name for name in parameter_names(f) if name != "self"] for f in (fake, real))
         assert ours == theirs[: len(ours)], path
 
-    # This module cannot be imported without cuBLAS, which is a large download.
-    cublas = ast.parse(Path(cupy.__file__).with_name("cublas.py").read_text())
-    gemm = next(node for node in cublas.body if getattr(node, "name", "") == "gemm")
-    assert [argument.arg for argument in gemm.args.args[:5]] == parameter_names(fake_cupy.cublas.gemm)
+
+def test_the_emulators_cublas_has_the_arguments_and_codes_of_nvidias():
+    for name in ("create", "set_stream", "set_workspace", "gemm_ex"):
+        assert parameter_names(getattr(fake_cublas, name)) == parameter_names(getattr(cublas, name))
+    for codes in (fake_cublas.Operation, fake_cublas.ComputeType, fake_cublas.GemmAlgo):
+        assert [getattr(cublas, codes.__name__)[code.name] for code in codes] == list(codes)
+    assert [nvmath.CudaDataType(code).name for code in fake_cublas.DATA_TYPES] == ["CUDA_R_32F", "CUDA_R_64F"]
+    assert fake_cublas.cuBLASError.__bases__ == cublas.cuBLASError.__bases__

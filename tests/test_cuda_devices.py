@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from emulator import fake_cupy
-from fusedmlp._cuda import plan
+from fusedmlp._cuda import plan, staging
 from fusedmlp._cuda.gpu import open_gpu
 from fusedmlp._errors import DeviceError, DeviceMemoryError
 from support import (
@@ -119,7 +119,7 @@ def test_a_missing_compiler_is_explained(machine, monkeypatch):
 
 def test_a_missing_cublas_is_explained(machine, monkeypatch):
     gpus.force("cublas", monkeypatch)
-    monkeypatch.setitem(sys.modules, "cupy.cublas", None)
+    monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)
     trainer = make_trainer()
     with pytest.raises(DeviceError, match="need cuBLAS"):
         trainer.fit(X, Y, epochs=1)
@@ -153,12 +153,22 @@ def test_the_pool_makes_room_for_the_cublas_handle(machine, monkeypatch):
 
 
 def test_uploads_wait_only_to_bound_their_pinned_memory(machine, monkeypatch):
-    monkeypatch.setattr("fusedmlp._cuda.gpu._MOST_PINNED_BYTES", 3 * X.nbytes)
-    gpu, target = open_gpu(0), fake_cupy.empty(X.shape, X.dtype)
+    monkeypatch.setattr(staging, "_BLOCK_BYTES", X.nbytes)
+    monkeypatch.setattr(staging, "_BLOCKS", 3)
+    gpu, target = open_gpu(0), fake_cupy.empty((4, *X.shape), X.dtype)
     for count in range(1, 6):
         gpu.send(target, count * X)
         assert (len(machine.pending), machine.count("wait")) == (min(count, 3), max(count - 3, 0))
-    np.testing.assert_array_equal(target.get(), 5 * X)
+    gpu.send(target, expected := np.arange(4.0).reshape(4, 1, 1) * X)
+    np.testing.assert_array_equal(gpu.download(target)[0], expected)
+
+
+def test_pinned_memory_is_not_reused_before_another_streams_upload_ends(machine):
+    gpu, target = open_gpu(0), fake_cupy.empty(X.shape, X.dtype)
+    gpu.send(target, X)
+    with fake_cupy.cuda.Stream():
+        gpu.download(target)
+        assert not machine.pending
 
 
 def test_a_numbered_gpu_gets_all_the_work(machine, capsys):
@@ -298,6 +308,7 @@ def test_training_on_arrays_on_the_gpu(cupy):
 def test_an_array_on_the_gpu_is_read_in_place_on_the_current_stream(machine):
     net, wide = random_network([300, 3], dtype="float64"), Foreign(fake_cupy.asarray(np.tile(X, 60)))
     machine.memory_bytes = 2 * machine.used_bytes - 1  # no room for a copy
+    machine.events.clear()
     with fake_cupy.cuda.Stream() as stream:
         fm.Trainer(net, batch_size=4, device="cuda").fit(wide, Y, epochs=2)
         net.predict(wide, device="cuda")

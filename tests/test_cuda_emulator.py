@@ -52,7 +52,7 @@ def test_leaving_out_any_barrier_is_caught(barrier, machine, monkeypatch):
 
 def test_a_write_past_a_buffer_is_caught(machine, monkeypatch):
     def with_the_hidden_layer_a_row_short(self, shape, dtype):
-        return fake_cupy.empty((19, 12) if shape == (20, 12) else shape, dtype)
+        return fake_cupy.empty((1, 19, 12) if shape == (1, 20, 12) else shape, dtype)
 
     monkeypatch.setattr(gpu.Gpu, "empty", with_the_hidden_layer_a_row_short)
     with pytest.raises(library.KernelError, match="propagate_narrow: access out of bounds"):
@@ -79,7 +79,7 @@ def test_an_argument_of_the_wrong_width_is_caught(machine, monkeypatch):
         return gpu.Launch(kernel, grid, shared_bytes, tuple(int(a) if type(a) is np.int32 else a for a in arguments))
 
     monkeypatch.setattr(launches, "Launch", with_python_integers)
-    with pytest.raises(library.KernelError, match="propagate_narrow: argument 2 has 8 bytes, but the kernel takes 4"):
+    with pytest.raises(library.KernelError, match="propagate_narrow: argument 1 has 8 bytes, but the kernel takes 4"):
         train_a_little()
 
 

@@ -54,11 +54,11 @@ def test_graphs_streaming_and_shorter_windows_change_no_bit(cupy, monkeypatch):
         architecture, replica, _, X, y = case(INPUTS["mixed"], "float32", 41, "cuda")
         return train(architecture, replica, X, y, batch_size=4, swaps=0.3)[1], flat(replica.get_parameters()).tobytes()
 
-    monkeypatch.setattr(plan, "_MOST_WINDOW_LENGTH", 4)
+    monkeypatch.setattr(plan, "MOST_WINDOW_LENGTH", 4)
     expected = outcome()
     monkeypatch.setattr(feed, "_MOST_OF_FREE_MEMORY", 0)
     assert outcome() == expected
-    monkeypatch.setattr(plan, "_MOST_WINDOW_LENGTH", 3)
+    monkeypatch.setattr(plan, "MOST_WINDOW_LENGTH", 3)
     monkeypatch.setattr(Gpu, "capture", lambda gpu, calls, dtype: lambda: gpu.run(calls, dtype))
     assert outcome() == expected
 

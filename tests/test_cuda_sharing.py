@@ -37,8 +37,10 @@ def test_members_share_one_upload_until_the_last_problem_goes(machine):
     assert [size for size in uploads if size >= X[FOLDS[0]].nbytes] == [X.nbytes]
 
     del problems[:2]
+    replica.gpu.clear_caches()
     assert X.nbytes < machine.used_bytes - idle_bytes < 2 * X.nbytes
     del problems, problem
+    replica.gpu.clear_caches()
     assert machine.used_bytes == idle_bytes
 
 
@@ -59,7 +61,7 @@ def test_a_view_gives_the_bits_of_its_rows(columns, room, cupy, monkeypatch):
 
 def test_other_types_and_scaled_views_read_their_own_values(cupy):
     architecture, replica, X, y = member()
-    problem = make_problem(architecture, LOSS, View(X), y, None)
+    problem = make_problem(architecture, LOSS, View(X, np.arange(ROWS)), y, None)
     replica.mean_loss(problem, None)
     wide, scaled = member("float64")[1], View(X, None, np.ones(17), np.full(17, 0.5))
     assert_close(predict(wide, View(X)), predict(wide, X), "float64")
@@ -72,7 +74,8 @@ def test_a_change_shows_once_no_problem_lives(cupy):
     architecture, replica, X, y = member()
     for _ in range(2):
         X *= 2
-        losses = [replica.mean_loss(make_problem(architecture, LOSS, inputs, y, None), None) for inputs in (View(X), X)]
+        both = View(X, np.arange(ROWS)), X
+        losses = [replica.mean_loss(make_problem(architecture, LOSS, inputs, y, None), None) for inputs in both]
         assert losses[0] == losses[1]
 
 

@@ -84,20 +84,20 @@ struct Tile {
     int parts;         // of its gradient; 0 if it is frozen
 };
 
-// The facts about a micro-batch that stay the same in every replay of a graph. This is passed by value.
+// A launch covers the most rows that any job has, and a job may have none.
 struct MicroBatch {
     long long batch_rows;
     int rows;
-    int index;  // in its window, and so in the job's steps, which have the rest
     int starts_batch;
     int ends_batch;
+    int index;  // in its window, and so in the job's steps; `micro_batch` sets it
 };
 
 // What changes from one replay of a graph to the next.
 struct Step {
+    MicroBatch micro;
     long long position;   // of the micro-batch's first row in the epoch
     long long first_row;  // where that row is in the job's order, or without one in its data
-    long long record;     // which of the job's losses is the micro-batch's
     double rate;
     double l2;
     double fade;          // the share of the swaps and the weight decay that applies
@@ -122,8 +122,8 @@ struct Objective {
     int row_terms;         // a micro-batch has a term for each block of rows, then one for each tile's penalty
     int term_count;
     double* terms;         // (micro-batches of a window, term_count), zero between uses
-    double* losses;
-    int* overflowed;       // set if an input or an output is not finite; may be null
+    double* losses;        // one for each micro-batch of the window
+    int* overflowed;       // set if an input, a prediction or an update may not be finite; may be null
 };
 
 struct Gradient {
@@ -168,7 +168,8 @@ struct Optimizer {
 struct Job {
     int depth;  // the number of dense layers
     int layer_count;
-    int lowest_delta;  // the tensor at which the narrow kernel's backward pass ends
+    int first_held;    // the tensor at which the narrow kernel's forward pass begins
+    int lowest_delta;  // and the one at which its backward pass ends
     int tile_count;
     const Tensor* tensors;  // depth + 1
     const Tile* tiles;

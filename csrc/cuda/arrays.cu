@@ -1,26 +1,29 @@
 // Passes over plain arrays, outside a step. But for the softmax, a thread takes one element.
 
+// The kernels take a matrix member by member, since Python passes numbers much faster than a struct.
 INLINE real element(const Matrix& matrix, long long row, long long column) {
     return matrix.data[row * matrix.row_step + column * matrix.column_step];
 }
 
-KERNEL copy_matrix(Matrix source, real* target, long long target_stride, long long rows, long long columns) {
+KERNEL copy_matrix(const real* data, long long row_step, long long column_step, real* target, long long target_stride,
+                   long long rows, long long columns) {
     const long long row = thread_in_grid() / columns, column = thread_in_grid() % columns;
-    if (row < rows) target[row * target_stride + column] = element(source, row, column);
+    if (row < rows) target[row * target_stride + column] = element({data, row_step, column_step}, row, column);
 }
 
 // Chooses rows unless `chosen` is null, and scales the columns in float64.
-KERNEL read_view(Matrix source, const long long* chosen, const double* offsets, const double* factors, real* target,
-                 long long rows, long long columns) {
+KERNEL read_view(const real* data, long long row_step, long long column_step, const long long* chosen,
+                 const double* offsets, const double* factors, real* target, long long rows, long long columns) {
     const long long row = thread_in_grid() / columns, column = thread_in_grid() % columns;
     if (row >= rows) return;
-    const double value = element(source, chosen ? chosen[row] : row, column);
+    const double value = element({data, row_step, column_step}, chosen ? chosen[row] : row, column);
     target[thread_in_grid()] = real((value - offsets[column]) * factors[column]);
 }
 
-KERNEL find_overflow(Matrix source, long long rows, long long columns, int* found) {
+KERNEL find_overflow(const real* data, long long row_step, long long column_step, long long rows, long long columns,
+                     int* found) {
     const long long row = thread_in_grid() / columns, column = thread_in_grid() % columns;
-    if (row < rows && !is_finite(element(source, row, column))) *found = 1;
+    if (row < rows && !is_finite(element({data, row_step, column_step}, row, column))) *found = 1;
 }
 
 KERNEL apply_activation(const real* source, real* target, long long count, Activation kind, int derivative) {

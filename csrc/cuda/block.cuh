@@ -19,6 +19,12 @@ INLINE int padded(int width) { return (width + 3) & ~3; }
 INLINE int divide_up(int a, int b) { return (a + b - 1) / b; }
 INLINE long long thread_in_grid() { return (long long)blockIdx.x * THREADS + threadIdx.x; }
 
+INLINE MicroBatch micro_batch(const Job& job, int index) {
+    MicroBatch micro = job.steps[index].micro;
+    micro.index = index;
+    return micro;
+}
+
 // A pointer that was itself read from memory could point anywhere, and the compiler would emit slower, generic loads.
 template <typename T>
 INLINE T* global(T* pointer) {

@@ -57,8 +57,9 @@ INLINE real unscaled_output(const Job& job, MicroBatch micro, int row, int colum
 
 // Finds values[0], with a thread for each. If these layers are trained, each thread also clears a quad of the
 // embedding's gradient, since `embedding_gradient` visits only the levels that it meets.
-KERNEL forward_input_layers(const Job* __restrict__ jobs, MicroBatch micro) {
+KERNEL forward_input_layers(const Job* __restrict__ jobs, int index) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
     const InputLayers& layers = job.input_layers;
     const Tensor& tensor = job.tensors[0];
     const long long n = thread_in_grid();
@@ -150,8 +151,9 @@ INLINE void scale_gradient(const Job& job, Part part, int column) {
 }
 
 // The first blocks take the embedding, which has one part. The warps of the rest take the scale, and then the cosines.
-KERNEL input_layer_gradient(const Job* __restrict__ jobs, MicroBatch micro, int embedding_blocks) {
+KERNEL input_layer_gradient(const Job* __restrict__ jobs, int index, int embedding_blocks) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
     if (blockIdx.x < embedding_blocks) {
         if (blockIdx.y == 0) embedding_gradient(job, micro, blockIdx.x);
         return;

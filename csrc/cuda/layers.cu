@@ -13,7 +13,8 @@ struct Corner {
 
 // values[i] = activation(values[i - 1] weights[i] + biases[i])
 template <int SPAN>
-INLINE void forward(const Job& job, MicroBatch micro, int i) {
+INLINE void forward(const Job& job, int index, int i) {
+    const MicroBatch micro = micro_batch(job, index);
     const Tensor below = job.tensors[i - 1], tensor = job.tensors[i];
     const Product<SPAN> product{};
     const Corner corner(tensor, product.TILE);
@@ -28,7 +29,8 @@ INLINE void forward(const Job& job, MicroBatch micro, int i) {
 
 // deltas[i] = (deltas[i + 1] weights[i + 1]^T) * slopes[i]
 template <int SPAN>
-INLINE void backward(const Job& job, MicroBatch micro, int i) {
+INLINE void backward(const Job& job, int index, int i) {
+    const MicroBatch micro = micro_batch(job, index);
     const Tensor tensor = job.tensors[i], above = job.tensors[i + 1];
     const Product<SPAN> product{};
     const Corner corner(tensor, product.TILE);
@@ -41,18 +43,18 @@ INLINE void backward(const Job& job, MicroBatch micro, int i) {
     });
 }
 
-SMALL_TILE_KERNEL forward_small(const Job* __restrict__ jobs, MicroBatch micro, int i) {
-    forward<1>(jobs[blockIdx.z], micro, i);
+SMALL_TILE_KERNEL forward_small(const Job* __restrict__ jobs, int index, int i) {
+    forward<1>(jobs[blockIdx.z], index, i);
 }
-KERNEL backward_small(const Job* __restrict__ jobs, MicroBatch micro, int i) {
-    backward<1>(jobs[blockIdx.z], micro, i);
+KERNEL backward_small(const Job* __restrict__ jobs, int index, int i) {
+    backward<1>(jobs[blockIdx.z], index, i);
 }
 #if !FM_FLOAT64  // where a large tile would outgrow the registers
-HEAVY_KERNEL forward_large(const Job* __restrict__ jobs, MicroBatch micro, int i) {
-    forward<2>(jobs[blockIdx.z], micro, i);
+HEAVY_KERNEL forward_large(const Job* __restrict__ jobs, int index, int i) {
+    forward<2>(jobs[blockIdx.z], index, i);
 }
-HEAVY_KERNEL backward_large(const Job* __restrict__ jobs, MicroBatch micro, int i) {
-    backward<2>(jobs[blockIdx.z], micro, i);
+HEAVY_KERNEL backward_large(const Job* __restrict__ jobs, int index, int i) {
+    backward<2>(jobs[blockIdx.z], index, i);
 }
 #endif
 
@@ -63,8 +65,9 @@ INLINE void for_own_quad(const Tensor& tensor, MicroBatch micro, Visit visit) {
     if (n / quads < micro.rows) visit(n / quads, n % quads * 4);
 }
 
-KERNEL gather(const Job* __restrict__ jobs, MicroBatch micro) {
+KERNEL gather(const Job* __restrict__ jobs, int index) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
     const Tensor tensor = job.tensors[0];
     for_own_quad(tensor, micro, [&](int row, int column) {
         gather_inputs(job, tensor, job.steps[micro.index], row, column);
@@ -72,8 +75,9 @@ KERNEL gather(const Job* __restrict__ jobs, MicroBatch micro) {
 }
 
 // The epilogue of a forward product that cuBLAS has left in the values.
-KERNEL finish_forward(const Job* __restrict__ jobs, MicroBatch micro, int i) {
+KERNEL finish_forward(const Job* __restrict__ jobs, int index, int i) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
     const Tensor tensor = job.tensors[i];
     for_own_quad(tensor, micro, [&](int row, int column) {
         finish_values(job, micro, tensor, i, load(tensor.values + offset_in(tensor, row, column)), row, column);
@@ -81,19 +85,22 @@ KERNEL finish_forward(const Job* __restrict__ jobs, MicroBatch micro, int i) {
 }
 
 // Likewise for a backward product, in the deltas.
-KERNEL finish_backward(const Job* __restrict__ jobs, MicroBatch micro, int i) {
-    const Tensor tensor = jobs[blockIdx.z].tensors[i];
+KERNEL finish_backward(const Job* __restrict__ jobs, int index, int i) {
+    const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
+    const Tensor tensor = job.tensors[i];
     for_own_quad(tensor, micro, [&](int row, int column) {
         finish_deltas(tensor, load(tensor.deltas + offset_in(tensor, row, column)), row, column);
     });
 }
 
 // Between the two passes. A block beyond the rows prepares the update.
-KERNEL score(const Job* __restrict__ jobs, MicroBatch micro) {
+PAIRED_KERNEL score(const Job* __restrict__ jobs, int index) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
     const Tensor last = job.tensors[job.depth];
     const int block_rows = THREADS / job.objective.lanes, first_row = blockIdx.x * block_rows;
-    if (first_row >= micro.rows) return prepare_update(job, micro);
+    if (first_row >= micro.rows) return prepare_update(job, micro, block_rows);
     const int rows = min(block_rows, micro.rows - first_row);
     score_rows(job, micro, last.values + offset_in(last, first_row, 0), padded(last.width), first_row, rows);
 }

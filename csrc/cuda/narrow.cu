@@ -58,7 +58,7 @@ struct RowBlock {
             for (int j = 0; j < 4; j++) next[j] = load(corner + j * stride);
         };
         fetch(member / groups);
-#pragma unroll 2
+#pragma unroll 1  // or the registers would spill
         for (int k = member / groups; k < depth_quads; k += splits) {
             const Quad square[4] = {next[0], next[1], next[2], next[3]};
             if (k + splits < depth_quads) fetch(k + splits);
@@ -76,17 +76,19 @@ struct RowBlock {
 };
 
 // A block beyond the rows prepares the update.
-PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, MicroBatch micro, int groups, int pitch) {
+PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, int index, int groups, int pitch) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
     const int first_row = blockIdx.x * groups * THREAD_ROWS;
-    if (first_row >= micro.rows) return prepare_update(job, micro);
+    if (first_row >= micro.rows) return prepare_update(job, micro, groups * THREAD_ROWS);
     const RowBlock block{groups, pitch, min(groups * THREAD_ROWS, micro.rows - first_row)};
     const Step& step = job.steps[micro.index];
     const Tensor* tensors = global(job.tensors);
 
-    if (job.input_layers.level_starts) {  // `forward_input_layers` has gathered the rows
-        block.for_each_quad(tensors[0].width, [&](int row, int quad) {
-            block.held[row * pitch + quad] = load(tensors[0].values + offset_in(tensors[0], first_row + row, 4 * quad));
+    if (job.first_held > 0 || job.input_layers.level_starts) {  // an earlier launch has found these values
+        const Tensor& first = tensors[job.first_held];
+        block.for_each_quad(first.width, [&](int row, int quad) {
+            block.held[row * pitch + quad] = load(first.values + offset_in(first, first_row + row, 4 * quad));
         });
     } else {
         block.for_each_quad(tensors[0].width, [&](int row, int quad) {
@@ -95,7 +97,7 @@ PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, MicroBatch micro, i
     }
     __syncthreads();
 
-    for (int i = 1; i <= job.depth; i++) {
+    for (int i = job.first_held + 1; i <= job.depth; i++) {
         const Tensor &below = tensors[i - 1], &tensor = tensors[i];
         block.multiply<false>(tensor.weights, below.width, tensor.width, [&](Quad sums, int row, int column) {
             return finish_values(job, micro, tensor, i, sums, first_row + row, column);
@@ -103,7 +105,8 @@ PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, MicroBatch micro, i
     }
 
     const Tensor& last = tensors[job.depth];
-    score_rows(job, micro, reinterpret_cast<real*>(block.held), 4 * pitch, first_row, block.rows);
+    // Reading the micro-batch again is cheaper than holding it in registers through the products.
+    score_rows(job, micro_batch(job, index), reinterpret_cast<real*>(block.held), 4 * pitch, first_row, block.rows);
     __syncthreads();
     block.for_each_quad(last.width, [&](int row, int quad) {
         store(last.values + offset_in(last, first_row + row, 4 * quad), block.held[row * pitch + quad]);

@@ -2,9 +2,10 @@
 
 constexpr double SMALLEST_NORMAL_FLOAT = 0x1p-126;
 
-// Counts the step and works out each layer's coefficients. One spare block does this while others take the rows.
-INLINE void prepare_update(const Job& job, MicroBatch micro) {
+// Counts the step and works out each layer's coefficients. The first block that has no rows to score does this.
+INLINE void prepare_update(const Job& job, MicroBatch micro, int block_rows) {
     const Optimizer& optimizer = job.optimizer;
+    if (!optimizer.coefficients || !micro.ends_batch || blockIdx.x != divide_up(micro.rows, block_rows)) return;
     const Step& step = job.steps[micro.index];
     for (int i = threadIdx.x; i < job.layer_count; i += THREADS) {
         const Factors factors = optimizer.factors[i];
@@ -51,7 +52,13 @@ struct Update {
         }
         if (is_frozen) return;
         weights = job.optimizer.second_moment ? adam(at, weights, gradient) : sgd(at, weights, gradient);
-        store(job.parameters + at, weights);
+        keep(job.parameters + at, weights);
+    }
+
+    // Looking at the numbers now spares a pass over them after each call. An overflow in a first moment shows in these.
+    INLINE void keep(real* to, Quad quad) const {
+        store(to, quad);
+        flag_overflow(job.objective, quad.at[0] + quad.at[1] + quad.at[2] + quad.at[3]);
     }
 
     INLINE Quad sgd(long long at, Quad weights, Quad gradient) const {
@@ -80,7 +87,7 @@ struct Update {
             weights.at[j] -= fma(coefficients.rate, direction, coefficients.decay * weights.at[j]);
         }
         store(optimizer.first_moment + at, total);
-        store(optimizer.second_moment + at, total_square);
+        keep(optimizer.second_moment + at, total_square);
         return weights;
     }
 

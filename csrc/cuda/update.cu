@@ -18,7 +18,9 @@ INLINE real* own_part(const Gradient& gradient) { return gradient.parts + blockI
 // values[i - 1]^T deltas[i] for weights, or the column sums of deltas[i] for biases, over one part's rows.
 // If `updates`, that is the whole gradient, and it goes to the optimizer without reaching memory.
 template <int SPAN>
-INLINE void gradient(const Job& job, MicroBatch micro, bool updates) {
+INLINE void gradient(const Job& job, int index, bool updates) {
+    const MicroBatch micro = micro_batch(job, index);
+    if (micro.rows == 0) return;
     const Tile tile = job.tiles[blockIdx.x];
     const Tensor below = job.tensors[tile.output - 1], tensor = job.tensors[tile.output];
     const Product<SPAN> product{};
@@ -48,12 +50,12 @@ INLINE void gradient(const Job& job, MicroBatch micro, bool updates) {
     }
 }
 
-SMALL_TILE_KERNEL gradient_small(const Job* __restrict__ jobs, MicroBatch micro, int updates) {
-    gradient<1>(jobs[blockIdx.z], micro, updates);
+SMALL_TILE_KERNEL gradient_small(const Job* __restrict__ jobs, int index, int updates) {
+    gradient<1>(jobs[blockIdx.z], index, updates);
 }
 #if !FM_FLOAT64
-HEAVY_KERNEL gradient_large(const Job* __restrict__ jobs, MicroBatch micro, int updates) {
-    gradient<2>(jobs[blockIdx.z], micro, updates);
+HEAVY_KERNEL gradient_large(const Job* __restrict__ jobs, int index, int updates) {
+    gradient<2>(jobs[blockIdx.z], index, updates);
 }
 #endif
 
@@ -75,8 +77,10 @@ INLINE void for_each_sum(const Gradient& gradient, const Tile& tile, int parts, 
 }
 
 // Leaves the batch's gradient so far in the first part. For clipping, it also adds the penalty's and measures the sum.
-KERNEL reduce_parts(const Job* __restrict__ jobs, MicroBatch micro) {
+KERNEL reduce_parts(const Job* __restrict__ jobs, int index) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
+    if (micro.rows == 0) return;
     const Gradient& gradient = job.gradient;
     const Tile tile = job.tiles[blockIdx.x];
     const bool measures = micro.ends_batch && gradient.clip_norm > 0;
@@ -111,8 +115,10 @@ KERNEL find_clip_scale(const Job* __restrict__ jobs, int trained_tiles) {
     if (threadIdx.x == 0) gradient.squares[job.tile_count] = scale + (squares - squares);
 }
 
-KERNEL update(const Job* __restrict__ jobs, MicroBatch micro) {
+KERNEL update(const Job* __restrict__ jobs, int index) {
     const Job& job = jobs[blockIdx.z];
+    const MicroBatch micro = micro_batch(job, index);
+    if (!micro.ends_batch) return;
     const Gradient& gradient = job.gradient;
     const Tile tile = job.tiles[blockIdx.x];
     const real scale = gradient.clip_norm > 0 ? gradient.squares[job.tile_count] : 1;
@@ -135,5 +141,5 @@ KERNEL record_losses(const Job* __restrict__ jobs) {
         terms[n] = 0;
     }
     loss = block_sum(loss);
-    if (threadIdx.x == 0) objective.losses[job.steps[blockIdx.x].record] = loss;
+    if (threadIdx.x == 0) objective.losses[blockIdx.x] = loss;
 }

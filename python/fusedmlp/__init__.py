@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fusedmlp import _public, datasets, kernels, losses, plots, schedules
+from fusedmlp._backend.tf32 import allow_tf32
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
 from fusedmlp._explain.explanation import Explanation
@@ -49,6 +50,7 @@ __all__ = [
     "Pullback",
     "Trainer",
     "__version__",
+    "allow_tf32",
     "datasets",
     "from_torch",
     "kernels",

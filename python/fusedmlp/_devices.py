@@ -21,9 +21,13 @@ from fusedmlp._utils.typing import Array
 if TYPE_CHECKING:
     from fusedmlp._cuda.gpu import Gpu
 
+_TRAININGS_ON_A_GPU = 32  # A step of a small network fills only a few of its multiprocessors.
+
 
 def full_name(device: object) -> str:
     """Check a `device` argument, without looking for the device. Return "cpu" or a name such as "cuda:0"."""
+    if type(device) is str and device == "cuda":  # The pattern would show in the time of a short call.
+        return "cuda:0"
     match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", device) if isinstance(device, str) else None
     if match is None:
         checks.refuse("device", device, "'cpu', 'cuda' or a numbered GPU such as 'cuda:1'")
@@ -157,7 +161,7 @@ def core_count(n_threads: int | None) -> int:
 
 def concurrent_trainings(device: str, n_threads: int | None) -> int:
     """Return how many small networks should train at once on a device."""
-    return core_count(n_threads) if device == "cpu" else 1
+    return core_count(n_threads) if device == "cpu" else _TRAININGS_ON_A_GPU
 
 
 def thread_initializer(device: str) -> Callable[[], None] | None:

@@ -2,10 +2,12 @@
 
 It refuses what CuPy or the driver refuses, as read from CuPy 14's source, and test_cuda_compile.py compares its names
 and signatures with CuPy's. Work runs at once, so it cannot show a race between streams. It does check that the source
-of an upload from pinned memory stays alive and unchanged until something has waited for it.
+of an upload stays alive and unchanged until something has waited for it, and a download arrives only then.
 """
 
+import ctypes
 import math
+import mmap
 import threading
 import weakref
 import zlib
@@ -23,7 +25,7 @@ STATIC_SHARED_BYTES = 1024  # as a cubin for sm_90 lists for each kernel
 
 
 class Event(NamedTuple):
-    kind: str  # upload, download, copy, wait, kernel, graph or gemm
+    kind: str  # allocation, upload, download, copy, memset, wait, kernel, graph or gemm
     detail: object  # the bytes moved, or a kernel's name
     device: int
     stream: object
@@ -41,7 +43,7 @@ class Machine:
         self.gemm_status = 0
         self.contexts = set()  # the devices that have one
         self.threads = Current()
-        self.pending = set()  # uploads from pinned memory that nothing has waited for
+        self.pending = set()  # the copies from and to pinned memory that nothing has waited for
         self.skipped_barrier = ("", 0)
         self.events = []
 
@@ -53,21 +55,23 @@ class Machine:
 
 
 class Current(threading.local):
-    """What CUDA and CuPy keep for each thread. Each device has its own current stream and cuBLAS handle."""
+    """What CUDA and CuPy keep for each thread. Each device has its own current stream."""
 
     def __init__(self):
         self.device = 0
         self.has_context = False
         self.outer_devices = []
         self.streams = {}
-        self.handles = set()
 
 
 @dataclass(eq=False)
-class Upload:
+class Transfer:
     stream: object
-    source: weakref.ref
-    checksum: int
+    pinned: weakref.ref
+    place: slice
+    checksum: int  # of the pinned bytes, which must not change meanwhile
+    arriving: bytes | None  # for a download
+    thread: int
 
 
 machine = Machine()
@@ -80,18 +84,20 @@ def set_device(device):
     machine.contexts.add(device)
 
 
-def finish(uploads):
-    for upload in uploads:
-        source = upload.source()
-        if upload not in machine.pending:  # Another thread has finished it, and may since have freed its source.
+def finish(transfers):
+    for transfer in transfers:
+        pinned = transfer.pinned()
+        if transfer not in machine.pending:  # Another thread has finished it, and may since have freed its memory.
             continue
-        assert source is not None, "pinned memory was freed during its upload"
-        assert zlib.crc32(source) == upload.checksum, "pinned memory was changed during its upload"
-        machine.pending.discard(upload)
+        assert pinned is not None, "pinned memory was freed during a copy"
+        assert zlib.crc32(pinned[transfer.place]) == transfer.checksum, "pinned memory was changed during a copy"
+        if transfer.arriving is not None:
+            pinned[transfer.place] = transfer.arriving
+        machine.pending.discard(transfer)
 
 
 def unfinished(stream):
-    return [upload for upload in list(machine.pending) if upload.stream is stream]
+    return [each for each in list(machine.pending) if each.stream is stream and each.thread == threading.get_ident()]
 
 
 def note(kind, detail=None):
@@ -118,10 +124,6 @@ class CUDADriverError(StatusError):
     pass
 
 
-class CUBLASError(StatusError):
-    pass
-
-
 class OutOfMemoryError(MemoryError):
     pass
 
@@ -134,19 +136,55 @@ class MemoryPointer:
     def __init__(self, host):
         self._host, self.ptr = host, host.ctypes.data
 
+    def __add__(self, offset):
+        return MemoryPointer(self._bytes(offset, self._host.nbytes - offset))
+
     def copy_from_device_async(self, src, size, stream=None):
-        assert self._host.flags.c_contiguous
-        assert src._host.flags.c_contiguous
         note("copy", size)
-        self._host.reshape(-1).view(np.uint8)[:size] = src._host.reshape(-1).view(np.uint8)[:size]
+        self._bytes(0, size)[:] = src._bytes(0, size)
+
+    def copy_from_host_async(self, mem, size, stream=None):
+        note("upload", size)
+        self._bytes(0, size)[:] = np.frombuffer(start_transfer(mem, size, None), np.uint8)
+
+    def copy_to_host_async(self, mem, size, stream=None):
+        note("download", size)
+        start_transfer(mem, size, self._bytes(0, size).tobytes())
+
+    def memset_async(self, value, size, stream=None):
+        note("memset", size)
+        self._bytes(0, size)[:] = value
+
+    def _bytes(self, offset, size):
+        assert self._host.flags.c_contiguous
+        assert 0 <= size <= self._host.nbytes - offset, "a copy goes past the end of an array"
+        return self._host.reshape(-1).view(np.uint8)[offset : offset + size]
 
 
-class PinnedMemory(bytearray):
+class PinnedMemory(mmap.mmap):
     pass
 
 
+pinned_blocks = weakref.WeakValueDictionary()  # by their addresses
+
+
 def alloc_pinned_memory(size):
-    return PinnedMemory(size)
+    note("allocation", size)
+    pinned = PinnedMemory(-1, size, flags=mmap.MAP_PRIVATE)
+    pinned.ptr = ctypes.addressof(ctypes.c_char.from_buffer(pinned))
+    pinned_blocks[pinned.ptr] = pinned
+    return pinned
+
+
+def start_transfer(address, size, arriving):
+    """Return the pinned bytes at an address, and keep watch over them."""
+    assert type(address) is int
+    blocks = filter(None, (each() for each in pinned_blocks.valuerefs()))
+    [pinned] = [block for block in blocks if block.ptr <= address <= block.ptr + len(block) - size]
+    place = slice(address - pinned.ptr, address - pinned.ptr + size)
+    data, thread = pinned[place], threading.get_ident()
+    machine.pending.add(Transfer(get_current_stream(), weakref.ref(pinned), place, zlib.crc32(data), arriving, thread))
+    return data
 
 
 class ndarray:
@@ -194,24 +232,13 @@ class ndarray:
     def tolist(self):
         return self.get().tolist()
 
-    def set(self, arr):
-        if not isinstance(arr, np.ndarray) or arr.dtype != self.dtype:
-            raise TypeError(f"{arr!r} cannot be set to a {self.dtype} array")
-        if arr.shape != self.shape or not self.flags.forc:
-            raise ValueError(f"shape {arr.shape} cannot be set to shape {self.shape} with strides {self.strides}")
-        note("upload", self.nbytes)
-        self._host[...] = arr
-        if isinstance(arr.base, PinnedMemory):
-            machine.pending.add(Upload(get_current_stream(), weakref.ref(arr.base), zlib.crc32(arr.base)))
-        else:
-            note("wait")  # The driver may wait, though nothing can rely on that.
-
 
 def empty(shape, dtype):
     size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
     assert get_current_stream().captured is None, "a graph would not keep this array alive"
     if machine.used_bytes + size > (machine.pool_limit or machine.memory_bytes):
         raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes (allocated so far: {machine.used_bytes:,}).")
+    machine.events.append(Event("allocation", size, machine.threads.device, get_current_stream()))
     room = memory.allocate(size)
     machine.used_bytes += size
     weakref.finalize(room.base, machine.release, size)
@@ -233,26 +260,6 @@ def asarray(a):
 
 def from_dlpack(array):
     return array.__dlpack__(stream=get_current_stream().ptr or 1)  # DLPack calls the default stream 1
-
-
-def get_cublas_handle():
-    if machine.threads.device not in machine.threads.handles:
-        if machine.handle_status:
-            raise CUBLASError(machine.handle_status)
-        machine.threads.handles.add(machine.threads.device)
-
-
-def gemm(transa, transb, a, b, out=None):
-    assert a.dtype == b.dtype == out.dtype
-    assert all(matrix.ndim == 2 and matrix.flags.c_contiguous for matrix in (a, b, out)), "CuPy would copy it"
-    get_cublas_handle()
-    if machine.gemm_status:
-        raise CUBLASError(machine.gemm_status)
-    note("gemm")
-    left, right = ({"N": x._host, "T": x._host.T}[trans] for x, trans in ((a, transa), (b, transb)))
-    assert out.shape == (len(left), right.shape[1])
-    with np.errstate(all="ignore"):
-        out._host[...] = left @ right
 
 
 class Device:
@@ -279,7 +286,8 @@ class MemoryPool:
         return 0
 
     def free_all_blocks(self):
-        machine.handle_status = 0
+        if machine.handle_status == 1:  # as a lack of memory is reported
+            machine.handle_status = 0
 
     def used_bytes(self):
         return machine.used_bytes
@@ -326,8 +334,8 @@ class Stream:
 class StreamEvent:
     """As late as a GPU's can be: it is done only once something has waited."""
 
-    def __init__(self, uploads):
-        self._uploads = uploads
+    def __init__(self, transfers):
+        self._transfers = transfers
 
     @property
     def done(self):
@@ -338,7 +346,7 @@ class StreamEvent:
         finish(self._unfinished())
 
     def _unfinished(self):
-        return [upload for upload in self._uploads if upload in machine.pending]
+        return [each for each in self._transfers if each in machine.pending]
 
 
 NULL_STREAM = Stream(null=True)
@@ -357,7 +365,7 @@ class Graph:
     def launch(self):
         note("graph", len(self._launches))
         for launch in self._launches:
-            library.launch(*launch, machine.skipped_barrier)
+            launch()
 
 
 class RawModule:
@@ -404,11 +412,16 @@ class RawKernel:
         values = [np.asarray(argument) for argument in args]
         assert all(value.size == 1 and value.dtype.kind in "iufV" for value in values)
         launch = (self._library, self._name, grid, block[0], shared_mem, [v.tobytes() for v in values], self._flushes)
-        if get_current_stream().captured is not None:
-            get_current_stream().captured.append(launch)
-        else:
-            note("kernel", self._name)
-            library.launch(*launch, machine.skipped_barrier)
+        enqueue(get_current_stream(), "kernel", self._name, lambda: library.launch(*launch, machine.skipped_barrier))
+
+
+def enqueue(stream, kind, detail, work):
+    """Do work that a graph can hold, or else capture it."""
+    if stream.captured is not None:
+        stream.captured.append(work)
+    else:
+        note(kind, detail)
+        work()
 
 
 def getDeviceCount():
@@ -439,7 +452,6 @@ def get_default_memory_pool():
 
 
 __version__ = "14 (emulated)"
-cublas = SimpleNamespace(gemm=gemm)
 cuda = SimpleNamespace(
     Device=Device,
     Event=StreamEvent,
@@ -448,11 +460,9 @@ cuda = SimpleNamespace(
     MemoryPool=MemoryPool,
     Stream=Stream,
     alloc_pinned_memory=alloc_pinned_memory,
-    get_cublas_handle=get_cublas_handle,
     get_current_stream=get_current_stream,
     set_allocator=lambda allocator: None,  # There is no pool to turn off.
     compiler=SimpleNamespace(CompileException=CompileException),
-    cublas=SimpleNamespace(CUBLASError=CUBLASError),
     driver=SimpleNamespace(CUDADriverError=CUDADriverError, ctxGetCurrent=ctxGetCurrent),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(

@@ -1,7 +1,7 @@
 """The bookkeeping that the learners of all backends share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ class BaseLearner(ABC):
         beta_sums = self._to_device(np.zeros((len(self._replica.architecture.layers), 2)))
         self._moments = [self._replica.new_vector() for _ in range(moments)]
         self._beta_sums = beta_sums
+
+    def side_by_side(
+        self, learners: Sequence[Any], trainings: Sequence[Iterator[None]], deadline: float, advice: str
+    ) -> list[Iterator[None]]:
+        return list(trainings)
 
     def get_state(self) -> OptimizerState:
         return OptimizerState(list(map(self._replica.unpack, self._moments)), self._to_host(self._beta_sums))

@@ -5,7 +5,7 @@ Arguments arrive checked. Arrays cross in NumPy's plain layout, whatever the bac
 takes inputs as CuPy arrays, and then returns its results as such.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -24,6 +24,8 @@ class Steps:
     l2: Array  # likewise
     dropout_key: int
     fades: Array | None = None  # for each step, the share of the dropout, swaps and weight decay that applies
+    # The host's next work. A device that works apart may call this once it has read the order for all these steps.
+    meanwhile: Callable[[], None] | None = None
 
 
 @dataclass(slots=True)
@@ -52,6 +54,16 @@ class Learner(Protocol):
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> Run:
         """Get ready to train. The trainer shuffles `order` in place, ahead of the steps that read it."""
+
+    def side_by_side(
+        self, learners: Sequence[Any], trainings: Sequence[Iterator[None]], deadline: float, advice: str
+    ) -> list[Iterator[None]]:
+        """Return the jobs that carry out some trainings, each of which prepares one run of its learner.
+
+        The learners are on this one's device and have its architecture, and only their data and learning rates differ.
+        A device may merge the trainings into one job. Their runs then add no losses: the job itself raises
+        `DivergenceError`, with this advice, and leaves the trainings unfinished if it reaches the deadline.
+        """
 
     def checkpoint(self) -> Any:
         """Copy the parameters and the optimizer's state."""

@@ -5,27 +5,28 @@ from typing import Any
 import numpy as np
 
 from fusedmlp._cuda import source
+from fusedmlp._cuda.cache import Buffers
 from fusedmlp._cuda.gpu import DeviceArray, Gpu, Launch
 from fusedmlp._cuda.layout import divide_up
 from fusedmlp._utils.typing import Array
 
 
-def address(array: DeviceArray | None) -> np.uint64:
+def address(array: DeviceArray | None) -> int:
     """Return a pointer, which is null for None. It does not keep the array alive."""
-    return np.uint64(0 if array is None else array.data.ptr)
+    return 0 if array is None else int(array.data.ptr)
 
 
-def as_matrix(array: DeviceArray) -> Array:
-    """Describe an array of two dimensions, with any strides, as the kernels' `Matrix`."""
-    row_step, column_step = (stride // array.itemsize for stride in array.strides)
-    return source.new("Matrix", array.dtype, data=address(array), row_step=row_step, column_step=column_step)
+def as_matrix(array: DeviceArray) -> tuple[int, int, int]:
+    """Describe an array of two dimensions, with any strides, by the members of the kernels' `Matrix`."""
+    row_step, column_step = array.strides
+    return array.data.ptr, row_step // array.itemsize, column_step // array.itemsize
 
 
 def upload(gpu: Gpu, array: Array) -> DeviceArray:
     """Copy an array to the device. Structs arrive as bytes."""
-    plain = array.view(np.uint8) if array.dtype.names else array
-    copy = gpu.empty(plain.shape, plain.dtype)
-    copy.set(plain)
+    plain = np.ascontiguousarray(array.view(np.uint8) if array.dtype.names else array)
+    copy = gpu.empty(array.shape if plain.dtype == array.dtype else plain.shape, plain.dtype)
+    gpu.send(copy, plain)
     return copy
 
 
@@ -44,8 +45,8 @@ def for_each(gpu: Gpu, count: int, kernel: str, dtype: np.dtype[Any], *arguments
 
 def copy_matrix(gpu: Gpu, target: DeviceArray, matrix: DeviceArray) -> None:
     """Copy a matrix with any strides into one with contiguous rows."""
-    counts = map(np.int64, (target.strides[0] // target.itemsize, *matrix.shape))
-    for_each(gpu, matrix.size, "copy_matrix", matrix.dtype, as_matrix(matrix), address(target), *counts)
+    into = address(target), target.strides[0] // target.itemsize
+    for_each(gpu, matrix.size, "copy_matrix", matrix.dtype, *as_matrix(matrix), *into, *matrix.shape)
 
 
 def contiguous(gpu: Gpu, view: DeviceArray) -> DeviceArray:
@@ -64,16 +65,18 @@ def read_view(
     wide = matrix.astype(np.result_type(matrix.dtype, dtype), copy=False)
     target = gpu.empty((len(matrix if rows is None else rows), matrix.shape[1]), wide.dtype)
     uploaded = [None if array is None else upload(gpu, array) for array in (rows, offset, factor)]
-    arguments = as_matrix(wide), *map(address, (*uploaded, target)), *map(np.int64, target.shape)
+    arguments = *as_matrix(wide), *map(address, (*uploaded, target)), *target.shape
     for_each(gpu, target.size, "read_view", wide.dtype, *arguments)
     return target.astype(dtype, copy=False)
 
 
 def is_finite(gpu: Gpu, *arrays: DeviceArray) -> bool:
     """Return whether these matrices, or contiguous vectors, are free of NaN and infinity."""
-    found = gpu.zeros(1, np.int32)
+    lease = gpu.cache.lease("flag", lambda: Buffers([gpu.zeros(1, np.int32)]))
+    [flag] = lease.item
     for array in arrays:
-        matrix = array if array.ndim == 2 else array.reshape(1, -1)
-        counts = map(np.int64, matrix.shape)
-        for_each(gpu, matrix.size, "find_overflow", matrix.dtype, as_matrix(matrix), *counts, address(found))
-    return not found.get()[0]
+        matrix = (*as_matrix(array), *array.shape) if array.ndim == 2 else (address(array), 0, 1, 1, array.size)
+        for_each(gpu, array.size, "find_overflow", array.dtype, *matrix, address(flag))
+    if is_set := gpu.download(flag)[0][0]:
+        lease.keep()  # The next borrower needs one that is clear.
+    return not is_set

@@ -1,18 +1,23 @@
 """How a data set's rows reach the kernels: all at once, or a window at a time."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fusedmlp._backend.problem import Problem
-from fusedmlp._cuda import arrays, source
-from fusedmlp._cuda.gpu import DeviceArray, Gpu
+from fusedmlp._cuda import arrays
+from fusedmlp._cuda.cache import Buffers, Cache
+from fusedmlp._cuda.gpu import Gpu
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils.arrays import View
 from fusedmlp._utils.typing import Array
 
-_BLOCK_BYTES = 16 << 20  # converted on the host at a time
+_BLOCK_BYTES = 4 << 20  # converted on the host at a time
+_MOST_CACHED_BYTES = 16 << 20  # The room for a larger data set is freed with its problem.
+_LABEL, _WEIGHT, _ROW = map(np.dtype, (np.int32, np.float64, np.int64))
+_ON_HOST = (np.ndarray, View)
 _MOST_OF_FREE_MEMORY = 0.75  # the rest is for the workspace and the checkpoints
 
 
@@ -39,74 +44,69 @@ class DataSet(NamedTuple):
 
     def types(self, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], ...]:
         """Return the type that the kernels read each array in."""
-        return dtype, np.dtype(np.int32), dtype, np.dtype(np.float64), np.dtype(np.int64)
+        return dtype, _LABEL, dtype, _WEIGHT, _ROW
 
 
 def is_on_host(array: object) -> bool:
     """Tell an array that has yet to go to the device."""
-    return isinstance(array, np.ndarray | View)
-
-
-def upload_if_it_fits(gpu: Gpu, data: DataSet, dtype: np.dtype[Any]) -> DataSet:
-    """Return the data on the device, or else as it was."""
-    rows, pairs = data.rows, zip(data, data.types(dtype), strict=True)
-    size = sum(int(np.prod(array.shape)) * kind.itemsize for array, kind in pairs if is_on_host(array))
-    if is_on_host(data.inputs) and size > _MOST_OF_FREE_MEMORY * gpu.free_bytes():
-        return data
-    uploaded = _make_room(gpu, data, rows, dtype)
-    _send(gpu, uploaded, data, range(rows))
-    return uploaded
+    return isinstance(array, _ON_HOST)
 
 
 class Feed:
-    """Readies up to `capacity` rows at a time, in the order given, if any. That order may change between calls."""
+    """A data set, and the arrays on the device from which the kernels read it.
 
-    def __init__(self, gpu: Gpu, data: DataSet, order: Array | None, capacity: int, dtype: np.dtype[Any]) -> None:
+    The host's arrays get room there for `capacity` rows, which it holds. With fewer than all, the data is streamed.
+    """
+
+    __slots__ = ("_data", "_gpu", "_lease", "description", "is_streamed", "readable")
+
+    def __init__(self, gpu: Gpu, cache: Cache, data: DataSet, dtype: np.dtype[Any], capacity: int | None) -> None:
         self._gpu = gpu
         self._data = data
-        self._order = order
-        self._is_streamed = is_on_host(data.inputs)
-        self._readable = _make_room(gpu, data, capacity, dtype) if self._is_streamed else data
-        self._readable_order = None if order is None or self._is_streamed else gpu.empty(capacity, np.int64)
+        self.is_streamed = capacity is not None
+        rows = data.rows if capacity is None else capacity
+        shapes = tuple([(rows, *array.shape[1:]) if isinstance(array, _ON_HOST) else None for array in data])
 
-    def describe(self, weight_scale: float) -> Array:
-        """Return the kernels' `Data`."""
-        inputs, *others = self._readable
-        pointers = dict(zip(DataSet._fields[1:], map(arrays.address, others), strict=True))
-        order, matrix = arrays.address(self._readable_order), arrays.as_matrix(inputs)
-        return source.new("Data", inputs.dtype, inputs=matrix, order=order, weight_scale=weight_scale, **pointers)
+        def allocate() -> Buffers:
+            needs = list(zip(shapes, data.types(dtype), strict=True))
+            size = sum(math.prod(shape) * kind.itemsize for shape, kind in needs if shape)
+            if capacity is None and shapes[0] and size > _MOST_OF_FREE_MEMORY * gpu.free_bytes():
+                raise _NoRoomError
+            return Buffers(gpu.empty(shape, kind) if shape else None for shape, kind in needs)
 
-    def bring(self, first: int, end: int) -> int:
-        """Ready the rows at these positions, and return where the kernels will find the first."""
-        if self._is_streamed:
-            rows = range(first, end) if self._order is None else self._order[first:end]
-            _send(self._gpu, self._readable, self._data, rows)
-        elif self._order is not None and self._readable_order is not None:
-            self._gpu.send(self._readable_order[: end - first], self._order[first:end])
-        else:
-            return first
-        return 0
+        self._lease = cache.lease(shapes, allocate, _MOST_CACHED_BYTES)
+        room = self._lease.item
+        inputs, *others = self.readable = [array if room[i] is None else room[i] for i, array in enumerate(data)]
+        # These are members of the kernels' `Data`, which are named like the fields of a `DataSet`.
+        self.description = arrays.as_matrix(inputs), *[0 if array is None else array.data.ptr for array in others]
 
-
-def _make_room(gpu: Gpu, data: DataSet, rows: int, dtype: np.dtype[Any]) -> DataSet:
-    pairs = zip(data, data.types(dtype), strict=True)
-    return DataSet(*(gpu.empty((rows, *c.shape[1:]), kind) if is_on_host(c) else c for c, kind in pairs))
+    def bring(self, rows: range | Array) -> None:
+        """Copy these rows of the host's arrays to the start of their room."""
+        for target, array in zip(self._lease.item, self._data, strict=True):
+            if target is not None:
+                block_rows = max(_BLOCK_BYTES * target.shape[0] // target.nbytes, 1)
+                for first in range(0, len(rows), block_rows):
+                    block = _read(array, rows[first : first + block_rows], target.dtype)
+                    self._gpu.send(target[first:] if first else target, block)
 
 
-def _send(gpu: Gpu, targets: DataSet, data: DataSet, rows: range | Array) -> None:
-    """Copy these rows of the host's arrays to the start of the device's."""
-    for target, array in zip(targets, data, strict=True):
-        if is_on_host(array):
-            block_rows = max(_BLOCK_BYTES * len(target) // target.nbytes, 1)
-            for first in range(0, len(rows), block_rows):
-                _send_block(gpu, target[first:], array, rows[first : first + block_rows])
+class _NoRoomError(Exception):
+    """A data set is too large to be on the device all at once."""
 
 
-def _send_block(gpu: Gpu, target: DeviceArray, array: Array | View, rows: range | Array) -> None:
+def upload_if_it_fits(gpu: Gpu, cache: Cache, data: DataSet, dtype: np.dtype[Any]) -> Feed | DataSet:
+    """Return a feed that has all the data on the device, or else the data as it was."""
+    try:
+        feed = Feed(gpu, cache, data, dtype, None)
+    except _NoRoomError:
+        return data
+    feed.bring(range(data.rows))
+    return feed
+
+
+def _read(array: Array | View, rows: range | Array, dtype: np.dtype[Any]) -> Array:
     if isinstance(array, np.ndarray):
-        block = _arrays.cast(array[rows.start : rows.stop] if isinstance(rows, range) else array[rows], target.dtype)
-    elif isinstance(rows, range):
-        block = array.read(rows.start, rows.stop, target.dtype)
-    else:
-        block = replace(array, rows=rows if array.rows is None else array.rows[rows]).read(0, len(rows), target.dtype)
-    gpu.send(target[: len(rows)], block)
+        return _arrays.cast(array[rows.start : rows.stop] if isinstance(rows, range) else array[rows], dtype)
+    if isinstance(rows, range):
+        return array.read(rows.start, rows.stop, dtype)
+    return replace(array, rows=rows if array.rows is None else array.rows[rows]).read(0, len(rows), dtype)

@@ -4,20 +4,22 @@ All work goes to CuPy's current stream, so it is in order with whatever made the
 """
 
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, Self
+from weakref import WeakSet
 
 import numpy as np
 
 from fusedmlp._cuda import source
+from fusedmlp._cuda.cache import Cache
+from fusedmlp._cuda.cublas import Cublas, CublasError, Gemm
+from fusedmlp._cuda.staging import Staging
 from fusedmlp._errors import DeviceError, DeviceMemoryError
 from fusedmlp._utils.typing import Array
 
-# A cupy.ndarray. The other files use only its attributes and views, and `get`, `set` and `astype`.
+# A cupy.ndarray. The other files use only its attributes and views, and `get` and `astype`.
 DeviceArray = Any
 
 _INSTALL = "Install 'fusedmlp[cuda12]' or 'fusedmlp[cuda13]', to match the CUDA version that nvidia-smi shows"
@@ -29,14 +31,12 @@ _PROBLEMS = {  # by CUDA's error code
     35: "there is no NVIDIA driver, or it is too old for this CuPy. Install a current one",
     100: "the driver finds none. Check nvidia-smi and CUDA_VISIBLE_DEVICES",
 }
-_CUBLAS_OUT_OF_MEMORY = (1, 3)  # "not initialized", as making a handle on a full GPU reports, and "allocation failed"
 # From sm_90 on, a cubin lists this much static shared memory for each kernel, though the source declares none.
 STATIC_SHARED_BYTES = 1024
-_MOST_PINNED_BYTES = 128 << 20  # of pinned memory, in uploads that may not have finished
 
 
 class Launch(NamedTuple):
-    """A call of one of our kernels. CuPy checks no argument, so each is a NumPy value of exactly the right type."""
+    """A call of one of our kernels. CuPy checks no argument, and passes a Python integer in 64 bits."""
 
     kernel: str
     grid: tuple[int, int, int]
@@ -44,13 +44,9 @@ class Launch(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-class Gemm(NamedTuple):
-    """A call of cuBLAS. `transposes` has "N" or "T" for each operand."""
-
-    transposes: str
-    left: DeviceArray
-    right: DeviceArray
-    result: DeviceArray
+class _PerThread(threading.local):
+    def __init__(self, cuda: Any) -> None:
+        self.staging = Staging(cuda)
 
 
 class Gpu:
@@ -65,28 +61,65 @@ class Gpu:
         self.multiprocessors: int = properties["multiProcessorCount"]
         self._block_shared_bytes: int = properties["sharedMemPerBlockOptin"]
         self.shared_bytes = self._block_shared_bytes - STATIC_SHARED_BYTES  # that a launch may ask for
-        self._uploads: deque[tuple[Any, Array]] = deque()  # each upload's event and its pinned source
-        self._uploads_lock = threading.Lock()
+        self._thread = _PerThread(cupy.cuda)
+        self._cublas: Cublas | None = None
+        self._caches: WeakSet[Cache] = WeakSet()
+        self._caches_lock = threading.Lock()
+        self.cache = self.new_cache()  # for what belongs to no model
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Make this the current device, and turn CuPy's errors into ours."""
-        cuda = self._cupy.cuda
+    def new_cache(self) -> Cache:
+        """Return a cache that is emptied when memory runs short, and when a call fails and may leave work half done."""
+        cache = Cache()
+        with self._caches_lock:
+            self._caches.add(cache)
+        return cache
+
+    def clear_caches(self) -> None:
+        """Free what every model keeps between calls."""
+        with self._caches_lock:
+            caches = list(self._caches)
+        for each in caches:
+            each.clear()
+
+    def active(self) -> Self:
+        """Return a context that makes this the current device, and turns CuPy's errors into ours."""
+        return self
+
+    def __enter__(self) -> None:
         try:
             # Leaving the block sets the previous device, which makes a context there. A thread that has used no GPU
             # counts as being on the first, which may be full or someone else's, so it stays on this one.
-            if not cuda.driver.ctxGetCurrent():
+            if not self._cupy.cuda.driver.ctxGetCurrent():
                 self._device.use()
-            with self._device:
-                yield
-        except cuda.memory.OutOfMemoryError as error:
+            self._device.__enter__()
+        except Exception as error:
+            self._fail(error)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self._device.__exit__(kind, error, traceback)
+        except Exception as later:
+            error = error or later
+        if error is not None:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        cuda = self._cupy.cuda
+        self.clear_caches()
+        if isinstance(error, cuda.memory.OutOfMemoryError):
             raise DeviceMemoryError(
                 f"cuda:{self.index} ({self.name}, {self.memory_bytes / 2**30:,.1f} GiB) has too little free memory. "
                 f"{error} Free some, use smaller layers or batches, {_OR_CPU}"
             ) from None
-        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
-            kind = DeviceMemoryError if error.status == _OUT_OF_MEMORY else DeviceError
-            raise kind(f"cuda:{self.index} failed: {_explain(error)}") from error
+        if isinstance(error, CublasError):
+            is_full = error.is_full
+            problem = _PROBLEMS[_OUT_OF_MEMORY] if is_full else "cuBLAS reports an error. Check nvidia-smi"
+            explanation = f"{problem}, {_OR_CPU} ({error})"
+        elif isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+            is_full, explanation = error.status == _OUT_OF_MEMORY, _explain(error)
+        else:
+            raise error
+        raise (DeviceMemoryError if is_full else DeviceError)(f"cuda:{self.index} failed: {explanation}") from error
 
     def free_bytes(self) -> int:
         """Return how much more CuPy's pool can give out."""
@@ -95,28 +128,28 @@ class Gpu:
         return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> DeviceArray:
+        try:
+            return self._cupy.empty(shape, dtype)
+        except self._cupy.cuda.memory.OutOfMemoryError:
+            self.clear_caches()
         return self._cupy.empty(shape, dtype)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> DeviceArray:
-        return self._cupy.zeros(shape, dtype)
+        array = self.empty(shape, dtype)
+        array.data.memset_async(0, array.nbytes)
+        return array
 
     def copy(self, target: DeviceArray, array: DeviceArray) -> None:
         """Copy between contiguous arrays of one size."""
         target.data.copy_from_device_async(array.data, array.nbytes)
 
     def send(self, target: DeviceArray, array: Array) -> None:
-        """Enqueue an upload. It goes through pinned memory, since from any other the driver may wait for the stream."""
-        cuda = self._cupy.cuda
-        pinned: Array = np.ndarray(array.shape, array.dtype, cuda.alloc_pinned_memory(array.nbytes))
-        pinned[...] = array
-        with self._uploads_lock:
-            target.set(pinned)
-            self._uploads.append((cuda.get_current_stream().record(), pinned))
-            while self._uploads and self._uploads[0][0].done:
-                self._uploads.popleft()
-            while sum(held.nbytes for _, held in self._uploads) > _MOST_PINNED_BYTES:
-                self._uploads[0][0].synchronize()
-                self._uploads.popleft()
+        """Enqueue the upload of a contiguous array to the start of another, which has its type."""
+        self._thread.staging.send(target.data, array)
+
+    def download(self, *arrays: DeviceArray) -> list[Array]:
+        """Fetch contiguous arrays with one wait. The results hold only until this thread's next copy."""
+        return self._thread.staging.download(*arrays)
 
     def stream_setter(self) -> Callable[[], None]:
         """Return a function that gives this thread's current stream to the thread that calls it."""
@@ -133,20 +166,19 @@ class Gpu:
         return array if isinstance(array, self._cupy.ndarray) else self._cupy.from_dlpack(array)
 
     def wait(self) -> None:
-        self._cupy.cuda.get_current_stream().synchronize()
+        self._thread.staging.wait()
 
     def run(self, calls: Sequence[Launch | Gemm], dtype: np.dtype[Any]) -> None:
         """Enqueue these calls, without waiting for them."""
         for call in calls:
             if isinstance(call, Gemm):
-                with self._cublas() as cublas:
-                    cublas.gemm(*call.transposes, call.left, call.right, out=call.result)
+                self.start_cublas().enqueue(call, self._cupy.cuda.get_current_stream().ptr)
             else:
                 kernel = self._kernels.get((call.kernel, dtype)) or self._load(call.kernel, dtype)
                 kernel(call.grid, (source.THREADS, 1, 1), call.arguments, shared_mem=call.shared_bytes)
 
     def capture(self, calls: Sequence[Launch | Gemm], dtype: np.dtype[Any]) -> Callable[[], None]:
-        """Return a function that enqueues these calls as one graph. They must have run before, and hold no Gemm."""
+        """Return a function that enqueues these calls as one graph. They must have run before."""
         with self._cupy.cuda.Stream(non_blocking=True) as stream:  # The default stream cannot be captured.
             stream.begin_capture()
             try:
@@ -168,30 +200,18 @@ class Gpu:
             raise DeviceError(f"CuPy could not compile or load the kernels: {error}\n{_INSTALL}, {_OR_CPU}") from error
         return module
 
-    def start_cublas(self) -> None:
-        """Make this thread's handle now, which the first product would otherwise do in the middle of a step."""
-        try:
-            with self._cublas():
-                self._cupy.cuda.get_cublas_handle()
-        except DeviceMemoryError:
-            self._cupy.get_default_memory_pool().free_all_blocks()  # The handle's memory cannot come from the pool.
-            with self._cublas():
-                self._cupy.cuda.get_cublas_handle()
-
-    @contextmanager
-    def _cublas(self) -> Iterator[Any]:
-        """Yield CuPy's module for cuBLAS, and turn its errors into ours."""
-        try:
-            module = import_module("cupy.cublas")
-        except ImportError as error:
-            raise DeviceError(f"Layers this large need cuBLAS: {error}\n{_INSTALL}, {_OR_CPU}") from error
-        try:
-            yield module
-        except self._cupy.cuda.cublas.CUBLASError as error:
-            is_full = error.status in _CUBLAS_OUT_OF_MEMORY
-            kind = DeviceMemoryError if is_full else DeviceError
-            problem = _PROBLEMS[_OUT_OF_MEMORY] if is_full else "cuBLAS reports an error. Check nvidia-smi"
-            raise kind(f"cuda:{self.index} failed: {problem}, {_OR_CPU} ({error})") from error
+    def start_cublas(self) -> Cublas:
+        """Return the handle. Ask for it before a step, in the middle of which a failure would lose work."""
+        if self._cublas is None:
+            try:
+                self._cublas = Cublas()
+            except (ImportError, RuntimeError) as error:  # The bindings load the library on their first call.
+                raise DeviceError(f"Layers this large need cuBLAS: {error}\n{_INSTALL}, {_OR_CPU}") from error
+            except CublasError:
+                self.clear_caches()
+                self._cupy.get_default_memory_pool().free_all_blocks()  # The handle's memory cannot come from the pool.
+                self._cublas = Cublas()
+        return self._cublas
 
     def _load(self, name: str, dtype: np.dtype[Any]) -> Any:
         kernel = self.compile(dtype).get_function(name)

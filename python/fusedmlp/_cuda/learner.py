@@ -2,63 +2,64 @@
 
 from __future__ import annotations
 
-import math
-import time
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from fusedmlp._backend.learner import BaseLearner, moment_count
 from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.protocols import OptimizerState, Steps
 from fusedmlp._backend.settings import Settings
-from fusedmlp._cuda import arrays, source
+from fusedmlp._cuda import arrays
+from fusedmlp._cuda.cache import Buffers, Lease
+from fusedmlp._cuda.feed import Feed
 from fusedmlp._cuda.gpu import DeviceArray
-from fusedmlp._cuda.layout import divide_up
 from fusedmlp._cuda.replica import CudaReplica
-from fusedmlp._cuda.runner import Runner
-from fusedmlp._cuda.workspace import Workspace
-from fusedmlp._optimizers import Adam, Optimizer, ScikitLearnAdam
+from fusedmlp._cuda.runner import Pace, Runner
+from fusedmlp._cuda.side_by_side import QueuedRun, train_side_by_side
+from fusedmlp._cuda.task import Task, training_task
 from fusedmlp._utils.typing import Array
 
 
 class CudaRun:
-    """A GPU's `fusedmlp._backend.Run`.
+    """A GPU's `fusedmlp._backend.Run`. Each call enqueues as many steps as its time allows, and then waits once."""
 
-    Enqueued steps cannot be cancelled. So each call enqueues as many whole windows as its time allows, going by the
-    pace of the call before, and then waits once.
-    """
-
-    def __init__(self, learner: CudaLearner, replica: CudaReplica, problem: Problem, space: Workspace) -> None:
+    def __init__(self, learner: CudaLearner, problem: Problem, task: Task, order: Array | None) -> None:
         self._learner = learner  # The kernels point into its state.
-        self._replica = replica
         self._problem = problem
-        self.space = space
-        self.runner = Runner(space, problem.rows)
-        self._seconds_a_step = math.inf
+        self._order = order
+        self._lease = learner.replica.runner(task)
+        self._feed = learner.bind(self._lease.item, 0, problem)
+        self._pace = Pace()
 
     def take(self, steps: Steps, loss: float, seconds: float) -> tuple[int, float]:
-        start = time.perf_counter()
-        window = self.space.plan.window_length
-        affordable = int(min(max(seconds, 0) / self._seconds_a_step, self.space.most_steps))
-        count = len(steps.rates)
-        if count > max(affordable, window):
-            count = max(affordable // window, 1) * window
-        with self.space.gpu.active():
-            windows = list(self.runner.windows(replace(steps, rates=steps.rates[:count], l2=steps.l2[:count])))
-            loss = self.runner.sum_losses(windows, loss)
-        self._seconds_a_step = (time.perf_counter() - start) / count
+        runner = self._lease.item
+        space = runner.space
+        count = min(self._pace.start(seconds, space.most_steps, space.plan.window_length), len(steps.rates))
+        learner = self._learner
+        was_finite, learner.is_known_finite = learner.is_known_finite, False
+        with space.gpu.active():
+            entries = runner.cut(self._problem.rows, space.task.batch_rows, steps, count)
+            for _ in runner.windows(self._feed, entries, self._order):
+                pass
+            if steps.meanwhile and count == len(steps.rates):
+                steps.meanwhile()
+            loss = runner.sum_losses(loss)
+        self._pace.stop(count)
+        learner.is_known_finite = was_finite and not runner.has_overflowed
+        if runner.has_overflowed:
+            self._lease.keep()  # The next borrower needs flags that are clear.
         return count, loss
 
     def first_rows_loss(self, rows: int) -> float:
-        return self._replica.sum_losses(self._problem, rows)
+        return self._learner.replica.sum_losses(self._problem, rows)
 
 
 class CudaLearner(BaseLearner):
     """A GPU's `fusedmlp._backend.Learner`."""
 
-    _replica: CudaReplica
-
     def __init__(self, replica: CudaReplica) -> None:
-        self._gpu = replica.gpu
+        self.replica, self._gpu = replica, replica.gpu
+        self.is_known_finite = False  # whether the state was found finite, and no step since has flagged an overflow
+        self._queued_runs: list[QueuedRun] | None = None  # a list while it starts to train beside others
         with self._gpu.active():
             super().__init__(replica)
 
@@ -69,61 +70,69 @@ class CudaLearner(BaseLearner):
         on_host: Array = array.get()
         return on_host
 
-    def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CudaRun:
-        replica, optimizer = self._replica, settings.optimizer
-        task = replica.scoring_task(problem)
-        batch_rows = settings.batch_rows(problem.rows)
-        moments = moment_count(optimizer)
+    def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CudaRun | QueuedRun:
+        task, moments = training_task(problem, settings, order is not None), moment_count(settings.optimizer)
         with self._gpu.active():
             if moments != len(self._moments):
                 self._reset(moments)
-            task = replace(
-                task,
-                batch_rows=batch_rows,
-                batches=divide_up(problem.rows, batch_rows),
-                factors=settings.factors,
-                dropout=settings.dropout,
-                swaps=settings.swaps,
-                clip_norm=settings.clip_norm,
-                optimizer=self._describe(optimizer),
-            )
-            return CudaRun(self, replica, problem, replica.workspace(task, replica.data_set(problem), order))
+            if self._queued_runs is None:
+                return CudaRun(self, problem, task, order)
+        self._queued_runs.append(QueuedRun(self.replica, self.bind, problem, task, order))
+        return self._queued_runs[-1]
 
-    def _describe(self, optimizer: Optimizer) -> Array:
-        """Return the kernels' struct. Its pointers hold until the state is replaced, which ends a run."""
-        first, second = map(arrays.address, (*self._moments, None, None)[:2])
-        struct = source.new("Optimizer", self._replica.architecture.dtype, first_moment=first, second_moment=second)
-        if not isinstance(optimizer, Adam):
-            return source.fill(struct, beta1=optimizer.momentum, nesterov=optimizer.nesterov)
-        return source.fill(
-            struct,
-            beta_sums=arrays.address(self._beta_sums),
-            beta1=optimizer.betas[0],
-            beta2=optimizer.betas[1],
-            epsilon=optimizer.epsilon,
-            weight_decay=optimizer.weight_decay,
-            epsilon_before_correction=isinstance(optimizer, ScikitLearnAdam),
-        )
+    def side_by_side(
+        self, learners: Sequence[CudaLearner], trainings: Sequence[Iterator[None]], deadline: float, advice: str
+    ) -> list[Iterator[None]]:
+        def merged() -> Iterator[None]:
+            runs = [learner.start_queueing(training) for learner, training in zip(learners, trainings, strict=True)]
+            yield from train_side_by_side(runs, trainings, deadline, advice)
 
-    def checkpoint(self) -> list[DeviceArray]:
-        with self._gpu.active():
-            state = (self._replica.parameters, self._beta_sums, *self._moments)
-            return [arrays.duplicate(self._gpu, array) for array in state]
+        return [merged()]
 
-    def restore(self, checkpoint: list[DeviceArray]) -> None:
+    def start_queueing(self, training: Iterator[None]) -> QueuedRun:
+        """Let a training go as far as its first steps, and return the run that it prepared, which only queues them."""
+        self.is_known_finite = False
+        runs: list[QueuedRun] = []
+        self._queued_runs = runs
+        try:
+            next(training, None)
+        finally:
+            self._queued_runs = None
+        [run] = runs
+        return run
+
+    def bind(self, runner: Runner, member: int, problem: Problem) -> Feed:
+        """Point one of a runner's networks at a problem, and at this state until it is replaced, which ends a run."""
+        runner.control.set_state(member, self._beta_sums, self._moments)
+        return self.replica.bind(runner, member, problem)
+
+    def checkpoint(self) -> Lease[Buffers]:
+        gpu, state = self._gpu, (self.replica.parameters, self._beta_sums, *self._moments)
+        with gpu.active():
+            key = "checkpoint", len(state)
+            lease = self.replica.cache.lease(key, lambda: Buffers(gpu.empty(a.shape, a.dtype) for a in state))
+            for copy, array in zip(lease.item, state, strict=True):
+                gpu.copy(copy, array)
+        return lease
+
+    def restore(self, checkpoint: Lease[Buffers]) -> None:
         # Taking over the checkpoint's arrays needs no memory, which may be what has run out. It serves only once.
-        parameters, self._beta_sums, *self._moments = checkpoint
-        self._replica.restore(parameters)
+        parameters, self._beta_sums, *self._moments = checkpoint.keep()
+        self.is_known_finite = False
+        self.replica.restore(parameters)
 
     def is_finite(self) -> bool:
-        with self._gpu.active():
-            return arrays.is_finite(self._gpu, self._replica.parameters, *self._moments)
+        if not self.is_known_finite:
+            with self._gpu.active():
+                self.is_known_finite = arrays.is_finite(self._gpu, self.replica.parameters, *self._moments)
+        return self.is_known_finite
 
     def get_state(self) -> OptimizerState:
         with self._gpu.active():
             return super().get_state()
 
     def set_state(self, state: OptimizerState) -> None:
+        self.is_known_finite = False
         with self._gpu.active():
             super().set_state(state)
             self._gpu.wait()

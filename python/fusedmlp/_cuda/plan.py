@@ -13,22 +13,24 @@ from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.source import CONSTANTS, THREADS
 
 SUM_BYTES = 64  # of shared memory, which `block_sum` takes
+MOST_WINDOW_LENGTH = 32
+CUBLAS_SCRATCH_BYTES = 32 << 20  # as NVIDIA advises for an H100
 _SMALL_TILE = CONSTANTS["SMALL_TILE"]
 
 _MICRO_BATCH_BYTES = 512 << 20  # of values, slopes and deltas
 _MOST_MICRO_BATCH_ROWS = 1 << 16
 _MOST_NARROW_WIDTH = CONSTANTS["NARROW_WIDTH"]
 _MOST_NARROW_INPUTS = 1024  # beyond this, more blocks should share the first layer
-# In multiply-adds. CuPy cannot capture cuBLAS, so the whole pass must also be long enough to hide Python's launches.
-_LEAST_CUBLAS_PRODUCT = 1 << 28
-_LEAST_CUBLAS_PASS = 1 << 30
+# The narrow kernel's blocks each read every weight. These two say when that costs more than further launches would.
+_MOST_NARROW_WORK = 1 << 28  # multiply-adds going forward, in the mean layer
+_LEAST_SPREAD_WEIGHTS = 1 << 16  # in a first layer that gets a launch of its own while most multiprocessors would idle
+_LEAST_CUBLAS_PRODUCT = 1 << 28  # multiply-adds
 _LEAST_LARGE_TILES = 0.75  # for each multiprocessor; with fewer, small tiles keep more of them busy
 _LEAST_PART_ROWS = 256  # with fewer, a kernel to add up the parts costs more than they save
 _MOST_PARTS = 64
 _MOST_PART_ELEMENTS = 1 << 26  # in all the parts together
-_MOST_WINDOW_LENGTH = 32
 _MOST_WINDOW_WORK = 1 << 33  # multiply-adds going forward: milliseconds, as a window cannot be interrupted
-_MOST_WINDOW_BYTES = 64 << 20  # of inputs and targets, which a window may have to bring with it
+_MOST_WINDOW_BYTES = 16 << 20  # of inputs and targets, which a window may have to bring with it
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,7 @@ class Narrow:
     rows: int
     pitch: int
     shared_bytes: int
+    first_held: int  # the tensor that it starts from: 1 if the first layer has a launch of its own
     lowest_delta: int  # that it can find: 1 if the inputs are too many
 
 
@@ -56,24 +59,30 @@ class Plan:
     lanes: int  # the threads that score one row
 
     @property
+    def window_rows(self) -> int:
+        """The most rows of a window."""
+        return self.window_length * self.micro_batch_rows
+
+    @property
     def scored_rows(self) -> int:
         """The rows that one block scores."""
         return self.narrow.rows if self.narrow else THREADS // self.lanes
 
 
-def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: int) -> Plan:
-    """Plan a pass of some batches, each of at most this many rows."""
+def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: int, members: int = 1) -> Plan:
+    """Plan a pass of some batches, each of at most this many rows, for some networks side by side."""
     sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
     weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
-    fitting = max(_MICRO_BATCH_BYTES // (3 * sum(map(padded, sizes)) * itemsize), 1)
+    fitting = max(_MICRO_BATCH_BYTES // (3 * members * sum(map(padded, sizes)) * itemsize), 1)
     rows = min(batch_rows, _MOST_MICRO_BATCH_ROWS, 1 << fitting.bit_length() - 1)
+    multiprocessors = max(gpu.multiprocessors // members, 1)  # for each network
 
-    narrow = _narrow(architecture, gpu, rows)
-    is_long = narrow is None and rows * sum(weights) >= _LEAST_CUBLAS_PASS
-    by_cublas = tuple(is_long and rows * count >= _LEAST_CUBLAS_PRODUCT for count in weights)
+    narrow = _narrow(architecture, rows, multiprocessors, gpu.shared_bytes)
+    # cuBLAS would take a group's networks one at a time, and could not give each its own number of rows.
+    by_cublas = tuple(not narrow and members == 1 and rows * count >= _LEAST_CUBLAS_PRODUCT for count in weights)
 
     def tile_side(large_tiles: int) -> int:
-        return _SMALL_TILE * (2 if itemsize == 4 and large_tiles >= _LEAST_LARGE_TILES * gpu.multiprocessors else 1)
+        return _SMALL_TILE * (2 if itemsize == 4 and large_tiles >= _LEAST_LARGE_TILES * multiprocessors else 1)
 
     def gradient_tiles(side: int) -> int:
         own = (shape for shape, elsewhere in zip(pairwise(sizes), by_cublas, strict=True) if not elsewhere)
@@ -84,11 +93,11 @@ def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: in
     elements = sum(fan_in * fan_out for fan_in, fan_out in architecture.weight_shapes)
     most_parts = max(min(rows // _LEAST_PART_ROWS, _MOST_PARTS, _MOST_PART_ELEMENTS // elements), 1)
     gradient_tile = tile_side(gradient_tiles(large) * most_parts)
-    parts = min(max(2 * gpu.multiprocessors // max(gradient_tiles(gradient_tile), 1), 1), most_parts)
+    parts = min(max(2 * multiprocessors // max(gradient_tiles(gradient_tile), 1), 1), most_parts)
 
     row_bytes = (architecture.inputs + sizes[-1]) * itemsize
     window_rows = min(_MOST_WINDOW_WORK // sum(weights), _MOST_WINDOW_BYTES // row_bytes)
-    window = min(max(window_rows // rows, 1), _MOST_WINDOW_LENGTH, batches) if rows == batch_rows else 1
+    window = min(max(window_rows // rows, 1), MOST_WINDOW_LENGTH, batches) if rows == batch_rows else 1
     lanes = min(lanes_for(sizes[-1]), THREADS // narrow.rows if narrow else THREADS)
     return Plan(rows, window, narrow, by_cublas, tuple(tiles), gradient_tile, parts, lanes)
 
@@ -103,19 +112,24 @@ def product_shared_bytes(tile: int, itemsize: int) -> int:
     return SUM_BYTES + (tile * tile + 2 * (CONSTANTS["SLAB_SIZE"] // tile) * (tile + 4)) * itemsize
 
 
-def _narrow(architecture: Architecture, gpu: Gpu, rows: int) -> Narrow | None:
+def _narrow(architecture: Architecture, rows: int, multiprocessors: int, most_shared_bytes: int) -> Narrow | None:
     """Give each block as few rows as leave no block waiting for a multiprocessor, if the network is narrow."""
     sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
-    if max(sizes[1:]) > _MOST_NARROW_WIDTH or sizes[0] > _MOST_NARROW_INPUTS:
+    weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
+    if max(sizes[1:]) > _MOST_NARROW_WIDTH or rows * sum(weights) > _MOST_NARROW_WORK * len(weights):
         return None
-    group_rows, pitch = CONSTANTS["NARROW_ROW_BYTES"] // itemsize, padded(max(sizes)) // 4 | 1
+    group_rows = CONSTANTS["NARROW_ROW_BYTES"] // itemsize
+    would_idle = 2 * divide_up(rows, group_rows) <= multiprocessors
+    first_held = int(sizes[0] > _MOST_NARROW_INPUTS or (would_idle and weights[0] > _LEAST_SPREAD_WEIGHTS))
+    pitch = padded(max(sizes[first_held:])) // 4 | 1
+    lowest_delta = int(first_held or sizes[0] > _MOST_NARROW_WIDTH)
     chosen, groups = None, 1
     while groups <= CONSTANTS["NARROW_GROUPS"]:
         shared_bytes = SUM_BYTES + group_rows * (CONSTANTS["NARROW_PLANE"] + groups * pitch) * 4 * itemsize
-        if shared_bytes > gpu.shared_bytes:
+        if shared_bytes > most_shared_bytes:
             break
-        chosen = Narrow(groups, groups * group_rows, pitch, shared_bytes, int(sizes[0] > _MOST_NARROW_WIDTH))
-        if divide_up(rows, chosen.rows) < gpu.multiprocessors:  # one more prepares the update
+        chosen = Narrow(groups, groups * group_rows, pitch, shared_bytes, first_held, lowest_delta)
+        if divide_up(rows, chosen.rows) < multiprocessors:  # one more prepares the update
             break
         groups *= 2
     return chosen

@@ -1,90 +1,143 @@
 """Takes batches through a workspace, a window of micro-batches at a time."""
 
-from collections.abc import Callable, Iterator
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from fusedmlp._backend.protocols import Steps
 from fusedmlp._cuda import source
-from fusedmlp._cuda.gpu import Gemm, Launch
+from fusedmlp._cuda.feed import Feed
 from fusedmlp._cuda.launches import Launches
 from fusedmlp._cuda.workspace import Workspace
 from fusedmlp._utils.typing import Array
+
+_MOST_GRAPHS = 64
 
 
 class Runner:
     """A window runs launch by launch when its shape is new, and as a graph from then on."""
 
-    def __init__(self, space: Workspace, rows: int) -> None:
-        self._space, self._rows, self._launches = space, rows, Launches([space])
-        self._gpu, self._dtype = space.gpu, space.architecture.dtype
-        self._calls: dict[bytes, list[Launch | Gemm]] = {}
-        self._graphs: dict[bytes, Callable[[], None]] = {}
+    def __init__(self, space: Workspace) -> None:
+        self.space, self.control, self.nbytes = space, space.control, space.nbytes
+        self.recorded = 0  # the micro-batches whose losses have yet to be read
+        self.has_overflowed = False  # whether a step, up to the last wait, may have left a number that is not finite
+        self._launches = Launches(space)
+        self._graphs: dict[bytes, Callable[[], None] | None] = {}  # None for a shape that has come up once
 
-    def windows(self, steps: Steps | None = None) -> Iterator[slice]:
-        """Enqueue these steps, or else all the rows as one batch. After each window, yield its rows' positions."""
-        space = self._space
-        micro_batches, all_entries = self.cut(steps or Steps(0, np.zeros(1), np.zeros(1), 0))
-        for start in range(0, len(micro_batches), space.plan.window_length):
-            window, entries = (
-                array[start : start + space.plan.window_length] for array in (micro_batches, all_entries)
-            )
-            positions = self.upload(window, entries)
-            self._enqueue(window)
+    def cut(self, rows: int, batch_rows: int, steps: Steps | None = None, count: int = 1) -> Array:
+        """Return the kernels' `Step` for each micro-batch of `count` of these steps, or else of the first batch."""
+        first = 0 if steps is None else steps.first_position
+        entries, step = _cut(rows, batch_rows, self.space.plan.micro_batch_rows, first, count)
+        if steps is not None:
+            entries = np.ndarray(len(entries), entries.dtype, bytearray(entries.tobytes()))  # quicker than `copy`
+            entries["rate"] = steps.rates[step]
+            entries["l2"] = steps.l2[step]
+            entries["dropout_key"] = steps.dropout_key
+            if steps.fades is not None:
+                entries["fade"] = steps.fades[step]
+        return entries
+
+    def windows(self, feed: Feed, entries: Array, order: Array | None = None) -> Iterator[slice]:
+        """Enqueue these micro-batches, for every network. After each window, yield its rows' positions."""
+        length = self.space.plan.window_length
+        for start in range(0, len(entries), length):
+            window = entries[start : start + length]
+            positions = rows_of(window)
+            rows = range(positions.start, positions.stop) if order is None else order[positions]
+            self.load(range(self.space.members), feed, window, rows)
+            self.enqueue(len(window))
             yield positions
 
-    def upload(self, window: Array, entries: Array) -> slice:
-        """Send what changes between replays of a window: its rows or their order, and its steps."""
-        first, end = int(entries["position"][0]), int(entries["position"][-1] + window["rows"][-1])
-        entries["first_row"] = entries["position"] + (self._space.feed.bring(first, end) - first)
-        self._space.fade_dropout(entries["fade"])
-        self._gpu.send(self._space.steps[: len(entries)], entries.view(np.uint8).reshape(len(entries), -1))
-        return slice(first, end)
+    def load(self, members: Iterable[int], feed: Feed, window: Array, rows: range | Array) -> None:
+        """Give some networks the micro-batches of the next window, which read these rows of their data."""
+        if feed.is_streamed:
+            feed.bring(rows)
+        order = None if feed.is_streamed or isinstance(rows, range) else rows
+        for member in members:
+            self.control.set_steps(member, window, order, feed.is_streamed or order is not None)
 
-    def sum_losses(self, windows: list[slice], loss: float = 0.0) -> float:
-        """Wait for these windows, and add their losses to `loss` one by one, so that no split changes a bit."""
-        count = sum(len(range(w.start, w.stop, self._space.plan.micro_batch_rows)) for w in windows)
-        with np.errstate(all="ignore"):
-            return float(np.cumsum(np.r_[loss, self._space.losses[:count].get()])[-1])
-
-    def cut(self, steps: Steps) -> tuple[Array, Array]:
-        """Return the kernels' `MicroBatch` and `Step` for each micro-batch of these steps."""
-        plan, batch_rows = self._space.plan, self._space.task.batch_rows
-        starts = steps.first_position + batch_rows * np.arange(len(steps.rates))
-        sizes = np.minimum(self._rows - starts, batch_rows)
-        step, piece = np.nonzero(np.arange(0, batch_rows, plan.micro_batch_rows) < sizes[:, None])
-        done, index = piece * plan.micro_batch_rows, np.arange(len(step))
-        left = sizes[step] - done
-        micro_batches = source.new(
-            "MicroBatch",
-            self._dtype,
-            len(step),
-            batch_rows=sizes[step],
-            rows=np.minimum(left, plan.micro_batch_rows),
-            index=index % plan.window_length,
-            starts_batch=piece == 0,
-            ends_batch=left <= plan.micro_batch_rows,
-        )
-        all_entries = source.new(
-            "Step",
-            self._dtype,
-            len(step),
-            position=starts[step] + done,
-            record=index,
-            rate=steps.rates[step],
-            l2=steps.l2[step],
-            fade=1 if steps.fades is None else steps.fades[step],
-            dropout_key=np.uint64(steps.dropout_key),
-        )
-        return micro_batches, all_entries
-
-    def _enqueue(self, window: Array) -> None:
-        shape = window.tobytes()
-        if shape not in self._calls:
-            self._calls[shape] = self._launches.of_window(window)
-        elif shape not in self._graphs and not any(self._space.plan.by_cublas):
-            self._graphs[shape] = self._gpu.capture(self._calls[shape], self._dtype)
+    def enqueue(self, length: int) -> None:
+        """Enqueue a window of this many micro-batches, once the control has every network's."""
+        space, control = self.space, self.control
+        control.send(space.loss_addresses, self.recorded)
+        if space.task.loss is not None:
+            self.recorded += length
+        if space.members == 1:
+            rows, ends = control.rows[0, :length], control.ends_batch[0, :length]
+        else:  # One graph serves every mixture of sizes, since a block with nothing to do returns at once.
+            rows, ends = np.full(length, space.plan.micro_batch_rows), np.ones(length, bool)
+        shape = rows.tobytes() + ends.tobytes()
+        if graph := self._graphs.get(shape):
+            graph()
+            return
+        calls, dtype = self._launches.of_window(rows.tolist(), ends.tolist()), space.architecture.dtype
         if shape in self._graphs:
-            self._graphs[shape]()
+            self._graphs[shape] = graph = space.gpu.capture(calls, dtype)
+            graph()
         else:
-            self._gpu.run(self._calls[shape], self._dtype)
+            space.gpu.run(calls, dtype)
+            if len(self._graphs) < _MOST_GRAPHS:
+                self._graphs[shape] = None
+
+    def sum_losses(self, loss: float = 0.0) -> float:
+        """Wait for the windows so far. Add their losses to `loss` one by one, so that no split changes a bit."""
+        space, count = self.space, self.recorded
+        self.recorded = 0
+        # A download must be contiguous, so a group's buffer comes whole.
+        buffer = space.losses if space.members > 1 or space.most_losses == count else space.losses[:, :count]
+        if space.task.rule is None:
+            [losses] = space.gpu.download(buffer)
+        else:
+            losses, flags = space.gpu.download(buffer, space.overflowed)
+            self.has_overflowed = any(flags.tobytes())
+        for terms in losses[:, :count].tolist():
+            for term in terms:
+                loss += term
+        return loss
+
+
+class Pace:
+    """Enqueued steps cannot be cancelled. So as many go between two waits as fit the time, going by those before."""
+
+    def __init__(self) -> None:
+        self._seconds_a_step = math.inf
+        self._start = 0.0
+
+    def start(self, seconds: float, most: int, window: int) -> int:
+        """Return how many steps to enqueue now: whole windows, at least one."""
+        self._start = time.perf_counter()
+        return max(int(min(max(seconds, 0) / self._seconds_a_step, most)) // window, 1) * window
+
+    def stop(self, steps: int) -> None:
+        """Take note that this many have ended."""
+        self._seconds_a_step = (time.perf_counter() - self._start) / steps
+
+
+def rows_of(window: Array) -> slice:
+    """Return the rows that some consecutive micro-batches read."""
+    firsts = window["first_row"]
+    return slice(firsts.item(0), firsts.item(-1) + window["micro"]["rows"].item(-1))
+
+
+@lru_cache(32)
+def _cut(rows: int, batch_rows: int, micro_batch_rows: int, first_position: int, count: int) -> tuple[Array, Array]:
+    """Return a `Step` for each micro-batch of `count` batches, and the number of its batch."""
+    starts = first_position + batch_rows * np.arange(count)
+    sizes = np.minimum(rows - starts, batch_rows)
+    step, piece = np.nonzero(np.arange(0, batch_rows, micro_batch_rows) < sizes[:, None])
+    done = piece * micro_batch_rows
+    left, positions = sizes[step] - done, starts[step] + done
+    # Neither struct has a member of the network's float type.
+    entries = source.new("Step", np.dtype(np.float64), len(step), position=positions, first_row=positions, fade=1)
+    source.fill(
+        entries["micro"],
+        batch_rows=sizes[step],
+        rows=np.minimum(left, micro_batch_rows),
+        starts_batch=piece == 0,
+        ends_batch=left <= micro_batch_rows,
+    )
+    entries.flags.writeable = False
+    return entries, step

@@ -11,7 +11,8 @@ import numpy as np
 
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cuda import arrays
-from fusedmlp._cuda.feed import DataSet, is_on_host, upload_if_it_fits
+from fusedmlp._cuda.cache import Cache
+from fusedmlp._cuda.feed import DataSet, Feed, upload_if_it_fits
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._utils.arrays import View
 from fusedmlp._utils.typing import Array
@@ -28,16 +29,16 @@ _holders: WeakKeyDictionary[Problem, set[_Upload]] = WeakKeyDictionary()
 
 
 def share_inputs(gpu: Gpu, problem: Problem, dtype: np.dtype[Any]) -> None:
-    """Keep the whole matrix of a problem's view on the device, if it fits, for as long as the problem lives."""
-    if not _is_unscaled(view := problem.inputs):
+    """If a problem has some rows of a matrix, keep it all on the device, if it fits, while the problem lives."""
+    if not _is_unscaled(view := problem.inputs) or view.rows is None:
         return
     key = gpu, id(view.matrix), dtype
     if (upload := _uploads.get(key)) is None:
-        copy = upload_if_it_fits(gpu, DataSet(view.matrix), dtype).inputs
-        if is_on_host(copy):
+        feed = upload_if_it_fits(gpu, Cache(), DataSet(view.matrix), dtype)
+        if not isinstance(feed, Feed):
             return
         gpu.wait()  # The next reader may come on another stream.
-        upload = _uploads[key] = _Upload(view.matrix, copy)
+        upload = _uploads[key] = _Upload(view.matrix, feed.readable[0])
     _holders.setdefault(problem, set()).add(upload)
 
 

@@ -1,245 +1,194 @@
-"""The buffers of one pass or one run of training, and the `Job` that tells the kernels where they are.
+"""The buffers of a pass or of training, and the `Job` that tells the kernels where they are.
 
-A graph keeps no array alive, so everything that a launch points to is allocated here first, and held here.
+A graph keeps no array alive, so everything that a launch points to is allocated here first, and held here. The
+exceptions are the parameters, the optimizer's state and the data, which the caller holds.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fusedmlp._architecture.architecture import InputLayers
-from fusedmlp._architecture.layers import Dense, Embedding
 from fusedmlp._backend.learner import lowest_delta
-from fusedmlp._backend.settings import Swaps
 from fusedmlp._cuda import arrays, source
+from fusedmlp._cuda import plan as _plan
 from fusedmlp._cuda.arrays import address
-from fusedmlp._cuda.feed import DataSet, Feed
+from fusedmlp._cuda.cache import Buffers
+from fusedmlp._cuda.control import Control
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._cuda.layout import Layout, divide_up, padded
-from fusedmlp._cuda.plan import make_plan
 from fusedmlp._cuda.source import CODES
+from fusedmlp._cuda.task import Task
+from fusedmlp._cuda.tiles import cut_tiles
 from fusedmlp._utils.typing import Array
-from fusedmlp.losses import Loss
 
 _KEPT_LOSSES = 4096  # of micro-batches, between two waits; a batch with more keeps them all
 _VALUE_GIVES_SLOPE = ("identity", "relu", "leaky_relu", "sigmoid", "tanh", "elu")  # as `slope_from_value` has them
 
 
-@dataclass(frozen=True, slots=True)
-class Task:
-    """What a workspace is for. With only an output, that is prediction."""
-
-    output: str
-    batch_rows: int
-    batches: int = 1
-    every_layer: bool = False
-    loss: Loss | None = None
-    weight_scale: float = 1.0
-    factors: Sequence[tuple[float, float, float]] = ()  # as in `Settings`; empty for no backward pass
-    input_gradient: bool = False
-    dropout: tuple[float, ...] = ()
-    swaps: Swaps | None = None
-    clip_norm: float | None = None
-    optimizer: Array | None = None  # the kernels' struct, for training
-
-
 class Workspace:
-    """`values` and `deltas` have an entry for each of the kernels' tensors, from the first dense layer's inputs on."""
+    """For one network, or for several of one architecture. The first axis of each buffer runs over them.
+
+    `values` and `deltas` have an entry for each of the kernels' tensors, from the first dense layer's inputs on.
+    """
 
     def __init__(
-        self, gpu: Gpu, layout: Layout, parameters: DeviceArray, task: Task, data: DataSet, order: Array | None
+        self, gpu: Gpu, layout: Layout, parameters: Sequence[DeviceArray], task: Task, tf32: bool = False
     ) -> None:
-        self.gpu, self.layout, self.parameters, self.task = gpu, layout, parameters, task
+        self.gpu, self.layout, self.task, self.tf32 = gpu, layout, task, tf32
+        self.members = len(parameters)
+        self.first_parameters = parameters[0]  # The others' are not held, or they would outlive their networks.
         architecture = self.architecture = layout.architecture
         self.depth = len(architecture.shapes)
         self._dtype = architecture.dtype
-        self._held: list[DeviceArray] = []
-        plan = self.plan = make_plan(architecture, gpu, task.batch_rows, task.batches)
+        self._held = Buffers()
+        plan = self.plan = _plan.make_plan(architecture, gpu, task.batch_rows, task.batches, self.members)
         if any(plan.by_cublas):
             gpu.start_cublas()
+            self.cublas_scratch = self._allocate((_plan.CUBLAS_SCRATCH_BYTES,), np.uint8)
 
         self.is_trained = [rate > 0 for rate, _, _ in task.factors]  # for each layer
         self.trains_input_layers = any(self.is_trained[: architecture.first_dense])
         self.lowest_delta = 0 if task.input_gradient else lowest_delta(architecture, task.factors)
-        self.has_micro_batches = task.batch_rows > plan.micro_batch_rows
         if task.swaps and not architecture.input_layers:
             raise ValueError("swaps need input layers")
-        self.most_steps = min(max(_KEPT_LOSSES // divide_up(task.batch_rows, plan.micro_batch_rows), 1), task.batches)
-        self.is_reduced = task.optimizer is None or task.clip_norm is not None or self.has_micro_batches
+        pieces = divide_up(task.batch_rows, plan.micro_batch_rows)
+        self.most_steps = max(_KEPT_LOSSES // pieces, 1) if task.batches > 1 else 1
+        self.most_losses = self.most_steps * pieces
+        self.is_reduced = task.rule is None or task.clip_norm is not None or pieces > 1
         has_other_kernels = any(plan.by_cublas) or architecture.input_layers is not None
         self.updates_from_registers = not (self.is_reduced or plan.parts > 1 or has_other_kernels)
+        tiles, self.own_tiles, self.trained_tiles = cut_tiles(layout, plan, self.is_trained)
+        self.tile_count = len(tiles)
 
-        # The tiles come in three runs: those of the gradient kernel, those of other kernels, and the frozen.
-        runs = self._cut_tiles()
-        self.own_tiles, self.trained_tiles, self.tile_count = np.cumsum([sum(map(len, run)) for run in runs]).tolist()
-        tiles = np.concatenate([self._struct("Tile", 0), *runs[0], *runs[1], *runs[2]], dtype=self._struct_type("Tile"))
-
-        capacity = min(plan.window_length * plan.micro_batch_rows, data.rows)
-        self.feed = Feed(self.gpu, data, order, capacity, self._dtype)
-        self.steps = self.gpu.empty((plan.window_length, self._struct_type("Step").itemsize), np.uint8)
-        self.job = self._struct(
-            "Job",
+        self.control = Control(gpu, task, plan, self.members, self._dtype)
+        self._held.append(self.control.on_device)
+        vectors = np.array(list(map(address, parameters)), np.uint64)
+        jobs = source.fill(
+            self.control.jobs,
             depth=self.depth,
             layer_count=len(task.factors),
+            first_held=plan.narrow.first_held if plan.narrow else 0,
             lowest_delta=max(self.lowest_delta, plan.narrow.lowest_delta if plan.narrow else 0),
             tile_count=self.tile_count,
-            tensors=self._upload(self._tensors()),
-            tiles=self._upload(tiles) if self.tile_count else 0,
-            steps=address(self.steps),
-            parameters=address(parameters),
-            data=self.feed.describe(task.weight_scale),
-            objective=self._objective(),
+            tensors=self._addresses(self._upload(self._tensors(vectors))),
+            tiles=address(self._upload(tiles)) if self.tile_count else 0,
+            parameters=vectors,
         )
+        self._describe_objective(jobs["objective"])
         if architecture.input_layers:
-            self.job["input_layers"] = self._input_layers(architecture.input_layers)
+            self._describe_input_layers(jobs["input_layers"], architecture.input_layers)
         if task.factors:
-            self.job["gradient"] = self._gradient()
-        if task.optimizer is not None:
-            self.job["optimizer"] = task.optimizer
-            self.job["optimizer"]["factors"] = self._upload(np.array(task.factors, np.float64))
-            self.job["optimizer"]["coefficients"] = self._upload(self._struct("Coefficients", 2 * len(task.factors)))
+            self._describe_gradient(jobs["gradient"], has_micro_batches=pieces > 1)
+        if task.rule:
+            coefficient_bytes = 2 * len(task.factors) * source.structs(self._dtype)["Coefficients"].itemsize
+            source.fill(
+                jobs["optimizer"],
+                factors=address(self._upload(np.array(task.factors, np.float64))),
+                coefficients=self._addresses(self._allocate((coefficient_bytes,), np.uint8)),
+                **task.rule._asdict(),
+            )
+        self.nbytes = self._held.nbytes
 
-    def fade_dropout(self, fades: Array) -> None:
-        """Apply these shares of the dropout in a window's first micro-batches. Only a change is sent."""
-        if any(self.task.dropout) and not np.array_equal(fades, self._fades[: len(fades)]):
-            self._fades[: len(fades)] = fades
-            rates = np.outer(self.task.dropout, self._fades)
-            self.gpu.send(self._dropouts, np.dstack([rates, 1 / (1 - rates)]).astype(self._dtype))
-
-    def _tensors(self) -> Array:
+    def _tensors(self, vectors: Array) -> Array:
+        """Return the kernels' structs, with a row for each of these vectors of parameters."""
         architecture, task, plan = self.architecture, self.task, self.plan
         sizes, activations = architecture.sizes, ("identity", *architecture.activations, "identity")
-        dropout = np.array((0, *(task.dropout or (0,) * (self.depth - 1)), 0))
-        self._fades = np.full(plan.window_length, np.nan)  # none sent yet
-        self._dropouts = self.gpu.empty((len(task.dropout), plan.window_length, 2), self._dtype)
+        dropout = (0, *(task.dropout or (0,) * (self.depth - 1)), 0)
+        is_all_in_one_kernel = plan.narrow and not (plan.narrow.first_held or architecture.input_layers)
+        keeps_all = not is_all_in_one_kernel or task.every_layer or bool(task.factors)
+        self.values: list[DeviceArray] = []
+        self.deltas: list[DeviceArray] = []
+        tensors = self._struct("Tensor", (self.members, self.depth + 1))
+        for i, tensor in enumerate(tensors.T):
+            shape, is_last = (plan.micro_batch_rows, padded(sizes[i])), i == self.depth
+            has_deltas = self.lowest_delta <= i < self.depth
+            has_slopes = has_deltas and (activations[i] not in _VALUE_GIVES_SLOPE or dropout[i] > 0)
+            self.values.append(self._allocate(shape) if keeps_all or is_last else None)
+            self.deltas.append(self._allocate(shape) if has_deltas else self.values[i] if is_last else None)
+            source.fill(
+                tensor,
+                width=sizes[i],
+                activation=CODES["Activation"][activations[i]],
+                values=self._addresses(self.values[i]),
+                deltas=self._addresses(self.deltas[i]),
+                slopes=self._addresses(self._allocate(shape) if has_slopes else None),
+                dropouts=self.control.dropouts_of(i - 1) if dropout[i] else 0,
+            )
+            if i:
+                layer = architecture.first_dense + i - 1
+                (rows, columns), size = self.layout.shapes[layer], self._dtype.itemsize
+                tensor["weights"] = vectors + self.layout.offsets[layer] * size
+                tensor["biases"] = tensor["weights"] + (rows - 1) * columns * size
+        return tensors
 
-        def buffers(needed: list[bool]) -> list[DeviceArray]:
-            shapes = ((plan.micro_batch_rows, padded(size)) for size in sizes)
-            return [self.gpu.empty(s, self._dtype) if need else None for s, need in zip(shapes, needed, strict=True)]
-
-        keeps_all = plan.narrow is None or task.every_layer or bool(task.factors) or bool(architecture.input_layers)
-        has_deltas = [self.lowest_delta <= i < self.depth for i in range(self.depth + 1)]
-        self.values = buffers([keeps_all] * self.depth + [True])
-        self.deltas = [*buffers(has_deltas)[:-1], self.values[-1]]
-        self._slopes = buffers(
-            [need and (activations[i] not in _VALUE_GIVES_SLOPE or dropout[i] > 0) for i, need in enumerate(has_deltas)]
-        )
-        matrices = [self.layout.matrix(self.parameters, architecture.first_dense + i) for i in range(self.depth)]
-        return self._struct(
-            "Tensor",
-            self.depth + 1,
-            width=sizes,
-            activation=[CODES["Activation"][name] for name in activations],
-            weights=[address(None), *map(address, matrices)],
-            biases=[address(None), *(address(matrix[-1]) for matrix in matrices)],
-            values=list(map(address, self.values)),
-            slopes=list(map(address, self._slopes)),
-            deltas=list(map(address, self.deltas)),
-            dropouts=[address(self._dropouts[i - 1] if rate > 0 else None) for i, rate in enumerate(dropout)],
-        )
-
-    def _input_layers(self, layers: InputLayers) -> Array:
+    def _describe_input_layers(self, struct: Array, layers: InputLayers) -> None:
         shapes, swaps = self.architecture.weight_shapes, self.task.swaps
-        weights = {
-            name: self._struct("Weights", offset=offset, stride=padded(columns), rows=rows, columns=columns)
-            for name, offset, (rows, columns) in zip(layers._fields, self.layout.offsets, shapes, strict=False)
-        }
-        return self._struct(
-            "InputLayers",
-            level_starts=self._upload(np.cumsum([0, *layers.embedding.levels], dtype=np.int32)),
+        for name, offset, (rows, columns) in zip(layers._fields, self.layout.offsets, shapes, strict=False):
+            source.fill(struct[name], offset=offset, stride=padded(columns), rows=rows, columns=columns)
+        source.fill(
+            struct,
+            level_starts=address(self._upload(np.cumsum([0, *layers.embedding.levels], dtype=np.int32))),
             plain=layers.periodic.first,
-            unscaled=self._hold(self.gpu.empty(self.values[0].shape, self._dtype)) if self.trains_input_layers else 0,
-            swap_owners=self._upload(np.array(swaps.owners, np.int32)) if swaps else 0,
+            unscaled=self._addresses(self._allocate(self.values[0].shape[1:]) if self.trains_input_layers else None),
+            swap_owners=address(self._upload(np.array(swaps.owners, np.int32))) if swaps else 0,
             swap_rate=swaps.rate if swaps else 0,
-            **weights,
         )
 
-    def _cut_tiles(self) -> tuple[list[Array], list[Array], list[Array]]:
-        own: list[Array] = []
-        others: list[Array] = []
-        frozen: list[Array] = []
-        for index, is_trained in enumerate(self.is_trained):
-            layer = self.architecture.layers[index]
-            if not is_trained:  # Its weights still count in the penalty.
-                frozen.append(self._tiles(index, False, 0))
-            elif not isinstance(layer, Dense):
-                others.append(self._tiles(index, False, 1 if isinstance(layer, Embedding) else self.plan.parts))
-            elif self.plan.by_cublas[index - self.architecture.first_dense]:
-                own.append(self._tiles(index, True, self.plan.parts))
-                others.append(self._tiles(index, False, 1))
-            else:
-                own.append(self._tiles(index, True, self.plan.parts))
-                own.insert(0, self._tiles(index, False, self.plan.parts))  # the longer blocks start first
-        return own, others, frozen
-
-    def _tiles(self, index: int, is_bias: bool, parts: int) -> Array:
-        side, is_dense = self.plan.gradient_tile, isinstance(self.architecture.layers[index], Dense)
-        rows, columns = self.layout.shapes[index]
-        first, end = (rows - 1, rows) if is_bias else (0, rows - 1)
-        # Only a matrix product needs square tiles. Other layers' can be as much taller as they are narrower.
-        height = side if is_dense else side * max(side // max(columns, 1), 1)
-        first_rows, first_columns = np.mgrid[first:end:height, 0:columns:side].reshape(2, -1).astype(np.int64)
-        return self._struct(
-            "Tile",
-            len(first_rows),
-            offset=self.layout.offsets[index] + first_rows * columns + first_columns,
-            stride=columns,
-            layer=index,
-            output=index - self.architecture.first_dense + 1 if is_dense else 0,
-            is_bias=is_bias,
-            first_row=first_rows,
-            rows=np.minimum(end - first_rows, height),
-            first_column=first_columns,
-            columns=np.minimum(columns - first_columns, side),
-            parts=parts,
-        )
-
-    def _objective(self) -> Array:
+    def _describe_objective(self, objective: Array) -> None:
         task, plan = self.task, self.plan
-        objective = self._struct("Objective", output=CODES["Activation"][task.output], lanes=plan.lanes)
+        self.overflowed = self._allocate((1,), np.int32, is_zero=True)
+        flags = self._addresses(self.overflowed if task.rule or task.loss is None else None)
+        source.fill(objective, output=CODES["Activation"][task.output], lanes=plan.lanes, overflowed=flags)
         if task.loss is None:
-            self.overflowed = self.gpu.zeros(1, np.int32)
-            return source.fill(objective, loss=CODES["Loss"]["no_loss"], overflowed=address(self.overflowed))
+            self.loss_addresses = self._addresses(None)
+            objective["loss"] = CODES["Loss"]["no_loss"]
+            return
         row_terms = divide_up(plan.micro_batch_rows, plan.scored_rows)
         term_count = row_terms + self.tile_count
-        self.losses = self.gpu.empty(self.most_steps * divide_up(task.batch_rows, plan.micro_batch_rows), np.float64)
+        self.losses = self._allocate((self.most_losses,), np.float64, is_zero=True)
+        self.loss_addresses = self._addresses(self.losses)
         with np.errstate(over="ignore"):
             settings = np.full(self.architecture.sizes[-1], task.loss.setting, self._dtype)
-        return source.fill(
+        source.fill(
             objective,
             loss=CODES["Loss"][task.loss.name],
-            settings=self._upload(settings),
+            settings=address(self._upload(settings)),
             row_terms=row_terms,
             term_count=term_count,
-            terms=self._hold(self.gpu.zeros(plan.window_length * term_count, np.float64)),
-            losses=address(self.losses),
+            terms=self._addresses(self._allocate((plan.window_length, term_count), np.float64, is_zero=True)),
         )
 
-    def _gradient(self) -> Array:
-        gpu, plan, size = self.gpu, self.plan, self.layout.size
-        self.parts = gpu.zeros((0 if self.updates_from_registers else plan.parts, size), self._dtype)
-        return self._struct(
-            "Gradient",
-            parts=address(self.parts),
+    def _describe_gradient(self, gradient: Array, has_micro_batches: bool) -> None:
+        plan, size, clip_norm = self.plan, self.layout.size, self.task.clip_norm
+        self.parts: DeviceArray = (
+            None if self.updates_from_registers else self._allocate((plan.parts, size), is_zero=True)
+        )
+        source.fill(
+            gradient,
+            parts=self._addresses(self.parts),
             vector_size=size,
             part_rows=divide_up(plan.micro_batch_rows, plan.parts),
             is_reduced=self.is_reduced,
-            wide_total=self._hold(gpu.empty(size, np.float64)) if self.has_micro_batches else 0,
-            squares=self._hold(gpu.empty(self.tile_count + 1, np.float64)) if self.task.clip_norm else 0,
-            clip_norm=self.task.clip_norm or 0,
+            wide_total=self._addresses(self._allocate((size,), np.float64) if has_micro_batches else None),
+            squares=self._addresses(self._allocate((self.tile_count + 1,), np.float64) if clip_norm else None),
+            clip_norm=clip_norm or 0,
         )
 
-    def _struct_type(self, name: str) -> np.dtype[np.void]:
-        return source.structs(self._dtype)[name]
+    def _struct(self, name: str, shape: tuple[int, ...]) -> Array:
+        return np.zeros(shape, source.structs(self._dtype)[name])
 
-    def _struct(self, name: str, count: int = 1, /, **members: Any) -> Array:
-        return source.new(name, self._dtype, count, **members)
+    def _allocate(self, shape: tuple[int, ...], dtype: Any = None, is_zero: bool = False) -> DeviceArray:
+        """Return a buffer of this shape for each network, by default of their float type."""
+        self._held.append((self.gpu.zeros if is_zero else self.gpu.empty)((self.members, *shape), dtype or self._dtype))
+        return self._held[-1]
 
-    def _hold(self, array: DeviceArray) -> np.uint64:
-        self._held.append(array)
-        return address(array)
+    def _upload(self, array: Array) -> DeviceArray:
+        self._held.append(arrays.upload(self.gpu, array))
+        return self._held[-1]
 
-    def _upload(self, array: Array) -> np.uint64:
-        return self._hold(arrays.upload(self.gpu, array))
+    def _addresses(self, buffer: DeviceArray | None) -> Array:
+        """Return the address of each network's share of a buffer, which is null for None."""
+        step = 0 if buffer is None else buffer.nbytes // self.members
+        return address(buffer) + step * np.arange(self.members, dtype=np.uint64)

@@ -118,19 +118,23 @@ class StageRun:
         """Train, telling `show` the epochs so far. Return whether every member finished in time."""
         workers = count_workers(device, n_threads, len(self.members))
         cores = _devices.core_count(n_threads) // workers
-        jobs = [self._train(i, device, cores, deadline) for i in range(len(self.members))]
-        run_round_robin(jobs, workers, self._stop, lambda: show(sum(self._done)), device)
+        loops = [self._loop(i, device, cores, deadline) for i in range(len(self.members))]
+        learners = [loop.state.learner for loop in loops]
+        trainings = [self._train(i, loop) for i, loop in enumerate(loops)]
+        jobs = learners[0].side_by_side(learners, trainings, deadline, _ADVICE)
+        run_round_robin(jobs, min(workers, len(jobs)), self._stop, lambda: show(sum(self._done)), device)
         return self._done == list(self._epochs)
 
-    def _train(self, i: int, device: str, cores: int, deadline: float) -> Iterator[None]:
+    def _loop(self, i: int, device: str, cores: int, deadline: float) -> Loop:
         net = self.members[i].net
         problem = self._folds[i].problem
         n_threads = max(min(cores, min(problem.rows, BATCH_ROWS) // _ROWS_PER_THREAD), 1)
         settings = self._recipe.settings(net.architecture, self._features, problem.rows, self._epochs[i], n_threads)
         state = TrainingState(net, self._keys[i], settings, key=self._keys[i])
         state.move_to(device)
-        loop = Loop(state, WholeData(problem), self._epochs[i], _ADVICE, deadline=deadline)
+        return Loop(state, WholeData(problem), self._epochs[i], _ADVICE, deadline=deadline)
 
+    def _train(self, i: int, loop: Loop) -> Iterator[None]:
         def report(share: float) -> None:
             self._done[i] = len(loop.history.loss) + share
             if self._stop.is_set():

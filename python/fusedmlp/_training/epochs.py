@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -64,6 +65,7 @@ class Epochs:
         self._steps = -(-self._rows // self._batch)
         self._stretch = min(max(_STRETCH_ROWS // self._batch, 1), _STRETCH_STEPS, self._steps)
         self._order = np.empty(self._rows, np.int64) if settings.shuffle and self._steps > 1 else None
+        self._shuffled: tuple[int, int] | None = None  # the key and the first step of the latest stretch
         self._loss_is_built_in = isinstance(problem.loss, Loss)
         # The penalty of each step of a stretch, followed by that of the epoch's last step, whose batch may be smaller.
         self._l2 = _filled(self._stretch + 1, settings.l2 + settings.batch_l2 / self._batch)
@@ -105,9 +107,12 @@ class Epochs:
                 else:
                     rates = self._constant_rates[: end - step]
                 if self._order is not None:
-                    shuffle(self._order, step * self._batch, end * self._batch, shuffle_key)
+                    self._shuffle(shuffle_key, step)
             l2 = self._l2[-len(rates) :] if end == self._steps else self._l2[: len(rates)]
             steps = Steps(step * self._batch, rates, l2, dropout_key)
+            if self._order is not None:
+                upcoming = (shuffle_key, end) if end < self._steps else (epoch_keys(key, epoch + 1)[0], 0)
+                steps.meanwhile = partial(self._shuffle, *upcoming)
             if self.settings.fade is not None:
                 steps.fades = self.settings.fade.rates(epoch + np.arange(step, step + len(rates)) / self._steps)
             taken, loss = self._run.take(steps, loss, min(_SECONDS_PER_CALL, deadline - time.perf_counter()))
@@ -118,6 +123,13 @@ class Epochs:
             if report and step < self._steps:
                 report(step / self._steps)
         return loss / min(step * self._batch, self._rows), step == self._steps
+
+    def _shuffle(self, key: int, step: int) -> None:
+        """Settle the order of the stretch that begins at this step, unless that was done during the one before."""
+        assert self._order is not None
+        if self._shuffled != (key, step):
+            shuffle(self._order, step * self._batch, (step + self._stretch) * self._batch, key)
+            self._shuffled = key, step
 
 
 def _rates(rate: Callable[[float], float], epochs: Array) -> Array:

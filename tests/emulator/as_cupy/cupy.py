@@ -2,7 +2,7 @@
 
 import sys
 
-from emulator import fake_cupy
+from emulator import fake_cublas, fake_cupy
 
 sys.modules["cupy"] = fake_cupy
-sys.modules["cupy.cublas"] = fake_cupy.cublas
+sys.modules["nvmath.bindings.cublas"] = fake_cublas
