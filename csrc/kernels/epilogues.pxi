@@ -5,6 +5,9 @@
 #
 # Uses: activations, dropout, optimizers.
 
+cdef extern from *:
+    ctypedef void never_inlined "__attribute__((noinline)) void"
+
 cdef struct Store:
     real* target
 
@@ -59,8 +62,22 @@ cdef inline void finish(const Epilogue* e, vec total, Py_ssize_t at, Py_ssize_t 
 
 # Not inlined: a copy of every activation for each vector of each tile would swamp the instruction cache.
 cdef void finish_activation(const Activate* e, vec z, Py_ssize_t at, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    if e.kind == SINE:
+        finish_sine(e, z, at, row, column)
+    else:
+        store_activation(e, e.kind, z, at, row, column)
+
+
+# The sine may call the C library. The stack frame for that would cost the other activations 3% of a step.
+cdef never_inlined finish_sine(const Activate* e, vec z, Py_ssize_t at, Py_ssize_t row,
+                               Py_ssize_t column) noexcept nogil:
+    store_activation(e, SINE, z, at, row, column)
+
+
+cdef inline void store_activation(const Activate* e, Activation kind, vec z, Py_ssize_t at, Py_ssize_t row,
+                                  Py_ssize_t column) noexcept nogil:
     cdef vec slope, mask
-    cdef vec value = activate(e.kind, z, &slope)
+    cdef vec value = activate(kind, z, &slope)
     if e.dropout.rate > 0:
         mask = dropout_mask(&e.dropout, row, column)
         value, slope = value * mask, slope * mask

@@ -7,6 +7,7 @@ import numpy as np
 
 from fusedmlp import losses
 from fusedmlp._architecture.architecture import Architecture
+from fusedmlp._backend.loss_function import own_function
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import arrays, checks
 from fusedmlp._utils.arrays import Inputs, require
@@ -46,11 +47,8 @@ class Problem:
 def resolve_loss(loss: LossLike, architecture: Architecture) -> Loss | LossFunction:
     """Check a `loss` argument against the network's output."""
     suitable = [name for name, kind in losses.BY_NAME.items() if architecture.output in kind.outputs]
-    if isinstance(loss, type):
-        checks.refuse("loss", loss.__name__, "an instance, not a class", f"Write {loss.__name__}().")
     if callable(loss):
-        # Whatever is a Loss goes to a built-in kernel, so a callable subclass is passed on as its method.
-        return loss.__call__ if isinstance(loss, Loss) else loss
+        return own_function(loss)
     if loss is None:
         loss = _DEFAULT_LOSSES.get(architecture.output, "squared_error")
     if type(loss) not in losses.BY_NAME.values():

@@ -323,6 +323,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _task(self, config: Config, earlier: State | None, is_partial: bool, classes: Any) -> Task:
         classes = _devices.to_host("classes", classes, config.device)
+        assert isinstance(config.loss, Loss)
         return _Classification(config.loss, self.class_weight, is_partial, classes, earlier)
 
     def __sklearn_tags__(self) -> Any:

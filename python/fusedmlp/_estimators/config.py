@@ -12,12 +12,14 @@ from sklearn.base import ClassifierMixin
 
 from fusedmlp import _devices, losses
 from fusedmlp._architecture.architecture import ACTIVATIONS, MAX_WIDTH, Architecture, float_type
+from fusedmlp._backend.loss_function import own_function
+from fusedmlp._backend.problem import require_built_in
 from fusedmlp._backend.settings import Settings, dropout_rate, thread_count
 from fusedmlp._errors import ArgumentError
 from fusedmlp._optimizers import SGD, Optimizer, ScikitLearnAdam
 from fusedmlp._utils import checks
-from fusedmlp._utils.not_stored import require_stored
-from fusedmlp.losses import Loss
+from fusedmlp._utils.not_stored import NotStored, require_stored
+from fusedmlp.losses import Loss, LossFunction
 
 Standardize = bool | Literal["auto"]
 
@@ -43,7 +45,7 @@ class Config:
 
     hidden_layer_sizes: tuple[int, ...]
     activation: str  # by the network's name for it
-    loss: Loss  # in the user's units
+    loss: Loss | LossFunction  # in the user's units
     solver: str
     alpha: float
     batch_size: int
@@ -74,6 +76,8 @@ class Config:
     def of(cls, e: Any) -> Self:
         """Check an estimator's parameters."""
         loss = losses.CrossEntropy() if isinstance(e, ClassifierMixin) else _regression_loss(e.loss)
+        if _devices.full_name(e.device) != "cpu":
+            require_built_in(loss)
         solver = checks.choice("solver", e.solver, ("adam", "sgd", "lbfgs"))
         policy = checks.choice("learning_rate", e.learning_rate, ("constant", "invscaling", "adaptive"))
         activation = checks.choice("activation", e.activation, ("logistic", *ACTIVATIONS))
@@ -120,7 +124,8 @@ class Config:
     def objective(self) -> tuple[object, ...]:
         """The parameters that must stay the same for the scores of two calls to be comparable."""
         rate = self.learning_rate, self.learning_rate_init
-        return self.solver, self.loss, self.alpha, self.dropout, self.early_stopping, *rate
+        loss = NotStored.of(self.loss) if callable(self.loss) else self.loss  # A file keeps only a function's name.
+        return self.solver, loss, self.alpha, self.dropout, self.early_stopping, *rate
 
 
 PARAMETERS = tuple(field.name for field in fields(Config))
@@ -163,13 +168,17 @@ def training_settings(config: Config, architecture: Architecture, rate: float, m
     )
 
 
-def _regression_loss(loss: Any) -> Loss:
+def _regression_loss(loss: Any) -> Loss | LossFunction:
+    if callable(loss):
+        return own_function(loss)
     if type(loss) in _REGRESSION_LOSSES.values():
         assert isinstance(loss, Loss)
         return loss
     if not isinstance(loss, str) or loss not in _REGRESSION_LOSSES:
         remedy = "Layer sizes go in hidden_layer_sizes=." if checks.is_sequence(loss) else ""
-        checks.refuse("loss", loss, f"one of {list(_REGRESSION_LOSSES)}, or such a loss from fusedmlp.losses", remedy)
+        checks.refuse(
+            "loss", loss, f"one of {list(_REGRESSION_LOSSES)}, such a loss from fusedmlp.losses, or a function", remedy
+        )
     return _REGRESSION_LOSSES[loss]()
 
 

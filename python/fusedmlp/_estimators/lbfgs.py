@@ -50,7 +50,7 @@ def train_by_lbfgs(monitor: Monitor) -> str | None:
         if math.isnan(first_loss):
             raise DivergenceError.of("the loss or its gradient overflowed at the starting weights", monitor.advice)
         # The line search cannot take an infinite loss, but backs away from any loss above the first.
-        return 2 * first_loss + 1, np.zeros_like(gradient)
+        return first_loss + abs(first_loss) + 1, np.zeros_like(gradient)
 
     def after_iteration(intermediate_result: Any) -> None:
         nonlocal accepted

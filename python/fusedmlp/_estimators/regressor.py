@@ -16,6 +16,7 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.explaining import MLPSubject
+from fusedmlp._estimators.own_loss import OwnLoss
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State, state_of
 from fusedmlp._estimators.targets import read_numbers
@@ -26,7 +27,7 @@ from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
 from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.typing import Array
-from fusedmlp.losses import Loss
+from fusedmlp.losses import Loss, LossFunction
 
 _LOSSES_OF_THE_MEAN = (losses.SquaredError, losses.Poisson)
 # Huber's slope is at most its delta. Were that left tiny by the target's scaling, `tol` would stop training at once.
@@ -38,10 +39,11 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     Parameters
     ----------
-    loss : str or Loss, default "squared_error"
+    loss : str, Loss or callable, default "squared_error"
         "squared_error", "poisson", "gamma", "tweedie", "absolute_error", "huber" or "quantile", or an object from
         `fusedmlp.losses`: ``Tweedie(power)``, ``Huber(delta)``, in y's units, or ``Quantile(quantile)``. With several
-        quantiles and one target, `predict` gives a column for each, and they never cross.
+        quantiles and one target, `predict` gives a column for each, and they never cross. Your own function
+        ``f(predictions, y) -> (row_losses, gradient)`` gets two arrays of shape (rows, targets), in y's units.
     hidden_layer_sizes, activation, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, max_iter
         As for `MLPClassifier`.
     shuffle, random_state, tol, verbose, warm_start, momentum, nesterovs_momentum, early_stopping
@@ -86,7 +88,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     def __init__(
         self,
-        loss: str | Loss = "squared_error",
+        loss: str | Loss | LossFunction = "squared_error",
         hidden_layer_sizes: int | Sequence[int] = (100,),
         activation: str = "relu",
         *,
@@ -224,7 +226,7 @@ class _Regression(Task):
         if isinstance(loss, losses.Deviance):
             require_amounts(name, targets, loss, self._dtype)
         matrix = targets.reshape(rows, -1)
-        if isinstance(loss.setting, tuple):
+        if isinstance(loss, Loss) and isinstance(loss.setting, tuple):
             if isinstance(loss, losses.Quantile) and matrix.shape[1] == 1:
                 matrix = np.broadcast_to(matrix, (rows, len(loss.setting)))
             if len(loss.setting) != matrix.shape[1]:
@@ -240,9 +242,11 @@ class _Regression(Task):
     def output_layer(self) -> tuple[int, str]:
         return self._outputs, "exp" if isinstance(self._loss, losses.Deviance) else "identity"
 
-    def objective(self, y: Array, scaling: Scaling) -> tuple[Array, Loss, float]:
+    def objective(self, y: Array, scaling: Scaling) -> tuple[Array, Loss | LossFunction, float]:
         loss = self._loss
         gain = 1.0
+        if not isinstance(loss, Loss):
+            return y, OwnLoss.normalized(loss, scaling), gain
         if scaling.is_identity:
             return y, loss, gain
         if isinstance(loss, losses.Huber):

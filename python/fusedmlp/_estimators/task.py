@@ -9,7 +9,7 @@ from fusedmlp._columns import TargetFormat
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._utils.typing import Array
-from fusedmlp.losses import Loss
+from fusedmlp.losses import Loss, LossFunction
 
 
 class Task(ABC):
@@ -33,7 +33,7 @@ class Task(ABC):
         """Return its size and its function."""
 
     @abstractmethod
-    def objective(self, y: Array, scaling: Scaling) -> tuple[Array, Loss, float]:
+    def objective(self, y: Array, scaling: Scaling) -> tuple[Array, Loss | LossFunction, float]:
         """Return the network's targets, its loss, and a factor on that loss."""
 
     @abstractmethod

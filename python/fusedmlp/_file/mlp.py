@@ -17,6 +17,7 @@ from fusedmlp._file.values import or_stand_in
 from fusedmlp._network.network import Network
 from fusedmlp._training.early_stopping import Plateau
 from fusedmlp._utils import checks
+from fusedmlp._utils.not_stored import NotStored
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import BY_NAME
 
@@ -26,7 +27,7 @@ _SHAPES = ("n_features_in_", "feature_names_in_", "n_layers_", "n_outputs_", "cl
 FITTED = (*_COUNTS, *_SCORES, *CURVES, *_SHAPES, "stop_reason_", "target_formats_", "_state", "_checked")
 _OBJECTIVE: dict[str, tuple[type, ...]] = {
     "solver": (str,),
-    "loss": tuple(BY_NAME.values()),
+    "loss": (*BY_NAME.values(), NotStored),
     "alpha": (float,),
     "dropout": (tuple,),
     "early_stopping": (bool,),
