@@ -95,6 +95,14 @@ class Network:
             [w.astype(float) for w in net.weights], [b.astype(float) for b in net.biases], net.activation, net.output
         )
 
+    @property
+    def dropout_widths(self):
+        return [len(biases) for biases in self.biases[:-1]]
+
+    @property
+    def decays(self):
+        return [1] * len(self.weights)
+
     def forward(self, X, masks=None):
         """Each layer's input, and each layer's sums before its activation."""
         inputs, sums = [np.asarray(X, float)], []
@@ -129,59 +137,6 @@ class Network:
     def vjp(self, X, gradient):
         inputs, sums = self.forward(X)
         return self.backward(inputs, sums, through_output(self.output, sums[-1], gradient))
-
-
-@dataclass
-class TabularNetwork(Network):
-    """Its first three weights are those of a periodic layer, an embedding and a scale. Their biases are empty."""
-
-    periodic: object
-    embedding: object
-
-    @classmethod
-    def of(cls, architecture, parameters):
-        layers = range(len(architecture.layers))
-        weights = [parameters[f"{i}.weights"].astype(float) for i in layers]
-        biases = [parameters.get(f"{i}.biases", np.empty(0)).astype(float) for i in layers]
-        return cls(weights, biases, architecture.activations, architecture.output, *architecture.layers[:2])
-
-    def parameters(self):
-        return dict(enumerate(array for pair in zip(self.weights, self.biases, strict=True) for array in pair))
-
-    def dense(self):
-        return Network(self.weights[3:], self.biases[3:], self.activations, self.output)
-
-    def encode(self, X):
-        """The values before their scales, the periodic numbers, each cosine's angles, and the embedding's rows."""
-        p, (cosines, vectors) = self.periodic, self.weights[:2]
-        plain, numbers, codes = np.split(np.asarray(X, float), [p.first, p.first + p.columns], axis=1)
-        cosines = cosines.reshape(p.cosines, 5, p.columns)
-        angles = 2 * np.pi * (cosines[:, 0] * numbers[:, None] + cosines[:, 1])
-        sums = np.einsum("rwn,wmn->rmn", np.cos(angles), cosines[:, 2:]).reshape(len(X), -1)
-        levels = codes.astype(int) + np.cumsum([0, *self.embedding.levels])[:-1]
-        return np.hstack([plain, sums, vectors[levels].reshape(len(X), -1)]), numbers, angles, levels
-
-    def layers(self, X):
-        return self.dense().layers(self.encode(X)[0] * self.weights[2])
-
-    def gradients(self, X, y, loss, row_weights=None, masks=None):
-        p, (cosines, vectors, scales) = self.periodic, self.weights[:3]
-        unscaled, numbers, angles, levels = self.encode(X)
-        value, weights, biases, delta = self.dense().gradients(unscaled * scales, y, loss, row_weights, masks)
-        _, for_sums, for_embedded = np.split(delta * scales, [p.first, p.first + 3 * p.columns], axis=1)
-        for_sums = for_sums.reshape(len(X), 3, p.columns)
-        amplitudes = cosines.reshape(p.cosines, 5, p.columns)[:, 2:]
-        for_turns = -2 * np.pi * np.sin(angles) * np.einsum("rmn,wmn->rwn", for_sums, amplitudes)
-        for_cosines = [
-            np.einsum("rwn,rn->wn", for_turns, numbers)[:, None],
-            for_turns.sum(axis=0)[:, None],
-            np.einsum("rwn,rmn->wmn", np.cos(angles), for_sums),
-        ]
-        for_vectors = np.zeros_like(vectors)
-        np.add.at(for_vectors, levels, for_embedded.reshape(*levels.shape, self.embedding.width))
-        for_scales = (delta * unscaled).sum(axis=0, keepdims=True)
-        own = [np.hstack(for_cosines).reshape(cosines.shape), for_vectors, for_scales]
-        return value, own + weights, self.biases[:3] + biases, None
 
 
 def split_mix(key, counter):
@@ -219,15 +174,17 @@ def train(net, trainer, X, y, epochs, sample_weight=None):
     return train_by(net, trainer, trainer.loss, key, X, y, epochs, sample_weight)
 
 
-def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
+def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None, rows_read=None, after_step=None):
+    """For a lazy layer, `rows_read(inputs)` gives {its index: the rows of its weights that a batch reads}."""
     optimizer, layers, rows = settings.optimizer, len(net.weights), len(X)
-    groups = getattr(settings, "layer_factors", ()) or [(rate, rate, 1) for rate in settings.layer_rates]
+    groups = getattr(settings, "layer_factors", ()) or list(
+        zip(settings.layer_rates, settings.layer_rates, net.decays, strict=True)
+    )
     parameters = net.weights + net.biases
     first, second = [np.zeros_like(p) for p in parameters], [np.zeros_like(p) for p in parameters]
     trained = [i for i in range(2 * layers) if groups[i % layers][0] > 0]
     row_weights = np.ones(rows) if sample_weight is None else sample_weight / np.mean(sample_weight)
     batches = np.split(np.arange(rows), range(settings.batch_size or rows, rows, settings.batch_size or rows))
-    hidden_biases = net.biases[-1 - len(net.activations) : -1]
     history, t = [], 0
 
     for epoch in range(epochs):
@@ -237,18 +194,23 @@ def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
             batch, t = order[positions], t + 1
             fade = settings.fade(epoch + step / len(batches)) if getattr(settings, "fade", None) else 1
             masks = [
-                dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, len(biases), rate * fade)
-                for i, (rate, biases) in enumerate(zip(settings.dropout, hidden_biases, strict=True))
+                dropout_mask(split_mix(split_mix(key, 2 * epoch + 1), i), positions, width, rate * fade)
+                for i, (rate, width) in enumerate(zip(settings.dropout, net.dropout_widths, strict=True))
             ]
             inputs = X[batch]
             if swaps := getattr(settings, "swaps", None):
                 swap_key = split_mix(split_mix(key, 2 * epoch + 1), len(settings.dropout) + 1)
                 inputs = swapped(inputs, swap_key, positions, swaps.owners, swaps.rate * fade)
             loss, for_weights, for_biases, _ = net.gradients(inputs, y[batch], objective, row_weights[batch], masks)
-            loss += settings.l2 / 2 * sum((W**2).sum() for W in net.weights)
+            lazy = rows_read(inputs) if rows_read else {}
+            penalized = [W * (group[2] > 0) for W, group in zip(net.weights, groups, strict=True)]
+            for i, read in lazy.items():
+                penalized[i][~(read & (i in trained))] = 0
+            loss += settings.l2 / 2 * sum((W**2).sum() for W in penalized)
+            before = {i: [each[i].copy() for each in (parameters, first, second)] for i in lazy}
             history[-1] += loss * len(batch) / rows
 
-            gradients = [g + settings.l2 * W for g, W in zip(for_weights, net.weights, strict=True)] + for_biases
+            gradients = [g + settings.l2 * W for g, W in zip(for_weights, penalized, strict=True)] + for_biases
             if settings.clip_norm is not None:
                 norm = np.sqrt(sum((gradients[i] ** 2).sum() for i in trained))
                 gradients = [g * settings.clip_norm / max(norm, settings.clip_norm) for g in gradients]
@@ -268,4 +230,9 @@ def train_by(net, settings, objective, key, X, y, epochs, sample_weight=None):
                 else:
                     first[i] = optimizer.momentum * first[i] - rate * g
                     parameters[i] += optimizer.momentum * first[i] - rate * g if optimizer.nesterov else first[i]
+            for i, read in lazy.items():
+                for each, old in zip((parameters, first, second), before[i], strict=True):
+                    each[i][~read] = old[~read]
+            if after_step:
+                after_step()
     return history

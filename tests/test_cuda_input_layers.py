@@ -31,7 +31,7 @@ def check_steps(columns, dtype, batch, clip_norm=None):
     architecture, replica, twin, X, y = case(columns, dtype, batch + 7, "cuda")  # The last batch leaves parts empty.
     settings, losses = train(architecture, replica, X, y, batch_size=batch, clip_norm=clip_norm)
     assert_close(losses, reference.train_by(twin, settings, LOSS, 7, X, y, 2), dtype, 256)
-    assert_close(flat(replica.get_parameters()), flat(twin.parameters()), dtype, 256)
+    assert_close(flat(replica.get_parameters()), flat(twin.parameters), dtype, 256)
     return replica
 
 

@@ -58,7 +58,7 @@ def test_the_files_and_names_of_the_internals_exist(page, sources):
 
     files = set(re.findall(f"`({SOURCE_FILE})`", text))
     names = {name for dotted in set(re.findall(r"`([\w.]+)`", text)) - files for name in dotted.split(".")}
-    calls = re.findall(rf"^ *(\w+) +({SOURCE_FILE})", text, re.MULTILINE)  # a line of a call tree
+    calls = re.findall(rf"^ *(?:\w+\.)?(\w+) +({SOURCE_FILE})", text, re.MULTILINE)  # a line of a call tree
     assert files
     assert [file for file in files if not text_of(file)] == []
     assert names - set(re.findall(r"\w+", code)) == set()

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import reference
 import scipy.sparse
+from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import make_problem
 from fusedmlp._backend.settings import Factors, Settings
 from fusedmlp._cpu import isa
@@ -19,8 +20,8 @@ from fusedmlp._cpu.replica import CpuReplica
 from fusedmlp._devices import new_learner
 from fusedmlp._training.epochs import Epochs
 from fusedmlp._utils.arrays import View
+from fusedmlp.layers import Activation, Dense, Embedding, LayerNorm, Periodic, Residual, Scale
 from support import EDGE_WIDTHS, HIDDEN, OBJECTIVES, assert_close, parameters, random_data, random_network
-from test_input_layers import architecture_with, input_layers
 
 LEAST_CASES = 10
 TYPES = [*"?bBhHiIqQefd", ">f2", ">f4", ">f8", ">i2", ">u8"]
@@ -126,25 +127,43 @@ def networks(dice):
     assert_same(outcome(nets[0], X, y, weights, 1), outcome(nets[1], *disguised, dice.threads))
 
 
-def tabular_networks(dice):
-    levels = tuple(dice.size(200) for _ in range(dice.pick([0, 1, 3])))
+def random_layers(dice, width, depth):
+    """Layers that end at the width at which they begin."""
+    inner = dice.size(70) + 1
+    choices = [[Scale()], [Activation(dice.pick(HIDDEN))], [LayerNorm()] if width > 1 else []]
+    choices.append([Dense(inner, dice.pick(HIDDEN)), LayerNorm(), Dense(width, dice.pick(HIDDEN))])
+    if depth:
+        choices += [[Residual([*random_layers(dice, width, depth - 1), Scale()])]] * 2
+    return [*dice.pick(choices), *dice.pick(choices)]
+
+
+def stacks(dice):
+    levels = tuple(dice.size(700) for _ in range(dice.pick([0, 1, 3])))
     plain, periodic = (dice.pick([0, dice.size(70), dice.size(70)]) for _ in range(2))
     plain = plain if plain + periodic or levels else 1
-    first = input_layers(plain, periodic, dice.size(12), levels, dice.size(70))
-    architecture, rows = architecture_with(first, dice.size(140), dice.pick(HIDDEN), dice.dtype), dice.size(600)
+    first = [Periodic(plain, periodic, dice.size(12))] * dice.pick([0, 1, 1])
+    first += [Embedding(levels, dice.size(70))] * dice.pick([bool(levels), 1])
+    inputs, hidden, rows = plain + periodic + len(levels), dice.size(140), dice.size(600)
+    first += random_layers(
+        dice, Architecture.from_layers(inputs, [*first, Dense(3)], "softmax", dice.dtype).sizes[0], 1
+    )
+    layers = [*first, Dense(hidden, "tanh"), *random_layers(dice, hidden, 1), Dense(dice.pick([3, 3, 20]))]
+    architecture = Architecture.from_layers(inputs, layers, "softmax", dice.dtype)
     parameters = {name: dice.generator.normal(0, 0.1, each.shape) for name, each in architecture.parameters.items()}
-    codes = (dice.generator.integers(-1, count + 1, rows) for count in levels)  # some are out of range
+    codes = (dice.generator.integers(count, size=rows) for count in levels)
     X = np.column_stack([dice.numbers(rows, plain + periodic), *codes]).astype(dice.dtype)
     y, order = dice.generator.integers(3, size=rows), dice.generator.permutation(rows)
-    groups = tuple(Factors(*(dice.pick([1, 1, 0]) for _ in range(3))) for _ in architecture.layers)
+    groups = tuple(Factors(*(dice.pick([1, 1, 0]) for _ in range(3))) for _ in architecture.weighted_layers)
     options = dice.optimizer(), max(dice.size(rows), rows // 20), True, 0.01, 0.25, dice.pick([None, 0.5]), None
+    ema, lazy = dice.pick([None, 0.9]), dice.pick([False, True])
 
     def outcome(X, n_threads):
         replica, problem = CpuReplica(architecture), make_problem(architecture, fm.losses.CrossEntropy(), X, y, None)
         for name, array in parameters.items():
             replica.set_parameter(name, array)
-        yield from replica.gradients(problem, False, n_threads)[1].values()
-        settings = Settings(architecture, *options, n_threads, 0, groups, None)
+        _, gradients, for_inputs = replica.gradients(problem, True, n_threads)
+        yield from (*gradients.values(), for_inputs, replica.jacobian(X, "softmax", n_threads))
+        settings = Settings(architecture, *options, n_threads, 0, groups, ema=ema, lazy=lazy)
         yield Epochs(new_learner(replica), problem, settings).run(0, 7)[0]
         yield from (replica.parameters, *replica.forward(X, "softmax", False, n_threads))
 
@@ -152,7 +171,7 @@ def tabular_networks(dice):
     assert_same(outcome(X, 1), outcome(View(dice.disguise(X[order]), np.argsort(order), *scaling), dice.threads))
 
 
-SHARES = {products: 0.1, activations: 0.05, networks: 0.55, tabular_networks: 0.3}  # of the time
+SHARES = {products: 0.1, activations: 0.05, networks: 0.45, stacks: 0.4}  # of the time
 
 
 @pytest.mark.parametrize("kind", SHARES)

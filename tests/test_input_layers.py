@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import reference
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._architecture.layers import Dense, Embedding, Periodic, Scale
 from fusedmlp._backend.problem import make_problem
 from fusedmlp._backend.settings import Factors, Settings, Swaps
 from fusedmlp._devices import new_learner
 from fusedmlp._network.replicas import Replicas
 from fusedmlp._training.epochs import Epochs
 from fusedmlp._utils.arrays import View
+from fusedmlp.layers import Dense, Embedding, Periodic, Scale
+from reference_layers import Stack
 from support import assert_close
 
 
@@ -36,7 +37,7 @@ INPUTS = {
 }
 LOSS = fm.losses.CrossEntropy()
 FADE = fm.schedules.Cosine(1, epochs=1.5)
-GROUPS = tuple(Factors(*each) for each in [(0.1, 0, 0.5), (2, 0, 1), (6, 0, 0), (1, 0.1, 2), (0.5, 3, 0)])
+GROUPS = tuple(Factors(*each) for each in [(0.1, 0, 0.5), (2, 0, 1), (6, 0, 0.1), (1, 0.1, 2), (0.5, 3, 0.2)])
 FROZEN = Factors(0, 0, 0)
 
 
@@ -48,7 +49,7 @@ def case(first, dtype, rows, device):
     for name, (layer, role, shape) in architecture.parameters.items():
         deviation = 0.3 if role == "biases" else shape[0] ** -0.5 if layer >= len(first) else 0.5
         replica.set_parameter(name, generator.normal(0, deviation, shape))
-    twin = reference.TabularNetwork.of(architecture, replica.get_parameters())
+    twin = Stack(architecture.layers, architecture.output, replica.get_parameters())
     periodic, embedding, _ = first
     numbers = generator.standard_normal((rows, periodic.first + periodic.columns), np.float32)
     X = np.column_stack([numbers, *(generator.integers(levels, size=rows) for levels in embedding.levels)])
@@ -63,21 +64,23 @@ def train(architecture, replica, X, y, epochs=2, batch_size=8, clip_norm=None, n
     swaps = Swaps(swaps, tuple(column % 5 for column in range(X.shape[1]))) if swaps else None
     optimizer = fm.Adam(0.01, epsilon=1e-3, weight_decay=0.5)
     settings = Settings(
-        architecture, optimizer, batch_size, True, 0.01, 0.25, clip_norm, None, n_threads, 0, groups, FADE, swaps
+        architecture,
+        optimizer,
+        batch_size,
+        True,
+        0.01,
+        0.25,
+        clip_norm,
+        None,
+        n_threads,
+        0,
+        groups,
+        FADE,
+        swaps,
+        lazy=False,
     )
     runner = Epochs(new_learner(replica), make_problem(architecture, LOSS, X, y, None), settings)
     return settings, [runner.run(epoch, 7)[0] for epoch in range(epochs)]
-
-
-def test_the_reference_agrees_with_finite_differences():
-    _, _, twin, X, y = case(INPUTS["mixed"], "float64", 6, "cpu")
-    for weights, gradient in zip(twin.weights, twin.gradients(X, y, LOSS)[1], strict=True):
-        for index in np.ndindex(weights.shape):
-            losses = []
-            for step in (1e-6, -2e-6, 1e-6):
-                weights[index] += step
-                losses.append(twin.gradients(X, y, LOSS)[0])
-            assert (losses[0] - losses[1]) / 2e-6 == pytest.approx(gradient[index], abs=1e-8)
 
 
 def test_the_reference_swaps_whole_features_at_the_rate_from_one_donor():
@@ -94,7 +97,7 @@ def test_the_reference_swaps_whole_features_at_the_rate_from_one_donor():
 def test_prediction_and_gradient(columns, dtype, device):
     architecture, replica, twin, X, y = case(INPUTS[columns], dtype, 37, device)
     for rows in (1, 37):
-        assert_close(replica.forward(X[:rows], "softmax", False, None)[0], twin.layers(X[:rows])[-1], dtype)
+        assert_close(replica.forward(X[:rows], "softmax", False, None)[0], twin.predict(X[:rows]), dtype)
     loss, gradients, _ = replica.gradients(make_problem(architecture, LOSS, X, y, None), False, None)
     expected, for_weights, _, _ = twin.gradients(X, y, LOSS)
     assert_close(loss, expected, dtype)
@@ -123,7 +126,7 @@ def test_steps(columns, rows, options, dtype, device):
     start = flat(replica.get_parameters())
     settings, losses = train(architecture, replica, X, y, **options)
     assert_close(losses, reference.train_by(twin, settings, LOSS, 7, X, y, 2), dtype, 256)
-    assert_close(flat(replica.get_parameters()), flat(twin.parameters()), dtype, 256)
+    assert_close(flat(replica.get_parameters()), flat(twin.parameters), dtype, 256)
     assert abs(flat(replica.get_parameters()) - start).max() > 1e-2
 
 
@@ -139,14 +142,6 @@ def test_threads_and_views_change_no_bit(columns, batch_size, build):
     assert len(results) == 1
 
 
-def test_a_code_out_of_range_counts_as_zero(device):
-    _, replica, _, X, _ = case(INPUTS["mixed"], "float32", 1, device)
-    X = X.repeat(4, axis=0)
-    X[:, -1] = [0, -1, 7, 1e30]
-    (predicted,) = replica.forward(X, "softmax", False, None)
-    np.testing.assert_array_equal(predicted, predicted[[0, 0, 0, 0]])
-
-
 def test_the_table_of_parameters_follows_the_layers():
     architecture = architecture_with(INPUTS["mixed"], 9, "silu", "float32")
     assert (architecture.inputs, architecture.sizes) == (10, (24, 9, 3))
@@ -159,9 +154,3 @@ def test_the_table_of_parameters_follows_the_layers():
         ("4.weights", (9, 3)),
         ("4.biases", (3,)),
     ]
-
-
-@pytest.mark.parametrize(("inputs", "first"), [(11, INPUTS["mixed"]), (10, INPUTS["mixed"][::-1]), (10, (Scale(),))])
-def test_layers_that_no_backend_can_run_are_refused(inputs, first):
-    with pytest.raises(ValueError, match="cannot run"):
-        Architecture(inputs, (*first, Dense(3)), "softmax", np.dtype("float32"))

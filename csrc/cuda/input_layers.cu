@@ -1,4 +1,4 @@
-// The layers that suit a table's columns: Periodic, Embedding and Scale, as `_architecture/layers.py` defines them.
+// The layers that suit a table's columns: Periodic, Embedding and Scale, as `layers.py` defines them.
 //
 // Each one's gradient reads the parameters of the others. So it goes to memory, and a later launch updates them all.
 

@@ -1,96 +1,155 @@
-# Backpropagation: three matrix products for each dense layer, each with its elementwise work as the epilogue.
+# What each kind of operation does going forward, going back, and for the gradient of its parameters.
 #
-# Uses: layout, activations, epilogues, product, multiply, parameters, job, input_layers.
+# Uses: layout, activations, epilogues, rowwise, parameters, job, input_layers, dense_layers.
 
-cdef void forward(const Job* job, Slots slots, int i, Py_ssize_t first_unit, Py_ssize_t end_unit) noexcept nogil:
-    """values[i + 1] = activation(values[i] weights[i] + biases[i]), for some of the units, from a panel's start."""
+cdef void forward(const Job* job, Slots slots, int i) noexcept nogil:
+    """From the values of tensor i to those of tensor i + 1."""
+    cdef const Operation* operation = &job.operations[i]
     cdef const Tensor* above = &job.tensors[i + 1]
-    cdef Product product = through_weights(job, i, slots, &job.tensors[i], job.tensors[i].values, above, above.values)
-    product.first_column, product.end_column = first_unit, end_unit
-    product.bias = job.parameters + job.dense[i].biases
-    if i == 0 and job.inputs.data == NULL:
-        product.csr_a = job.inputs.sparse
-        product.csr_a.order, product.csr_a.shift = job.order, slots.to_position
+    if operation.kind == DENSE_OPERATION:
+        forward_dense(job, slots, i, 0, operation.width)
+        return
+    cdef Rows source = rows_of(job, i, job.tensors[i].values, slots), target = rows_of(job, i + 1, above.values, slots)
+    cdef Py_ssize_t count = slots.end - slots.first
+    if operation.kind == ACTIVATE_OPERATION:
+        forward_activation(job, slots, i)
+    elif operation.kind == NORMALIZE_OPERATION:
+        normalize_rows(source, target, above.inverse_deviations + slots.first, operation.epsilon, count,
+                       operation.width)
+    elif operation.kind == SCALE_OPERATION:
+        scale_rows(source, job.parameters + operation.layer.weights,
+                   job.parameters + operation.layer.biases if operation.layer.bias_count else NULL,
+                   target, count, operation.width)
+    elif operation.kind == ADD_OPERATION:
+        add_rows(source, rows_of(job, operation.skip, job.tensors[operation.skip].values, slots), target, count,
+                 operation.width)
+    elif operation.kind == PERIODIC_OPERATION:
+        forward_periodic(job, slots, False)
+    elif operation.kind == EMBEDDING_OPERATION:
+        forward_embedding(job, slots, i)
 
-    cdef Store store = Store(above.values)
-    cdef Relu rectify = Relu(above.values)
-    cdef Activate activation = Activate(job.dense[i].activation, above.values, above.slopes, above.dropout)
-    activation.dropout.first_row = slots.to_position
-    if above.slopes == NULL and activation.kind == IDENTITY:
-        multiply(&product, &store)
-    elif above.slopes == NULL and activation.kind == RELU:
-        multiply(&product, &rectify)
-    else:
-        multiply(&product, &activation)
+
+cdef void forward_activation(const Job* job, Slots slots, int i) noexcept nogil:
+    cdef const Tensor* above = &job.tensors[i + 1]
+    cdef Activate activation = activation_of(above, slots)
+    cdef bint is_plain_relu = activation.kind == RELU and activation.slopes == NULL
+    cdef Py_ssize_t slot, column, at, width = above.layout.width
+    cdef const real* source
+    for slot in range(slots.first, slots.end):
+        source, at = row_of(job, i, job.tensors[i].values, slot), slot * above.layout.stride
+        for column from 0 <= column < width by LANES:
+            if is_plain_relu:
+                vstore(activation.values + at + column, relu(vload(source + column)))
+            else:
+                finish(&activation, vload(source + column), at + column, slot, column)
 
 
 cdef void backward(const Job* job, Slots slots, int i) noexcept nogil:
-    """deltas[i] = (deltas[i + 1] weights[i]^T) * slopes[i]."""
-    cdef const Tensor* below = &job.tensors[i]
-    cdef Product product = through_weights(job, i, slots, below + 1, below[1].deltas, below, below.deltas)
-    product.b_transposed = True
+    """From the deltas of tensor i + 1, and of every sum that a skip from tensor i enters, to those of tensor i."""
+    cdef const Operation* operation = &job.operations[i]
+    cdef int adder = operation.first_adder
+    if operation.kind == DENSE_OPERATION and adder < 0:
+        through_dense(job, slots, i, i + 1, i, True)
+        return
+    pass_deltas(job, slots, i, i + 1, i)
+    cdef Rows deltas = rows_of(job, i, job.tensors[i].deltas, slots)
+    while adder >= 0:
+        add_rows(deltas, rows_of(job, adder + 1, job.tensors[adder + 1].deltas, slots), deltas,
+                 slots.end - slots.first, job.operations[adder].width)
+        adder = job.operations[adder].next_adder
+    apply_slopes(&job.tensors[i], slots)
 
-    cdef Activation kind = job.dense[i - 1].activation if i > 0 else IDENTITY
-    cdef ReluSlope rectify = ReluSlope(below.values, below.deltas)
-    cdef Slope slope = Slope(kind, below.values, below.slopes, below.deltas)
-    cdef Store store = Store(below.deltas)
-    if below.slopes == NULL and kind == IDENTITY:
-        multiply(&product, &store)
-    elif below.slopes == NULL and kind == RELU:
-        multiply(&product, &rectify)
+
+cdef void forward_tangent(const Job* job, Slots slots, int i) noexcept nogil:
+    """Forward mode: from the tangents of tensor i's values, which lie in its deltas, to those of tensor i + 1."""
+    cdef const Operation* operation = &job.operations[i]
+    if operation.kind == DENSE_OPERATION:
+        through_dense(job, slots, i, i, i + 1, True)
+        return
+    pass_deltas(job, slots, i, i, i + 1)
+    cdef Rows tangents = rows_of(job, i + 1, job.tensors[i + 1].deltas, slots)
+    if operation.kind == ADD_OPERATION:
+        add_rows(tangents, rows_of(job, operation.skip, job.tensors[operation.skip].deltas, slots), tangents,
+                 slots.end - slots.first, operation.width)
+    apply_slopes(&job.tensors[i + 1], slots)
+
+
+cdef void pass_deltas(const Job* job, Slots slots, int i, int source, int target) noexcept nogil:
+    """Take deltas through operation i in either direction, leaving out its activation and its skip."""
+    cdef const Operation* operation = &job.operations[i]
+    cdef const Tensor* above = &job.tensors[i + 1]
+    cdef Rows given = rows_of(job, source, job.tensors[source].deltas, slots)
+    cdef Rows result = rows_of(job, target, job.tensors[target].deltas, slots)
+    cdef Py_ssize_t count = slots.end - slots.first
+    if operation.kind == DENSE_OPERATION:
+        through_dense(job, slots, i, source, target, False)
+    elif operation.kind == NORMALIZE_OPERATION:
+        through_normalization(given, rows_of(job, i + 1, above.values, slots), above.inverse_deviations + slots.first,
+                              result, count, operation.width)
+    elif operation.kind == SCALE_OPERATION:
+        scale_rows(given, job.parameters + operation.layer.weights, NULL, result, count, operation.width)
+    elif operation.kind == PERIODIC_OPERATION and target > source:
+        forward_periodic(job, slots, True)
+    elif operation.kind == PERIODIC_OPERATION:
+        backward_periodic(job, slots)
+    elif operation.kind == EMBEDDING_OPERATION:
+        through_embedding(job, slots, i, source, target)
     else:
-        multiply(&product, &slope)
+        copy_padded_rows(given, result, count, operation.width)
+
+
+cdef void apply_slopes(const Tensor* tensor, Slots slots) noexcept nogil:
+    cdef Slope slope = Slope(tensor.activation, tensor.values, tensor.slopes, tensor.deltas)
+    cdef Py_ssize_t first, at, stride = tensor.layout.stride, width = tensor.layout.width
+    if has_activation(tensor):
+        for first from slots.first * stride <= first < slots.end * stride by stride:
+            for at from first <= at < first + width by LANES:
+                finish(&slope, vload(slope.deltas + at), at, 0, 0)
 
 
 cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, real* earlier,
                              const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
-    """values[i]^T deltas[i + 1] for the weights, and the column sums of deltas[i + 1] for the biases.
-
-    The sums run over one part's slots. The vector `earlier`, unless NULL, is added to them.
-    """
-    if block.kind != DENSE_LAYER:
-        input_layer_gradient(job, block, slots, earlier, on_weights)
-        return
-    cdef const Layer* layer = &job.layers[block.layer]
-    cdef const Tensor* below = &job.tensors[layer.input]
-    cdef const Tensor* above = below + 1
-    cdef Py_ssize_t first = slots.first, end = slots.end
-    cdef Product product = new_product(slots)
-    if below.values != NULL:
-        product.a = Dense(below.values + first * below.layout.stride, 1, below.layout.stride, 1)
+    """Hand the epilogues a block's gradient, summed over one part's slots, plus the vector `earlier` unless NULL."""
+    if block.kind == DENSE_OPERATION:
+        dense_gradient(job, block, slots, earlier, on_weights)
     else:
-        product.csr_a = job.transposed_inputs
-    product.b, product.b_layout = above.deltas + first * above.layout.stride, above.layout
-    product.depth = end - first
-    product.c_layout = layer.layout
-    product.first_row, product.end_row = block.first_row, block.end_row
-    product.first_column, product.end_column = block.first_column, block.end_column
-    if earlier != NULL:
-        product.partial, product.resume = earlier + layer.weights, True
-    multiply(&product, on_weights)
-
-    cdef vec total
-    cdef Py_ssize_t column
+        columnwise_gradient(job, block, slots, earlier, on_weights)
     if block.has_biases:
-        for column from block.first_column <= column < block.end_column by LANES:
-            total = column_sums(product.b + column, above.layout.stride, end - first)
-            if earlier != NULL:
-                total = total + vload(earlier + layer.biases + column)
-            finish(on_biases, total, column, 0, column)
+        bias_gradient(job, block, slots, earlier, on_biases)
 
 
-cdef inline Product through_weights(const Job* job, int layer, Slots slots, const Tensor* source, const real* rows,
-                                    const Tensor* target, real* result) noexcept nogil:
-    """The product that takes some rows from one tensor to its neighbour."""
-    cdef Product product = new_product(slots)
-    product.a, product.depth = Dense(rows, source.layout.stride, 1, source.layout.stride), source.layout.width
-    product.b, product.b_layout = job.parameters + job.dense[layer].weights, job.dense[layer].layout
-    product.first_row, product.end_row, product.end_column = slots.first, slots.end, target.layout.width
-    product.c_layout, product.partial = target.layout, result
-    return product
+cdef void columnwise_gradient(const Job* job, const Block* block, Slots slots, const real* earlier,
+                              const Epilogue* epilogue) noexcept nogil:
+    """For a vector of columns at a time, each kind of layer leaves a vector in the scratch for each of the rows."""
+    cdef const Layer* layer = &job.layers[block.layer]
+    cdef int i = layer.input
+    cdef Py_ssize_t column, row, at
+    cdef vec total
+    for column from block.first_column <= column < block.end_column by LANES:
+        if block.kind == SCALE_OPERATION:
+            vstore(slots.scratch, column_products(rows_of(job, i, job.tensors[i].values + column, slots),
+                                                  rows_of(job, i + 1, job.tensors[i + 1].deltas + column, slots),
+                                                  slots.end - slots.first))
+        elif block.kind == PERIODIC_OPERATION:
+            for row from block.first_row <= row < block.end_row by COSINE_ROWS:
+                cosine_gradient(job, row, column, slots, slots.scratch + (row - block.first_row) * LANES)
+        elif block.kind == EMBEDDING_OPERATION:
+            embedding_gradient(job, block, column, slots)
+        for row in range(block.first_row, block.end_row):
+            at = vector_at(layer, row, column)
+            total = vload(slots.scratch + (row - block.first_row) * LANES)
+            total = vwhere(first_lanes(layer.columns - column), total, vset(0))  # The padding must stay zero.
+            finish(epilogue, total + vload(earlier + layer.weights + at) if earlier != NULL else total, at, 0, 0)
 
 
-cdef inline Product new_product(Slots slots) noexcept nogil:
-    cdef Product product = NO_PRODUCT
-    product.scratch, product.upcoming = slots.scratch, slots.upcoming
-    return product
+cdef inline void bias_gradient(const Job* job, const Block* block, Slots slots, const real* earlier,
+                               const Epilogue* epilogue) noexcept nogil:
+    cdef const Layer* layer = &job.layers[block.layer]
+    cdef Rows deltas = rows_of(job, layer.input + 1, job.tensors[layer.input + 1].deltas, slots)
+    cdef Py_ssize_t column
+    cdef vec total
+    for column from block.first_column <= column < block.end_column by LANES:
+        total = column_sums(deltas.first + column, deltas.stride, slots.end - slots.first)
+        if earlier != NULL:
+            total = total + vload(earlier + layer.biases + column)
+        finish(epilogue, total, column, 0, column)

@@ -1,7 +1,8 @@
 # The classes through which Python sets up a job and runs it. They check sizes and types, so that no
 # mistake above reaches outside an array; the values (labels, orders, sparse indices) are Python's to check.
 #
-# Uses: layout, activations, product, memory, caller, matrix, parameters, job, blocks, private, step, tuner.
+# Uses: layout, activations, product, memory, caller, matrix, parameters, job, blocks, private, update, row_tasks,
+# derivatives, step, tuner.
 
 cdef class Forward:
     """A workspace for taking one matrix through one network. It serves one caller at a time.
@@ -18,17 +19,18 @@ cdef class Forward:
     def __init__(self, ParameterLayout layout not None, parameters, Matrix inputs not None, str output,
                  int threads=1, Py_ssize_t micro_batch_rows=0, Py_ssize_t part_rows=0, bint gradient_by_part=False,
                  bint private_rows=False, bint first_layer_by_units=False, bint wide_total=False):
-        if inputs.source.columns != layout.inputs or (layout.input_layers != NULL and inputs.source.data == NULL):
+        if inputs.source.columns != layout.inputs:
             raise ValueError("the inputs do not fit the network")
         cdef Job* job = &self.job
         self.memory = Memory()
         self.layout, self.inputs, self.threads = layout, inputs, threads
-        job.layers, job.dense, job.input_layers = layout.layers, layout.dense, layout.input_layers
-        job.layer_count = layout.layer_count
-        job.depth = job.lowest_delta = layout.depth
+        job.layers, job.layer_count = layout.layers, layout.layer_count
+        job.operations, job.depth, job.first_dense = layout.operations, layout.depth, layout.first_dense
+        job.lowest_delta = job.depth + 1
         job.parameters = self.memory.writable_reals(parameters, layout.size)
         job.vector_size = layout.size
         job.inputs = inputs.source
+        job.stays_sparse = job.inputs.data == NULL and job.first_dense == 0 and job.operations[0].first_adder < 0
         job.objective.output = ACTIVATIONS[output]
         self.describe_tensors()
 
@@ -51,11 +53,9 @@ cdef class Forward:
         cdef int i
         job.tensors = <Tensor*>self.memory.zeros(job.depth + 1, sizeof(Tensor))
         for i in range(job.depth + 1):
-            job.tensors[i].layout = in_rows(job.dense[i - 1].columns if i else job.dense[0].rows)
-        job.raw = job.tensors[0]
-        if job.input_layers != NULL:  # Their rows have a spare vector at their end.
-            job.tensors[0].layout.stride += LANES
-            job.raw.layout = Layout(round_up(job.inputs.columns, LANES) + LANES, 0, job.inputs.columns)
+            job.tensors[i].layout = in_rows(job.operations[i - 1].width if i else job.inputs.columns)
+            job.tensors[i].layout.stride += LANES * has_spare_vector(job, i)
+            job.tensors[i].activation = job.operations[i - 1].activation if i else IDENTITY
 
     cdef allocate(self):
         """Make room for the rows at the first use, when it is known which arrays the job needs."""
@@ -73,18 +73,36 @@ cdef class Forward:
         return enter(team)
 
     def predict(self, team, results):
-        """Fill `results`, an array for each of the last layers. Return whether inputs and outputs were finite."""
+        """Fill `results`, an array or None for each of the last tensors. Return whether all was finite."""
         cdef Job* job = &self.job
         cdef int i
         for i in range(max(job.depth + 1 - len(results), 1), job.depth + 1):
             job.tensors[i].exported = self.memory.writable_reals(
                 results[len(results) - 1 - job.depth + i], job.inputs.rows * job.tensors[i].layout.width
             )
+        return self.run_on_all_rows(team, predict_task)
+
+    def differentiate(self, team, result, Matrix tangents):
+        """Fill `result` with each row's Jacobian, times its tangent unless None. Return whether all was finite."""
+        cdef Job* job = &self.job
+        cdef Py_ssize_t size = job.inputs.rows * job.tensors[job.depth].layout.width
+        self.require_unused()
+        job.lowest_delta = 0
+        job.derivatives = self.memory.writable_reals(result, size * job.inputs.columns if tangents is None else size)
+        if tangents is None:
+            return self.run_on_all_rows(team, jacobian_task)
+        job.tangents = tangents.source
+        if not job.tangents.data or job.tangents.rows != job.inputs.rows or job.tangents.columns != job.inputs.columns:
+            raise ValueError("the tangents do not fit the inputs")
+        return self.run_on_all_rows(team, jvp_task)
+
+    cdef run_on_all_rows(self, team, Task task):
+        cdef Job* job = &self.job
         job.overflowed = <char*>self.memory.zeros(self.threads, 1)
         cdef Caller caller = self.begin(team)
         try:
             with nogil:
-                predict(job, &caller)
+                run_on_rows(job, &caller, task)
         finally:
             leave(&caller)
         return memchr(job.overflowed, True, self.threads) == NULL
@@ -130,10 +148,6 @@ cdef class Backward(Forward):
         self.require_unused()
         if job.part_rows > DEPTH_BLOCK:
             raise ValueError("a part must fit in one depth block")
-        if job.input_layers != NULL:
-            if input_gradient is not None:
-                raise ValueError("there is no gradient for the inputs of input layers")
-            lowest_delta = 0
         job.gradient = self.memory.writable_reals(gradient, self.layout.size)
         job.lowest_delta = lowest_delta
         if lowest_delta == 0:
@@ -142,7 +156,9 @@ cdef class Backward(Forward):
         job.squares = <Squares*>self.memory.zeros(job.block_count, sizeof(Squares))
         if job.part_gradients != NULL:
             job.part_blocks = cut_blocks(job, True, self.memory, &job.part_block_count)
-        if job.inputs.data == NULL:
+        if job.lazy.layer != NULL:
+            job.lazy.counts = <Py_ssize_t*>self.memory.zeros(job.block_count, sizeof(Py_ssize_t))
+        if job.stays_sparse and job.lazy.layer == NULL:
             self.make_room_to_transpose()
 
     cdef make_room_to_transpose(self):
@@ -175,22 +191,39 @@ cdef class Backward(Forward):
 cdef class Training(Backward):
     """A workspace for training steps."""
 
+    cdef int dropout_count
+
     def set_order(self, order):
         """Take the row at each position from this array, as it stands at the time."""
         self.job.order = self.memory.int64s(order, self.job.inputs.rows)
 
-    def set_dropout(self, rates):
-        """Give each hidden layer its rate."""
-        cdef int i
+    def set_lazy(self, int index):
+        """Make an embedding, or a first layer that reads sparse inputs, lazy. Call this before `set_gradient`."""
+        cdef Job* job = &self.job
+        if not 0 <= index < job.layer_count or job.blocks != NULL or job.private_rows:
+            raise ValueError("a lazy layer needs the rows of a whole micro-batch, and blocks of its own")
+        cdef const Layer* layer = &job.layers[index]
+        if not (layer.kind == EMBEDDING_OPERATION or (index == 0 and job.stays_sparse)):
+            raise ValueError("this layer cannot be lazy")
+        job.lazy = Lazy(layer, <char*>self.memory.zeros(layer.rows, 1),
+                        <Py_ssize_t*>self.memory.allocate(layer.rows, sizeof(Py_ssize_t)), NULL)
+
+    def set_dropout(self, tensors, rates):
+        """Give each of these tensors its rate."""
+        cdef int i, number
         self.require_unused()
-        for i in range(1, self.job.depth):
-            self.job.tensors[i].dropout_rate = rates[i - 1]
+        for number, i in enumerate(tensors):
+            if not 0 < i < self.job.depth:
+                raise IndexError(i)
+            self.job.tensors[i].dropout_rate, self.job.tensors[i].dropout_number = rates[number], number
+        self.dropout_count = len(tensors)
         self.job.optimizer.fade = NAN  # which equals no fade, so that the first step sets the dropout
 
     def set_swaps(self, double rate, owners):
         """Swap features between the rows of a batch. `owners` is int64, with the feature of each raw column."""
-        if self.job.input_layers == NULL:
-            raise ValueError("swaps need input layers")
+        self.require_unused()
+        if self.job.inputs.data == NULL:
+            raise ValueError("swaps need dense inputs")
         self.job.swaps.rate = rate
         self.job.swaps.owners = self.memory.int64s(owners, self.job.inputs.columns)
 
@@ -206,6 +239,12 @@ cdef class Training(Backward):
         o.first_moment = self.memory.writable_reals(first, self.layout.size)
         o.second_moment = self.memory.writable_reals(second, self.layout.size)
         o.beta_sums = <double*>self.memory.borrow(beta_sums, 2 * self.job.layer_count, 8, b"d", True)
+
+    def set_average(self, average, count, double decay):
+        """Keep an exponential average of the parameters. `count` is one float64."""
+        cdef Optimizer* o = &self.job.optimizer
+        o.average, o.average_decay = self.memory.writable_reals(average, self.layout.size), decay
+        o.average_count = <double*>self.memory.borrow(count, 1, 8, b"d", True)
 
     def set_limits(self, layer_factors, double clip_norm):
         """Give each layer its three `Factors`, and clip the gradient's norm unless `clip_norm` is 0."""
@@ -232,6 +271,20 @@ cdef class Training(Backward):
         job.block_count = job.part_block_count = 0
         return self.sum_losses_of(&job, team)
 
+    def apply_gradient(self, team, double rate, double l2):
+        """Take one step on the gradient that is in the vector already."""
+        cdef Job* job = &self.job
+        if job.gradient == NULL or job.lazy.layer != NULL:
+            raise ValueError("this step needs a whole gradient")
+        job.gradient_is_given = job.ends_batch = True
+        job.optimizer.rate, job.optimizer.l2, job.optimizer.fade = rate, l2, 1
+        cdef Caller caller = self.begin(team)
+        with nogil:
+            if job.optimizer.clip_norm > 0:
+                run(&caller, gradient_task, job, job.block_count)
+            update(job, &caller)
+        leave(&caller)
+
     def train(self, team, Py_ssize_t first, Py_ssize_t batch_size, rates, l2, fades, uint64_t dropout_key,
               double loss, double seconds, Tuner tuner):
         """Take a step for each rate, l2 and fade, from position `first`, adding the rows' losses to `loss`.
@@ -247,12 +300,12 @@ cdef class Training(Backward):
         cdef const double* step_fades = memory.doubles(fades, steps)
         if first < 0 or batch_size < 1 or first + (steps - 1) * batch_size >= job.inputs.rows:
             raise ValueError("the steps run past the last row")
-        if job.gradient == NULL and (batch_size > job.part_rows or is_stored_first(job)):
+        if job.gradient == NULL and (batch_size > job.part_rows or is_stored_first(job) or job.lazy.layer != NULL):
             raise ValueError("these steps need a gradient vector")
         cdef int i
         for i in range(1, job.depth):
-            job.tensors[i].dropout.key = random_bits(dropout_key, i - 1)
-        job.swaps.key = random_bits(dropout_key, job.depth)
+            job.tensors[i].dropout.key = random_bits(dropout_key, job.tensors[i].dropout_number)
+        job.swaps.key = random_bits(dropout_key, self.dropout_count + 1)
 
         cdef Caller caller = self.begin(team)
         cdef int team_size = caller.team.size

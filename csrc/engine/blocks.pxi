@@ -5,6 +5,7 @@
 cdef enum:
     LARGEST_BLOCK = 256  # rows or columns
     SHARES = 64
+    LAZY_BLOCKS = 8  # Each looks through the whole batch for its rows.
 
 
 cdef inline Span span_of(const Layer* layer, const Block* block, Py_ssize_t column) noexcept nogil:
@@ -20,9 +21,11 @@ cdef Block first_block(const Job* job, int index, bint for_one_thread) noexcept 
     cdef Py_ssize_t width = 128 if layer.rows > 96 else 64
     if for_one_thread:
         height = width = LARGEST_BLOCK
-    if layer.kind != DENSE_LAYER:  # whole cosines, and no more rows than the scratch holds
-        height = 4 * COSINE_ROWS if layer.kind == PERIODIC_LAYER else DEPTH_BLOCK
-    return Block(index, layer.kind, 0, height, 0, width, False)
+    if layer.kind != DENSE_OPERATION:  # whole cosines, and no more rows than the scratch holds
+        height = 4 * COSINE_ROWS if layer.kind == PERIODIC_OPERATION else DEPTH_BLOCK
+    if layer == job.lazy.layer:
+        height, width = max(divide_up(layer.rows, LAZY_BLOCKS), <Py_ssize_t>LARGEST_BLOCK), layer.columns
+    return Block(index, layer.kind, 0, height, 0, width, False, layer == job.lazy.layer)
 
 
 cdef Block* cut_blocks(const Job* job, bint for_one_thread, Memory memory, Py_ssize_t* count) except NULL:
@@ -49,7 +52,8 @@ cdef Block* cut_blocks(const Job* job, bint for_one_thread, Memory memory, Py_ss
             for i in range((total * share + shares // 2) // shares, (total * (share + 1) + shares // 2) // shares):
                 row, column = i % down * size.end_row, i // down * size.end_column
                 blocks[filled] = Block(index, layer.kind, row, min(row + size.end_row, layer.rows), column,
-                                       min(column + size.end_column, layer.columns), row == 0 and layer.bias_count > 0)
+                                       min(column + size.end_column, layer.columns), row == 0 and layer.bias_count > 0,
+                                       size.is_lazy)
                 filled += 1
     return blocks
 
@@ -63,7 +67,7 @@ cdef void micro_batch_gradient(const Job* job, const Block* block, int thread,
         return
     cdef Slots slots = Slots(0, 0, job.first_position, scratch_of(job, thread), NULL)
     cdef Py_ssize_t part
-    cdef bint sparse = block.layer == 0 and job.inputs.data == NULL  # then the micro-batch was transposed as one part
+    cdef bint sparse = block.layer == 0 and job.stays_sparse  # Then the micro-batch was transposed as one part.
     for part in range(1, 1 if sparse else job.parts):
         slots.end = job.rows * part // job.parts
         store_gradient(job, block, slots, earlier, job.gradient)
@@ -78,7 +82,7 @@ cdef void part_gradient(const Job* job, Py_ssize_t part, Slots slots) noexcept n
     cdef real* vector = job.part_gradients + part * job.part_step
     cdef Py_ssize_t i
     for i in range(job.part_block_count):
-        if not is_frozen(job, job.part_blocks[i].layer):
+        if not (is_frozen(job, job.part_blocks[i].layer) or job.part_blocks[i].is_lazy):
             store_gradient(job, &job.part_blocks[i], slots, NULL, vector)
 
 

@@ -1,6 +1,6 @@
 # Several networks that predict the same rows, in one call.
 #
-# Uses: memory, caller, job, step, bindings.
+# Uses: memory, caller, job, row_tasks, step, bindings.
 
 def predict_group(team, workspaces, vectors, results):
     """Take the rows through each workspace, with the parameters in the matching vector.
@@ -31,7 +31,7 @@ def predict_group(team, workspaces, vectors, results):
             for i in range(count):
                 jobs[i].parameters, jobs[i].overflowed = parameters[i], overflowed
                 jobs[i].tensors[jobs[i].depth].exported = exported + i * size
-                predict(jobs[i], &caller)
+                run_on_rows(jobs[i], &caller, predict_task)
     finally:
         leave(&caller)
     return memchr(overflowed, True, threads) == NULL

@@ -4,16 +4,19 @@
 # The shape alone fixes both, so no result depends on the threads. A row's `slot` is its place in the workspace, its
 # `position` is its place in the epoch, and `order` turns a position into a row of the user's data.
 #
-# Uses: layout, activations, losses, dropout, product, matrix, parameters.
+# Uses: layout, activations, losses, dropout, product, rowwise, matrix, parameters.
 
-cdef struct Tensor:  # Tensor i is the input of dense layer i. The last holds the raw outputs.
+cdef struct Tensor:  # Tensor i is the input of operation i. The last holds the raw outputs.
     Layout layout
-    real* values
+    Activation activation  # of the operation that writes it
+    real* values  # NULL for inputs that stay sparse
     real* slopes  # of the activation, dropout included; NULL if the values give them
     real* deltas  # the gradient of the loss before the activation
+    real* inverse_deviations  # of each row, if a normalisation writes it
     real* exported  # the caller's array for this tensor's values or deltas, or NULL
     Dropout dropout
     double dropout_rate  # before it fades
+    int dropout_number  # among the tensors that may have dropout
 
 cdef struct Objective:
     Loss loss
@@ -35,11 +38,18 @@ cdef struct Swaps:  # as `_backend/settings.py` defines them
 
 cdef struct Block:  # a rectangle of one layer's weights
     int layer
-    LayerKind kind  # of that layer
+    OperationKind kind  # of that layer
     Py_ssize_t first_row, end_row, first_column, end_column
     bint has_biases  # those of its columns
+    bint is_lazy
 
-cdef struct Factors:  # of one layer: on the rate for its weights and for its biases, and on the weight decay
+cdef struct Lazy:  # as `lazy.pxi` explains
+    const Layer* layer  # or NULL
+    char* is_listed  # for each row of its weights
+    Py_ssize_t* rows  # A block's list starts at the place of its first row.
+    Py_ssize_t* counts  # for each block
+
+cdef struct Factors:  # of one layer, as `_backend/settings.py` defines them
     double weights, biases, decay
 
 cdef struct Squares:  # summed over a block
@@ -53,20 +63,20 @@ cdef struct Optimizer:
     real* first_moment
     real* second_moment
     double* beta_sums  # two for each layer: 1 + beta + beta^2 + ..., with a term for each step that it took
+    real* average  # of the parameters, or NULL
+    double* average_count  # a sum like those of the betas
+    double average_decay
     # Of the current step.
     double rate, l2, fade, clip_scale
 
 cdef struct ThreadMemory:
     real* scratch
-    # Where rows are private, these replace the job's fields of the same names. Otherwise `tensors` is NULL.
-    Tensor* tensors
-    real* raw_values
-    real* unscaled
+    Tensor* tensors  # Where rows are private, these replace the job's. Otherwise this is NULL.
 
 cdef struct Job:
     const Layer* layers
-    const Layer* dense  # the last `depth` of those
-    int layer_count, depth
+    const Operation* operations
+    int layer_count, depth, first_dense
     real* parameters
     Tensor* tensors
     Py_ssize_t micro_batch_rows
@@ -76,16 +86,16 @@ cdef struct Job:
     bint first_layer_by_units
     Py_ssize_t task_units
     Source inputs
-    Tensor raw  # where the inputs are gathered: tensor 0, unless there are input layers
-    const InputLayers* input_layers  # or NULL
-    real* unscaled  # the values that their `Scale` takes, laid out like tensor 0
+    bint stays_sparse  # whether the first layer reads sparse inputs where they lie
     Swaps swaps
     Objective objective
     ThreadMemory* private  # for each thread
 
     # For the backward pass.
-    int lowest_delta  # the lowest tensor whose deltas anything needs
+    int lowest_delta  # the lowest tensor whose deltas anything needs, or `depth + 1` for none
     real* gradient
+    bint gradient_is_given
+    Lazy lazy
     double* wide_total  # sums the micro-batches where there are so many that a sum in `real` would drift; or NULL
     Py_ssize_t part_rows
     real* part_gradients  # a vector for each part, if the row tasks find them; else NULL
@@ -99,8 +109,10 @@ cdef struct Job:
     Csr transposed_inputs  # of the micro-batch
     Optimizer optimizer
 
-    # For prediction.
+    # For prediction, and for the derivatives by the inputs.
     char* overflowed  # a flag for each thread
+    Source tangents
+    real* derivatives
 
     # The current micro-batch.
     const int64_t* order  # or NULL
@@ -125,6 +137,20 @@ cdef inline Slots slots_of(const Job* job, Py_ssize_t task, int thread) noexcept
     return Slots(slot, slot + end - first, job.first_position + first - slot, scratch_of(job, thread), NULL)
 
 
+cdef inline real* row_of(const Job* job, int tensor, real* array, Py_ssize_t slot) noexcept nogil:
+    """A row of one of a tensor's arrays."""
+    return array + slot * job.tensors[tensor].layout.stride
+
+
+cdef inline Rows rows_of(const Job* job, int tensor, real* array, Slots slots) noexcept nogil:
+    return Rows(row_of(job, tensor, array, slots.first), job.tensors[tensor].layout.stride)
+
+
+cdef inline bint has_activation(const Tensor* tensor) noexcept nogil:
+    """Dropout counts as one."""
+    return tensor.activation != IDENTITY or tensor.dropout_rate > 0
+
+
 cdef inline Py_ssize_t data_row(const Job* job, Py_ssize_t position) noexcept nogil:
     return job.order[position] if job.order != NULL else position
 
@@ -138,7 +164,7 @@ cdef inline double row_weight(const Job* job, Py_ssize_t position) noexcept nogi
 
 cdef inline bint is_stored_first(const Job* job) noexcept nogil:
     """Whether the batch's gradient must be complete, in memory, before any of it is applied."""
-    return job.optimizer.clip_norm > 0 or job.wide_total != NULL
+    return job.optimizer.clip_norm > 0 or job.wide_total != NULL or job.gradient_is_given
 
 
 cdef inline bint is_frozen(const Job* job, int layer) noexcept nogil:

@@ -1,85 +1,97 @@
-# A network's layers, and where their parameters lie in one flat vector. `_architecture/layers.py` defines each kind.
+# A network's operations, as `_architecture/operations.py` lists them, and where their parameters lie in one vector.
 # Gradients and optimizer moments are vectors of the same layout.
 #
-# Uses: layout, activations, product, memory.
+# Uses: layout, activations, memory.
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
 from numpy import ndarray
 
 PANEL_WIDTH = PANEL
 
-cdef enum LayerKind:
-    DENSE_LAYER, PERIODIC_LAYER, EMBEDDING_LAYER, SCALE_LAYER
+cdef enum OperationKind:
+    DENSE_OPERATION, ACTIVATE_OPERATION, NORMALIZE_OPERATION, SCALE_OPERATION, ADD_OPERATION
+    PERIODIC_OPERATION, EMBEDDING_OPERATION
 
-LAYER_KINDS = {"Dense": DENSE_LAYER, "Periodic": PERIODIC_LAYER, "Embedding": EMBEDDING_LAYER, "Scale": SCALE_LAYER}
+OPERATIONS = {
+    "dense": DENSE_OPERATION, "activate": ACTIVATE_OPERATION, "normalize": NORMALIZE_OPERATION,
+    "scale": SCALE_OPERATION, "add": ADD_OPERATION, "periodic": PERIODIC_OPERATION, "embedding": EMBEDDING_OPERATION,
+}
 
-cdef struct Layer:
-    LayerKind kind
+cdef struct Layer:  # one that has weights
+    OperationKind kind
     Py_ssize_t rows, columns  # of its weights: a dense layer's inputs and units
     Py_ssize_t bias_count
     Layout layout
     Py_ssize_t weights, biases  # offsets in the vector
-    Activation activation  # IDENTITY for the last layer: the output function comes with the loss
-    int input  # the tensor that a dense layer reads
+    int input  # the tensor that its operation reads
 
-cdef struct InputLayers:  # the layers before the dense ones, which run as one kernel
-    const Layer* periodic
-    const Layer* embedding
-    const Layer* scale
-    Py_ssize_t plain, categories  # A raw row has `plain` numbers, then the periodic ones, then the categories' codes.
-    Py_ssize_t* level_starts  # each category's first row of the embedding, and then the end
+cdef struct Operation:  # Operation i reads tensor i and writes tensor i + 1.
+    OperationKind kind
+    Py_ssize_t width
+    const Layer* layer  # or NULL
+    Activation activation  # IDENTITY for the last: the output function comes with the loss
+    int skip  # the other tensor that a sum reads
+    # The sums that a skip from tensor i enters form a linked list, which -1 ends.
+    int first_adder, next_adder
+    double epsilon
+    Py_ssize_t first  # the first of the periodic numbers, or of the codes
+    Py_ssize_t categories
+    Py_ssize_t* level_starts  # each category's first row of an embedding, and then the end
 
 
 @cython.final
 cdef class ParameterLayout:
-    """Made from the width of a raw row, each layer's (kind, activation, rows, columns, biases) and any `levels`."""
+    """Made from the inputs' width, each weighted layer's (rows, columns, biases), and the operations.
+
+    A periodic layer also needs its first column, and an embedding its levels.
+    """
 
     cdef Memory memory
     cdef Layer* layers
-    cdef Layer* dense  # the last `depth` of those
-    cdef int layer_count, depth
-    cdef InputLayers* input_layers  # or NULL
+    cdef Operation* operations
+    cdef int layer_count, depth, first_dense  # The last two count operations.
     cdef Py_ssize_t inputs
     cdef readonly Py_ssize_t size  # of the vector
 
-    def __cinit__(self, Py_ssize_t inputs, list layers, tuple levels):
+    def __cinit__(self, Py_ssize_t inputs, list layers, tuple operations, Py_ssize_t first_periodic, tuple levels):
         cdef Layer* layer
         cdef int i
         self.memory = Memory()
-        self.inputs = inputs
-        self.layer_count = len(layers)
+        self.inputs, self.layer_count, self.depth = inputs, len(layers), len(operations)
         self.layers = <Layer*>self.memory.zeros(self.layer_count, sizeof(Layer))
         for i in range(self.layer_count):
             layer = &self.layers[i]
-            kind, activation, layer.rows, layer.columns, layer.bias_count = layers[i]
-            layer.kind = LAYER_KINDS[kind]
-            layer.activation = ACTIVATIONS[activation]
+            layer.rows, layer.columns, layer.bias_count = layers[i]
             layer.layout = in_panels(layer.rows, layer.columns)
             layer.weights = self.size
             layer.biases = layer.weights + layer.rows * round_up(layer.columns, LANES)
             self.size = round_up(layer.biases + round_up(layer.bias_count, LANES), CACHE_LINE // sizeof(real))
-            layer.input = self.depth
-            self.depth += layer.kind == DENSE_LAYER
-        self.dense = self.layers + self.layer_count - self.depth
-        if self.dense != self.layers:
-            self.find_input_layers(levels)
+        self.operations = <Operation*>self.memory.zeros(self.depth, sizeof(Operation))
+        for i in range(self.depth):
+            self.add_operation(i, operations[i], first_periodic, levels)
+        while self.operations[self.first_dense].kind != DENSE_OPERATION:
+            self.first_dense += 1
 
-    cdef const Layer* find(self, LayerKind kind) except NULL:
-        cdef int i
-        for i in range(self.layer_count):
-            if self.layers[i].kind == kind:
-                return &self.layers[i]
-        raise ValueError("one of the input layers is missing")
-
-    cdef find_input_layers(self, tuple levels):
-        cdef Py_ssize_t i, categories = len(levels)
-        cdef Py_ssize_t* starts = <Py_ssize_t*>self.memory.zeros(categories + 1, sizeof(Py_ssize_t))
-        for i in range(categories):
-            starts[i + 1] = starts[i] + levels[i]
-        cdef const Layer* periodic = self.find(PERIODIC_LAYER)
-        self.input_layers = <InputLayers*>self.memory.allocate(1, sizeof(InputLayers))
-        self.input_layers[0] = InputLayers(periodic, self.find(EMBEDDING_LAYER), self.find(SCALE_LAYER),
-                                           self.inputs - periodic.columns - categories, categories, starts)
+    cdef add_operation(self, int i, description, Py_ssize_t first_periodic, tuple levels):
+        cdef Operation* operation = &self.operations[i]
+        cdef int layer
+        cdef Py_ssize_t category
+        kind, operation.width, layer, activation, operation.skip, operation.epsilon = description
+        operation.kind, operation.activation, operation.first_adder = OPERATIONS[kind], ACTIVATIONS[activation], -1
+        if layer >= 0:
+            operation.layer = &self.layers[layer]
+            self.layers[layer].kind, self.layers[layer].input = operation.kind, i
+        if operation.kind == ADD_OPERATION:
+            operation.next_adder = self.operations[operation.skip].first_adder
+            self.operations[operation.skip].first_adder = i
+        elif operation.kind == PERIODIC_OPERATION:
+            operation.first = first_periodic
+        elif operation.kind == EMBEDDING_OPERATION:
+            operation.categories = len(levels)
+            operation.first = operation.width - operation.categories * operation.layer.columns
+            operation.level_starts = <Py_ssize_t*>self.memory.zeros(operation.categories + 1, sizeof(Py_ssize_t))
+            for category in range(operation.categories):
+                operation.level_starts[category + 1] = operation.level_starts[category] + levels[category]
 
     def pack(self, vector, int layer, bint of_biases, array):
         """Copy a layer's weights or biases from a plain, contiguous array into a vector whose padding is zero."""
@@ -90,14 +102,14 @@ cdef class ParameterLayout:
         self.copy_array(vector, layer, of_biases, array, False)
 
     def read(self, vector, bint of_biases):
-        """Return read-only copies of every dense layer's weights, or of its biases."""
+        """Return read-only copies of every layer's weights, or of its biases. All must be dense."""
         cdef Memory memory = Memory()
         cdef real* packed = memory.writable_reals(vector, self.size)
         cdef const Layer* layer
         cdef int i
         arrays, dtype = [], vector.dtype
-        for i in range(self.depth):
-            layer = &self.dense[i]
+        for i in range(self.layer_count):
+            layer = &self.layers[i]
             # An array over bytes can never be made writeable.
             plain = PyBytes_FromStringAndSize(NULL, (1 if of_biases else layer.rows) * layer.columns * sizeof(real))
             copy_parameter(layer, of_biases, packed, <real*>PyBytes_AS_STRING(plain), False)
@@ -105,24 +117,24 @@ cdef class ParameterLayout:
         return tuple(arrays)
 
     def write(self, vector, bint of_biases, arrays):
-        """Copy in every dense layer's weights or biases, and return True, if all are valid as they stand."""
-        if type(arrays) not in (list, tuple) or len(arrays) != self.depth:
+        """Copy in every layer's weights or biases, and return True, if all are valid as they stand."""
+        if type(arrays) not in (list, tuple) or len(arrays) != self.layer_count:
             return False
         cdef Memory memory = Memory()
         cdef real* packed = memory.writable_reals(vector, self.size)
-        cdef const real** plain = <const real**>memory.allocate(self.depth, sizeof(real*))
+        cdef const real** plain = <const real**>memory.allocate(self.layer_count, sizeof(real*))
         cdef int i
-        for i in range(self.depth):
+        for i in range(self.layer_count):
             array = arrays[i]
-            if type(array) is not ndarray or array.shape != shape_of(&self.dense[i], of_biases):
+            if type(array) is not ndarray or array.shape != shape_of(&self.layers[i], of_biases):
                 return False
             if array.dtype != vector.dtype or not array.flags.c_contiguous or not array.flags.aligned:
                 return False
             plain[i] = memory.reals(array, array.size)
             if has_non_finite(plain[i], array.size):
                 return False
-        for i in range(self.depth):
-            copy_parameter(&self.dense[i], of_biases, packed, <real*>plain[i], True)
+        for i in range(self.layer_count):
+            copy_parameter(&self.layers[i], of_biases, packed, <real*>plain[i], True)
         return True
 
     cdef copy_array(self, vector, int index, bint of_biases, array, bint packing):

@@ -3,7 +3,7 @@
 # A processor's prefetchers run dozens of rows past the end of an array. If another thread's rows lay there, they would
 # keep taking its cache lines away, so each thread's arrays lie together in an arena, with a gap after them.
 #
-# Uses: layout, activations, dense, sparse, memory, job, input_layers.
+# Uses: layout, activations, dense, sparse, memory, parameters, job, input_layers.
 
 cdef enum:
     PREFETCH_GAP = 4096  # bytes
@@ -16,7 +16,8 @@ cdef inline Py_ssize_t slot_count(const Job* job) noexcept nogil:
 cdef Py_ssize_t longest_side(const Block* blocks, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, side = 0
     for i in range(count):
-        side = max(side, blocks[i].end_row - blocks[i].first_row, blocks[i].end_column - blocks[i].first_column)
+        if not blocks[i].is_lazy:
+            side = max(side, blocks[i].end_row - blocks[i].first_row, blocks[i].end_column - blocks[i].first_column)
     return round_up(side, LANES)
 
 
@@ -34,9 +35,10 @@ cdef Py_ssize_t scratch_size(const Job* job) noexcept nogil:
         (block_side + TILE_ROWS) * (min(job.part_rows, <Py_ssize_t>DEPTH_BLOCK) + PACKING_GAP),  # packed tiles
         2 * LANES * job.tensors[job.depth].layout.stride,  # a vector of rows of the outputs and of the targets
     )
-    if job.input_layers != NULL:  # A row's sums of cosines, or a donor of swaps.
-        size = max(size, AMPLITUDES * round_up(job.input_layers.periodic.columns, LANES),
-                   round_up(job.inputs.columns, LANES))
+    if job.operations[0].kind == PERIODIC_OPERATION:  # A row's sums of cosines.
+        size = max(size, AMPLITUDES * round_up(job.layers[0].columns, LANES))
+    if job.swaps.owners != NULL:  # A donor.
+        size = max(size, round_up(job.inputs.columns, LANES))
     return size
 
 
@@ -56,7 +58,6 @@ cdef allocate_workspace(Job* job, int threads, Memory memory):
         lay_out(job, private, &arena)
         arena = Arena(<real*>memory.allocate(arena.used + PREFETCH_GAP // sizeof(real), sizeof(real)), 0)
         lay_out(job, private, &arena)
-    job.raw.values, job.unscaled = job.private[0].raw_values, job.private[0].unscaled
     job.private[0].tensors = NULL
 
 
@@ -68,31 +69,43 @@ cdef void lay_out(const Job* job, ThreadMemory* private, Arena* arena) noexcept 
         for i in range(job.depth + 1):
             tensor = &private.tensors[i]
             size = slot_count(job) * job.tensors[i].layout.stride
-            if i > 0 or job.inputs.data != NULL:
+            if is_sum_in_place(job, i):
+                tensor.values = private.tensors[i - 1].values
+            elif i > 0 or not job.stays_sparse:
                 tensor.values = carve(arena, size)
-            if has_deltas(job, i):
+            if is_sum_in_place(job, i) and i > job.lowest_delta:
+                tensor.deltas = private.tensors[i - 1].deltas
+            elif i >= job.lowest_delta:
                 tensor.deltas = carve(arena, size)
             if has_slopes(job, i):
                 tensor.slopes = carve(arena, size)
-        private.raw_values = private.tensors[0].values
-        if job.input_layers != NULL:
-            private.unscaled = carve(arena, slot_count(job) * job.tensors[0].layout.stride)
-            private.raw_values = carve(arena, slot_count(job) * job.raw.layout.stride)
-            if private.raw_values != NULL:  # The input layers read a vector past a row's end.
-                memset(private.raw_values, 0, slot_count(job) * job.raw.layout.stride * sizeof(real))
+            if i > 0 and job.operations[i - 1].kind == NORMALIZE_OPERATION:
+                tensor.inverse_deviations = carve(arena, slot_count(job))
+            if has_spare_vector(job, i):  # That vector is read before it is written.
+                clear(tensor.values, size)
+                clear(tensor.deltas, size)
     private.scratch = carve(arena, scratch_size(job))
 
 
-cdef inline bint has_deltas(const Job* job, int tensor) noexcept nogil:
-    return job.blocks != NULL and tensor >= job.lowest_delta
+cdef inline void clear(real* values, Py_ssize_t count) noexcept nogil:
+    if values != NULL:
+        memset(values, 0, count * sizeof(real))
 
 
-cdef inline bint has_slopes(const Job* job, int tensor) noexcept nogil:
-    if tensor == 0 or tensor == job.depth:
-        return False
-    if job.tensors[tensor].dropout_rate > 0:
-        return True
-    return has_deltas(job, tensor) and not value_gives_slope(job.dense[tensor - 1].activation)
+cdef inline bint has_spare_vector(const Job* job, int tensor) noexcept nogil:
+    """Whether a periodic layer or an embedding reads or writes the tensor."""
+    cdef OperationKind kind = job.operations[max(tensor - 1, 0)].kind
+    return kind == PERIODIC_OPERATION or kind == EMBEDDING_OPERATION
+
+
+cdef inline bint is_sum_in_place(const Job* job, int i) noexcept nogil:
+    """A residual block's sum can share the arrays of its last layer, unless an activation's slope needs them."""
+    return i > 0 and job.operations[i - 1].kind == ADD_OPERATION and not has_activation(&job.tensors[i - 1])
+
+
+cdef inline bint has_slopes(const Job* job, int i) noexcept nogil:
+    cdef const Tensor* tensor = &job.tensors[i]
+    return tensor.dropout_rate > 0 or (i >= job.lowest_delta and not value_gives_slope(tensor.activation))
 
 
 cdef inline Job* with_own_rows(Job* job, int thread, Job* copy) noexcept nogil:
@@ -102,7 +115,7 @@ cdef inline Job* with_own_rows(Job* job, int thread, Job* copy) noexcept nogil:
     if private.tensors == NULL:
         return job
     copy[0] = job[0]
-    copy.tensors, copy.raw.values, copy.unscaled = private.tensors, private.raw_values, private.unscaled
+    copy.tensors = private.tensors
     for i in range(job.depth + 1):
         copy.tensors[i].dropout, copy.tensors[i].exported = job.tensors[i].dropout, job.tensors[i].exported
     return copy

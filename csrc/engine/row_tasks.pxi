@@ -1,6 +1,6 @@
 # The tasks that each take some of the micro-batch's rows.
 #
-# Uses: layout, activations, job, input_layers, rows, backprop, blocks, private.
+# Uses: layout, activations, job, dense_layers, rows, backprop, blocks, private.
 
 cdef void propagate_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Job copy
@@ -18,9 +18,8 @@ cdef void forward_pass(const Job* job, Slots slots) noexcept nogil:
     cdef int i
     if not job.first_layer_by_units:
         gather(job, slots)
-        forward(job, slots, 0, 0, job.dense[0].columns)
-    for i in range(1, job.depth):
-        forward(job, slots, i, 0, job.dense[i].columns)
+    for i in range(job.first_dense + 1 if job.first_layer_by_units else 0, job.depth):
+        forward(job, slots, i)
 
 
 cdef void backward_pass(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
@@ -28,8 +27,6 @@ cdef void backward_pass(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
     score(job, slots)
     for i in reversed(range(job.lowest_delta, job.depth)):
         backward(job, slots, i)
-    if job.input_layers != NULL and job.lowest_delta == 0:
-        backward_scale(job, slots)
     export(&job.tensors[0], job.tensors[0].deltas, slots)
     if job.part_gradients != NULL:
         part_gradient(job, index, slots)
@@ -39,15 +36,21 @@ cdef void backward_pass(Job* job, Py_ssize_t index, Slots slots) noexcept nogil:
 
 
 cdef void gather_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    gather(<Job*>context, slots_of(<Job*>context, index, thread))
+    """Take some rows as far as the first dense layer."""
+    cdef Job* job = <Job*>context
+    cdef Slots slots = slots_of(job, index, thread)
+    cdef int i
+    gather(job, slots)
+    for i in range(job.first_dense):
+        forward(job, slots, i)
 
 
 cdef void first_layer_task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     """Unlike the other tasks, this takes all the rows, through some of the first dense layer's units."""
     cdef Job* job = <Job*>context
     cdef Py_ssize_t first = index * job.task_units
-    forward(job, Slots(0, job.rows, job.first_position, scratch_of(job, thread), NULL), 0,
-            first, min(first + job.task_units, job.dense[0].columns))
+    forward_dense(job, Slots(0, job.rows, job.first_position, scratch_of(job, thread), NULL), job.first_dense,
+                  first, min(first + job.task_units, job.operations[job.first_dense].width))
 
 
 cdef void before_callback_task(void* context, Py_ssize_t index, int thread) noexcept nogil:

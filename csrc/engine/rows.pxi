@@ -1,6 +1,6 @@
 # Before and after the layers: gathering the rows, and scoring or exporting their outputs.
 #
-# Uses: layout, activations, losses, product, matrix, job, input_layers.
+# Uses: layout, activations, losses, product, matrix, job.
 
 cdef enum:
     ROWS_AHEAD = 6  # the prefetch distance for shuffled rows
@@ -8,11 +8,13 @@ cdef enum:
 
 
 cdef void gather(const Job* job, Slots slots) noexcept nogil:
-    """Copy the rows into tensor 0, as `real` and through any input layers. Sparse rows stay where they are."""
+    """Copy the rows into tensor 0, as `real`, unless they stay sparse."""
     cdef Source inputs = job.inputs  # a local copy, which the compiler need not reload after each store
-    cdef Py_ssize_t slot, position, stride = job.raw.layout.stride
-    cdef real* values = job.raw.values
+    cdef Py_ssize_t slot, position, stride = job.tensors[0].layout.stride
+    cdef real* values = job.tensors[0].values
     if inputs.data == NULL:
+        if not job.stays_sparse:
+            expand_sparse_rows(job, slots)
         return
     for slot in range(slots.first, slots.end):
         position = slot + slots.to_position
@@ -24,8 +26,19 @@ cdef void gather(const Job* job, Slots slots) noexcept nogil:
         read_row(&inputs, data_row(job, position), values + slot * stride)
     if job.swaps.owners != NULL:
         swap_features(job, slots)
-    if job.input_layers != NULL:
-        forward_input_layers(job, slots)
+
+
+cdef void expand_sparse_rows(const Job* job, Slots slots) noexcept nogil:
+    cdef const Csr* rows = &job.inputs.sparse
+    cdef Py_ssize_t slot, entry
+    cdef Span entries
+    cdef real* values
+    for slot in range(slots.first, slots.end):
+        values = row_of(job, 0, job.tensors[0].values, slot)
+        memset(values, 0, job.tensors[0].layout.stride * sizeof(real))
+        entries = entries_of(rows, data_row(job, slot + slots.to_position))
+        for entry in range(entries.first, entries.end):
+            values[column_of(rows, entry, job.inputs.columns)] = rows.values[entry]
 
 
 cdef void swap_features(const Job* job, Slots slots) noexcept nogil:
@@ -37,7 +50,7 @@ cdef void swap_features(const Job* job, Slots slots) noexcept nogil:
     for slot in range(slots.first, slots.end):
         bits = random_bits(job.swaps.key, slot + slots.to_position)
         donor = bits % <uint64_t>job.batch_rows
-        values = job.raw.values + slot * job.raw.layout.stride
+        values = row_of(job, 0, job.tensors[0].values, slot)
         read_row(&job.inputs, data_row(job, job.batch_first + donor), slots.scratch)
         for column in range(job.inputs.columns):
             if <int64_t>(random_bits(bits, job.swaps.owners[column]) >> 40) < threshold:

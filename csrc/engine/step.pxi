@@ -18,10 +18,14 @@ cdef double train_step(Job* job, Caller* caller, Py_ssize_t first, Py_ssize_t ro
         loss += propagate(job, caller)
         if is_stored_first(job) or not job.ends_batch:
             run(caller, gradient_task, job, job.block_count)
-    job.optimizer.clip_scale = clip_scale(job)
-    advance_beta_sums(job)
-    run(caller, update_task, job, job.block_count)
+    update(job, caller)
     return loss + rows * penalty(job)
+
+
+cdef void update(Job* job, Caller* caller) noexcept nogil:
+    job.optimizer.clip_scale = clip_scale(job)
+    advance_counts(job)
+    run(caller, update_task, job, job.block_count)
 
 
 cdef inline void fade_to(Job* job, double fade) noexcept nogil:
@@ -52,10 +56,11 @@ cdef double propagate(Job* job, Caller* caller) except? -1 nogil:
 
 
 cdef inline void split_first_layer(Job* job, Caller* caller) noexcept nogil:
+    cdef Py_ssize_t units = job.operations[job.first_dense].width
     if job.first_layer_by_units:
         run(caller, gather_task, job, job.row_tasks)
-        job.task_units = round_up(divide_up(job.dense[0].columns, caller.team.size), PANEL)
-        run(caller, first_layer_task, job, divide_up(job.dense[0].columns, job.task_units))
+        job.task_units = round_up(divide_up(units, caller.team.size), PANEL)
+        run(caller, first_layer_task, job, divide_up(units, job.task_units))
 
 
 cdef double sum_losses(Job* job, Caller* caller) except? -1 nogil:
@@ -69,12 +74,13 @@ cdef double sum_losses(Job* job, Caller* caller) except? -1 nogil:
     return loss
 
 
-cdef int predict(Job* job, Caller* caller) except -1 nogil:
+cdef int run_on_rows(Job* job, Caller* caller, Task task) except -1 nogil:
+    """Take all the rows through a task that begins with a forward pass and sums nothing over them."""
     cdef Py_ssize_t position
     for position from 0 <= position < job.inputs.rows by job.micro_batch_rows:
         begin_micro_batch(job, caller, position, 0, job.inputs.rows)
         split_first_layer(job, caller)
-        run(caller, predict_task, job, job.row_tasks)
+        run(caller, task, job, job.row_tasks)
     return 0
 
 

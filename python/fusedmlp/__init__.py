@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fusedmlp import _public, datasets, kernels, losses, plots, schedules
+from fusedmlp import _public, datasets, kernels, layers, losses, plots, schedules
 from fusedmlp._backend.tf32 import allow_tf32
 from fusedmlp._config import show_config
 from fusedmlp._errors import ArgumentError, DeviceError, DeviceMemoryError, DivergenceError
@@ -54,6 +54,7 @@ __all__ = [
     "datasets",
     "from_torch",
     "kernels",
+    "layers",
     "load",
     "losses",
     "plots",

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusedmlp._architecture.layers import Dense
 from fusedmlp._errors import ArgumentError
 from fusedmlp._explain.explanation import Explanation, column_names
 from fusedmlp._network.network import Network
 from fusedmlp._training.history import History
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array
+from fusedmlp.layers import Dense
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,4 +1,4 @@
-"""A network's description: its list of layers, and the table of their named parameters."""
+"""A network's description: its list of layers, and all that follows from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,26 +9,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fusedmlp._architecture.layers import Dense, Embedding, Layer, Periodic, Scale
+from fusedmlp._architecture.operations import Flattened, Operation, Parameter, WeightedLayer
+from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array, LayerArrays, Parameters
+from fusedmlp.layers import ACTIVATIONS as ACTIVATIONS
+from fusedmlp.layers import MAX_WIDTH as MAX_WIDTH
+from fusedmlp.layers import Activation, Dense, Embedding, Layer, LayerNorm, Periodic, Residual, Scale, checked_stack
 
-# The tests run over these.
-ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "silu", "sine", "softplus", "elu", "mish")
 OUTPUTS = ("softmax", "sigmoid", "identity", "exp", "step", "tanh", "softplus")
-MAX_WIDTH = 2**31 - 1  # sparse column indices have 32 bits
-
-
-class Parameter(NamedTuple):
-    """One array of a network's parameters."""
-
-    layer: int  # an index into the list of layers
-    role: str  # "weights" or "biases"
-    shape: tuple[int, ...]
 
 
 class InputLayers(NamedTuple):
-    """The layers that may come before the dense ones. Both backends run the three as one kernel."""
+    """The layers with which a tabular estimator's members begin."""
 
     periodic: Periodic
     embedding: Embedding
@@ -37,34 +30,49 @@ class InputLayers(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Architecture:
-    """The width of a row of inputs, the layers, the function after the last of them, and the float type.
-
-    The layers are dense, after any `InputLayers`. The last has no activation of its own.
-    """
+    """The width of a row of inputs, the layers, the function after the last of them, and the float type."""
 
     inputs: int
     layers: tuple[Layer, ...]
     output: str
     dtype: np.dtype[Any]
     # The other fields follow from those.
-    parameters: dict[str, Parameter] = field(init=False, compare=False)  # by names such as "0.weights"
-    input_layers: InputLayers | None = field(init=False, compare=False)
+    operations: tuple[Operation, ...] = field(init=False, compare=False)
+    weighted_layers: tuple[WeightedLayer, ...] = field(init=False, compare=False)  # those with parameters, unnested
+    parameters: dict[str, Parameter] = field(init=False, compare=False)  # by names such as "0.weights" and "2.1.biases"
+    layer_tensors: tuple[int, ...] = field(init=False, compare=False)  # the tensor that each of `layers` writes
+    dropout_tensors: tuple[int, ...] = field(init=False, compare=False)  # those that take a rate of dropout
+    is_dense: bool = field(init=False, compare=False)  # whether `sizes` and `activations` describe all the layers
     sizes: tuple[int, ...] = field(init=False, compare=False)  # the first dense layer's inputs, then each one's units
     activations: tuple[str, ...] = field(init=False, compare=False)  # of the dense layers but the last
+    embedding: Embedding | None = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        parameters, widths = {}, [self.inputs]
-        for index, layer in enumerate(self.layers):
-            for role, shape in layer.shapes(widths[-1]).items():
-                parameters[f"{index}.{role}"] = Parameter(index, role, shape)
-            widths.append(layer.outputs(widths[-1]))
-        dense = [layer for layer in self.layers if isinstance(layer, Dense)]
+        flat = Flattened(self.inputs, self.layers)
+        dense = [layer for layer in flat.weighted_layers if isinstance(layer, Dense)]
+        if not dense:
+            checks.refuse("layers", list(self.layers), "a list with at least one Dense layer")
         checks.set_fields(
             self,
-            parameters=parameters,
-            input_layers=_input_layers(self.inputs, self.layers[: -len(dense)]),
-            sizes=tuple(widths[-len(dense) - 1 :]),
+            operations=tuple(flat.operations),
+            weighted_layers=tuple(flat.weighted_layers),
+            parameters=flat.parameters,
+            layer_tensors=tuple(flat.layer_tensors),
+            is_dense=len(dense) == len(flat.operations),
             activations=tuple(layer.activation for layer in dense[:-1]),
+            embedding=next((layer for layer in self.layers if isinstance(layer, Embedding)), None),
+        )
+        first = next(i for i, operation in enumerate(self.operations) if operation.kind == "dense")
+        sizes = (self.widths[first], *(layer.units for layer in dense))
+        checks.set_fields(self, sizes=sizes, dropout_tensors=self._find_dropout_tensors())
+
+    def _find_dropout_tensors(self) -> tuple[int, ...]:
+        """Dropout follows each activation before the last dense layer. Among dense layers alone, "identity" counts."""
+        last = max(i for i, operation in enumerate(self.operations) if operation.kind == "dense")
+        return tuple(
+            tensor
+            for tensor, operation in enumerate(self.operations[:last], 1)
+            if self.is_dense or operation.kind == "activate" or operation.activation != "identity"
         )
 
     def __hash__(self) -> int:
@@ -73,11 +81,12 @@ class Architecture:
     @classmethod
     def dense(cls, sizes: Sequence[int], activations: Sequence[str], output: str, dtype: np.dtype[Any]) -> Self:
         """Describe dense layers alone, from their sizes and the hidden ones' activations."""
-        pairs = zip(sizes[1:], (*activations, "identity"), strict=True)
-        return cls(sizes[0], tuple(Dense(*pair) for pair in pairs), output, dtype)
+        return cls(sizes[0], stack(sizes, activations), output, dtype)
 
     @classmethod
-    def from_arguments(cls, sizes: Any, activation: object, output: object, dtype: Any) -> Self:
+    def from_arguments(
+        cls, sizes: Any, activation: object, output: object, dtype: Any, norm: object = None, residual: object = False
+    ) -> Self:
         """Check the arguments of `Network`."""
         if not checks.is_sequence(sizes) or len(sizes) < 2:
             checks.refuse("sizes", sizes, "a list of layer sizes from inputs to outputs, such as [784, 128, 10]")
@@ -85,20 +94,58 @@ class Architecture:
         activations = checks.one_for_each(
             "activation", activation, len(widths) - 2, "hidden layers", partial(checks.choice, options=ACTIVATIONS)
         )
-        output = checks.choice("output", output, OUTPUTS)
-        if output == "softmax" and widths[-1] == 1:
+        if not (norm is None or (isinstance(norm, str) and norm == "layer")):
+            checks.refuse("norm", norm, "None or 'layer'")
+        skips = checks.flag("residual", residual)
+        if skips and all(before != after for before, after in pairwise(widths[1:-1])):
+            expected = "False unless two hidden layers in a row have the same width"
+            checks.refuse("residual", residual, expected, "A skip adds one to the other.")
+        return cls.from_layers(widths[0], stack(widths, activations, norm is not None, skips), output, dtype)
+
+    @classmethod
+    def from_layers(cls, inputs: object, layers: Sequence[Layer], output: object, dtype: Any) -> Self:
+        """Check the arguments of `Network.from_layers`."""
+        width, function = checks.integer("inputs", inputs, 1, MAX_WIDTH), checks.choice("output", output, OUTPUTS)
+        self = cls(width, checked_stack("layers", layers), function, float_type(dtype))
+        if function == "softmax" and self.sizes[-1] == 1:
             checks.refuse(
                 "output",
                 output,
                 "something else for one output unit, where a softmax is always 1",
                 "Use output='sigmoid' for two classes, or output='identity' for regression.",
             )
-        return cls.dense(widths, activations, output, float_type(dtype))
+        if function != "identity" and self.operations[-1].kind == "activate":
+            raise ArgumentError(
+                f"Layer {len(layers) - 1}, {layers[-1]}, ends with an activation, and output={function!r} would apply "
+                "a second function after it. Remove the activation, or pass output='identity'."
+            )
+        if self.embedding and self.dtype == np.float32 and max(self.embedding.levels, default=0) > 2**24:
+            expected = f"'float64' for {self.embedding}, since float32 holds whole numbers only up to {2**24:,}"
+            checks.refuse("dtype", "float32", expected)
+        return self
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The width of each tensor."""
+        return (self.inputs, *(operation.width for operation in self.operations))
+
+    @property
+    def input_layers(self) -> InputLayers | None:
+        """The first three layers, if they are those of a tabular member."""
+        match self.layers:
+            case (Periodic() as periodic, Embedding() as embedding, Scale() as scale, *_):
+                return InputLayers(periodic, embedding, scale)
+        return None
+
+    @property
+    def reads_sparse(self) -> bool:
+        """Whether sparse inputs can stay sparse, since only a dense layer reads them."""
+        return isinstance(self.layers[0], Dense)
 
     @property
     def first_dense(self) -> int:
-        """The index of the first dense layer."""
-        return len(self.input_layers or ())
+        """The index of the first dense layer among the weighted layers."""
+        return next(i for i, layer in enumerate(self.weighted_layers) if isinstance(layer, Dense))
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -107,8 +154,8 @@ class Architecture:
 
     @property
     def weight_shapes(self) -> list[tuple[int, ...]]:
-        """The shape of every layer's weights."""
-        return [parameter.shape for parameter in self.parameters.values() if parameter.role == "weights"]
+        """The shape of each weighted layer's weights, as a matrix. A vector counts as one row."""
+        return [(1, *shape)[-2:] for _, role, shape in self.parameters.values() if role == "weights"]
 
     @property
     def n_parameters(self) -> int:
@@ -116,30 +163,40 @@ class Architecture:
         return sum(prod(parameter.shape) for parameter in self.parameters.values())
 
     def by_layer(self, arrays: Parameters) -> list[dict[str, Array]]:
-        """Sort arrays that are named like the parameters by layer, and then by role."""
-        layers: list[dict[str, Array]] = [{} for _ in self.layers]
+        """Sort arrays that are named like the parameters by weighted layer, and then by role."""
+        layers: list[dict[str, Array]] = [{} for _ in self.weighted_layers]
         for name, parameter in self.parameters.items():
             layers[parameter.layer][parameter.role] = arrays[name]
         return layers
 
     def pairs(self, arrays: Parameters) -> LayerArrays:
         """Return the weights and biases of each dense layer."""
-        return [(arrays[f"{i}.weights"], arrays[f"{i}.biases"]) for i in range(self.first_dense, len(self.layers))]
+        dense = [arrays[name] for name in self._dense_names()]
+        return list(zip(dense[::2], dense[1::2], strict=True))
 
     def named(self, pairs: LayerArrays) -> Parameters:
         """Undo `pairs`."""
-        names = (name for name, parameter in self.parameters.items() if parameter.layer >= self.first_dense)
-        return dict(zip(names, (array for pair in pairs for array in pair), strict=True))
+        return dict(zip(self._dense_names(), (array for pair in pairs for array in pair), strict=True))
+
+    def _dense_names(self) -> list[str]:
+        return [name for name, each in self.parameters.items() if isinstance(self.weighted_layers[each.layer], Dense)]
 
 
-def _input_layers(inputs: int, layers: tuple[Layer, ...]) -> InputLayers | None:
-    match layers:
-        case ():
-            return None
-        case (Periodic() as periodic, Embedding() as embedding, Scale() as scale):
-            if periodic.first + periodic.columns + len(embedding.levels) == inputs:
-                return InputLayers(periodic, embedding, scale)
-    raise ValueError(f"The backends cannot run {layers} on {inputs} columns before the dense layers.")
+def stack(
+    sizes: Sequence[int], activations: Sequence[str], norm: bool = False, residual: bool = False
+) -> tuple[Layer, ...]:
+    """Return the layers for the shorthands of `Network`.
+
+    A skip goes from one hidden layer's sums to the next one's, before any normalisation or activation, as in a
+    pre-activation ResNet (He et al., 2016, arXiv 1603.05027).
+    """
+    if not (norm or residual):
+        return tuple(Dense(*pair) for pair in zip(sizes[1:], (*activations, "identity"), strict=True))
+    layers: list[Layer] = [Dense(sizes[1])]
+    for index, (activation, (width, units)) in enumerate(zip(activations, pairwise(sizes[1:]), strict=True), 1):
+        block: list[Layer] = [*[LayerNorm()] * norm, Activation(activation), Dense(units)]
+        layers += [Residual(block)] if residual and units == width and index < len(activations) else block
+    return tuple(layers)
 
 
 def float_type(dtype: Any, expected: str = "'float32' or 'float64'") -> np.dtype[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.protocols import OptimizerState
 from fusedmlp._optimizers import Adam, Optimizer
-from fusedmlp._utils.typing import Array
+from fusedmlp._utils.typing import Array, Parameters
 
 
 class BaseLearner(ABC):
@@ -18,6 +18,7 @@ class BaseLearner(ABC):
     def __init__(self, replica: Any) -> None:
         self._replica = replica
         self._reset(0)
+        self._reset_average(False)
 
     @abstractmethod
     def _to_device(self, array: Array) -> Any:
@@ -29,7 +30,7 @@ class BaseLearner(ABC):
 
     def _reset(self, moments: int) -> None:
         # Both are allocated before either is assigned, so that running out of memory changes nothing.
-        beta_sums = self._to_device(np.zeros((len(self._replica.architecture.layers), 2)))
+        beta_sums = self._to_device(np.zeros((len(self._replica.architecture.weighted_layers), 2)))
         self._moments = [self._replica.new_vector() for _ in range(moments)]
         self._beta_sums = beta_sums
 
@@ -38,15 +39,28 @@ class BaseLearner(ABC):
     ) -> list[Iterator[None]]:
         return list(trainings)
 
+    def _reset_average(self, kept: bool) -> None:
+        count = self._to_device(np.zeros(1))
+        self._averages = [self._replica.new_vector()] if kept else []
+        self._average_count = count
+
+    def get_average(self) -> Parameters | None:
+        begun = self._averages and self._to_host(self._average_count)[0] > 0
+        return self._replica.unpack(self._averages[0]) if begun else None
+
     def get_state(self) -> OptimizerState:
-        return OptimizerState(list(map(self._replica.unpack, self._moments)), self._to_host(self._beta_sums))
+        moments, count = list(map(self._replica.unpack, self._moments)), float(self._to_host(self._average_count)[0])
+        return OptimizerState(moments, self._to_host(self._beta_sums), self.get_average(), count)
 
     def set_state(self, state: OptimizerState) -> None:
         self._reset(len(state.moments))
-        for vector, moment in zip(self._moments, state.moments, strict=True):
-            for name, array in moment.items():
+        self._reset_average(state.average is not None)
+        vectors = [*state.moments] if state.average is None else [*state.moments, state.average]
+        for vector, arrays in zip(self._moments + self._averages, vectors, strict=True):
+            for name, array in arrays.items():
                 self._replica.pack(vector, name, array)
         self._beta_sums = self._to_device(state.beta_sums)
+        self._average_count = self._to_device(np.array([state.average_count]))
 
 
 def moment_count(optimizer: Optimizer) -> int:
@@ -63,3 +77,11 @@ def lowest_delta(architecture: Architecture, factors: Sequence[tuple[float, floa
         if rate > 0:
             return max(index + 1 - architecture.first_dense, 0)
     return len(architecture.sizes) - 1
+
+
+def lowest_tensor(architecture: Architecture, factors: Sequence[tuple[float, float, float]]) -> int:
+    """Return how far back backpropagation must go: to the tensor that the first layer to be trained writes."""
+    for tensor, operation in enumerate(architecture.operations, 1):
+        if operation.layer >= 0 and factors[operation.layer][0] > 0:
+            return tensor
+    return len(architecture.operations)

@@ -33,7 +33,10 @@ class OptimizerState:
     """What an optimizer remembers, in a form that any backend can resume from."""
 
     moments: list[Parameters]  # none for plain SGD, the velocity for momentum, two decaying sums for Adam
-    beta_sums: Array  # (layers, 2): what divides those sums into means
+    beta_sums: Array  # (weighted layers, 2): what divides those sums into means
+    # With `Settings.ema`, each step sets count = ema * count + 1, and then average += (parameters - average) / count.
+    average: Parameters | None = None
+    average_count: float = 0.0
 
 
 class Run(Protocol):
@@ -64,6 +67,12 @@ class Learner(Protocol):
         A device may merge the trainings into one job. Their runs then add no losses: the job itself raises
         `DivergenceError`, with this advice, and leaves the trainings unfinished if it reaches the deadline.
         """
+
+    def apply(self, gradients: Parameters, settings: Settings, rate: float) -> None:
+        """Take one step on a gradient from elsewhere. Every setting of the update applies, but no layer is lazy."""
+
+    def get_average(self) -> Parameters | None:
+        """Copy the exponential average of the parameters from the device, if a step has begun one."""
 
     def checkpoint(self) -> Any:
         """Copy the parameters and the optimizer's state."""
@@ -104,7 +113,16 @@ class Replica(Protocol):
         """Go back to a checkpoint."""
 
     def forward(self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None) -> list[Array] | None:
-        """Return the last layer's values or every layer's; None if an input or output is not finite."""
+        """Return the last layer's values or each outermost layer's; None if an input or output is not finite.
+
+        An embedding turns a code that is not one of its levels into NaN.
+        """
+
+    def jacobian(self, inputs: Inputs, output: str, n_threads: int | None) -> Array:
+        """Return the derivative of each row's outputs by its inputs, of shape (rows, outputs, inputs)."""
+
+    def jvp(self, inputs: Inputs, tangent: Array, output: str, n_threads: int | None) -> Array:
+        """Return each row's Jacobian times its row of `tangent`."""
 
     def group(self, replicas: Sequence[Self]) -> Group:
         """Join replicas that have this one's device, float type, inputs and outputs. Their hidden layers may differ."""

@@ -5,7 +5,7 @@ changes no result.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import Problem
@@ -56,14 +56,17 @@ class Planner:
     """Makes plans for one architecture."""
 
     def __init__(self, architecture: Architecture, panel_width: int) -> None:
-        sizes = architecture.sizes
+        sizes, widths, itemsize = architecture.sizes, architecture.widths, architecture.dtype.itemsize
         weights = list(map(math.prod, architecture.weight_shapes))
-        self._weights = sum(weights)
+        embedding = architecture.embedding
+        self._embedded = sum(embedding.levels) * embedding.width if embedding else 0  # No row reads all of these.
+        self._weights = sum(weights) - self._embedded
         self._first_weights, self._first_width = sizes[0] * sizes[1], sizes[1]  # of the first dense layer
+        self._reads_sparse = architecture.reads_sparse
         self._panel_width = panel_width
         self._row_values = 2 * sum(sizes) - sizes[0] - sizes[-1]  # the values and deltas that a gradient reads
-        self._dense_micro_batch = _micro_batch_rows(sum(sizes) * architecture.dtype.itemsize, sum(weights))
-        self._sparse_micro_batch = _micro_batch_rows(sum(sizes[1:]) * architecture.dtype.itemsize, sum(weights[1:]))
+        self._dense_micro_batch = _micro_batch_rows(sum(widths) * itemsize, self._weights)
+        self._sparse_micro_batch = _micro_batch_rows(sum(widths[1:]) * itemsize, sum(weights[1:]))
         self._short_plans: dict[tuple[int, int], Plan] = {}  # cached, since planning would slow so short a call
         # So few rows need no plan: they fit in one micro-batch, and are not worth a second thread.
         worth_one_thread = 2 * threads.WORK_PER_THREAD_IN_A_CALL // (self._weights + _ROW_WORK) - READING_ROWS
@@ -73,7 +76,7 @@ class Planner:
         """Plan a forward pass. It sums nothing over rows, so only Ctrl-C bounds its micro-batches."""
         rows, row_work = inputs.shape[0], self._row_work(inputs)
         count = threads.choose(n_threads, (rows + READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
-        if rows <= _MOST_PART_ROWS and rows <= self._dense_micro_batch and not isinstance(inputs, Csr):
+        if rows <= _MOST_PART_ROWS and rows <= self._dense_micro_batch and not self._stays_sparse(inputs):
             if (rows, count) not in self._short_plans:
                 # Every core can cache weights that do not change, so a split by units pays only for few rows.
                 few = rows * _UNITS_PER_ROW <= self._first_width * (count - 1)
@@ -85,6 +88,21 @@ class Planner:
             size = min(max(int(count * _MOST_MICRO_BATCH_WORK / row_work), size), rows)
         return Plan(count, size, size, private_rows=size > count * _MOST_PART_ROWS)
 
+    def derivatives(self, inputs: Inputs, directions: int, n_threads: int | None) -> Plan:
+        """Plan a forward pass, and then a pass in each of so many directions."""
+        rows, row_work = inputs.shape[0], (1 + directions) * (self._weights + _ROW_WORK)
+        count = threads.choose(n_threads, (rows + READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
+        # The directions pass through the same rows, so a thread takes few enough to keep them in its cache.
+        size = min(
+            rows, self._dense_micro_batch, count * min(max(_MOST_MICRO_BATCH_WORK // row_work, 1), _AMPLE_PART_ROWS)
+        )
+        return Plan(count, size, size)
+
+    def update_threads(self, n_threads: int | None) -> int:
+        """Choose the threads for an update by itself."""
+        work = _UPDATE_WORK * (self._weights + self._embedded)
+        return threads.choose(n_threads, work / threads.WORK_PER_THREAD_IN_A_CALL)
+
     def loss(self, problem: Problem, n_threads: int | None) -> Plan:
         """Plan a forward pass with a loss."""
         count, size = self.forward(problem.inputs, n_threads).threads, self._micro_batch(problem.inputs, problem.rows)
@@ -92,47 +110,42 @@ class Planner:
 
     def gradient(self, problem: Problem, n_threads: int | None) -> Plan:
         """Plan the gradient of all the rows."""
-        worthwhile = self._micro_batch_work(problem.inputs, problem.rows) / threads.WORK_PER_THREAD_IN_A_CALL
-        return self._backward(problem, problem.rows, threads.choose(n_threads, worthwhile))
+        worthwhile = self._micro_batch_work(problem.inputs, problem.rows, False) / threads.WORK_PER_THREAD_IN_A_CALL
+        return self._backward(problem, problem.rows, threads.choose(n_threads, worthwhile), False)
 
-    def steps(self, problem: Problem, batch_rows: int, n_threads: int | None) -> Plan:
-        """Plan training on batches of this size."""
-        work = self._micro_batch_work(problem.inputs, batch_rows)
+    def steps(self, problem: Problem, batch_rows: int, n_threads: int | None, lazy: bool = False) -> Plan:
+        """Plan training on batches of this size, with or without a lazy layer."""
+        work = self._micro_batch_work(problem.inputs, batch_rows, lazy)
         worthwhile = work / threads.WORK_PER_THREAD_IN_A_STEP
-        plan = self._backward(problem, batch_rows, threads.choose(n_threads, worthwhile))
+        plan = self._backward(problem, batch_rows, threads.choose(n_threads, worthwhile), lazy)
         if n_threads is None and work * (problem.rows // batch_rows) >= _LEAST_TUNED_EPOCH:
             most = threads.choose(None, worthwhile * _TUNING_RANGE)
             if most > max(worthwhile / _TUNING_RANGE, 1):
                 return plan._replace(threads=most, tuned_from=plan.threads)
         return plan
 
-    def _backward(self, problem: Problem, batch_rows: int, count: int) -> Plan:
+    def _backward(self, problem: Problem, batch_rows: int, count: int, lazy: bool) -> Plan:
         size = self._micro_batch(problem.inputs, batch_rows)
-        plan = self._share_out(size, count, isinstance(problem.inputs, Csr), isinstance(problem.loss, Loss))
+        if self._stays_sparse(problem.inputs):
+            plan = Plan(count, size, min(size, _MOST_PART_ROWS))
+        else:
+            # A loss in Python and a lazy layer's gradient each need the rows of the whole micro-batch at once.
+            may_be_private = isinstance(problem.loss, Loss) and not lazy
+            plan = self._share_out(size, count, self._weights + (0 if lazy else self._embedded), may_be_private)
         return plan._replace(wide_total=True) if batch_rows > _MOST_RUNNING_TERMS * plan.part_rows else plan
 
-    def _share_out(self, size: int, count: int, sparse: bool, built_in_loss: bool) -> Plan:
-        if sparse:
-            return Plan(count, size, min(size, _MOST_PART_ROWS))
-
+    def _share_out(self, size: int, count: int, weights: int, may_be_private: bool) -> Plan:
         # Threads must pass one another either their rows' values or their parts' gradients. From this many
         # rows a part, the gradients are the smaller.
-        least_rows = max(self._weights / self._row_values, _LEAST_PART_ROWS)
+        least_rows = max(weights / self._row_values, _LEAST_PART_ROWS)
         parts = 2 if size >= 2 * least_rows else 1
         while parts < _MOST_PARTS and size >= 2 * parts * max(least_rows, _AMPLE_PART_ROWS):
             parts *= 2
         part_rows = min(-(-size // parts), _MOST_PART_ROWS)
         parts = -(-size // part_rows)
-        if parts > 1 and size >= parts * least_rows and self._parts_keep_threads_busy(parts, count):
-            # A loss in Python comes between the forward and backward passes of the whole micro-batch.
-            return Plan(count, size, part_rows, gradient_by_part=True, private_rows=built_in_loss)
+        if parts > 1 and size >= parts * least_rows and _parts_keep_threads_busy(parts, count, weights):
+            return Plan(count, size, part_rows, gradient_by_part=True, private_rows=may_be_private)
         return Plan(count, size, part_rows, first_layer_by_units=self._splits_by_units(size, count))
-
-    def _parts_keep_threads_busy(self, parts: int, count: int) -> bool:
-        """Compare the busiest thread's share of a step with what it would be if blocks of weights were shared out."""
-        blocks = self._weights // _BLOCK_WEIGHTS + 1
-        by_blocks = _ROW_SHARE / count + (1 - _ROW_SHARE) * -(-blocks // count) / blocks
-        return -(-parts // count) / parts <= 1.1 * by_blocks
 
     def _splits_by_units(self, size: int, count: int) -> bool:
         """Tell whether it pays to pass the rows between threads, and leave the first layer's weights where they are."""
@@ -144,18 +157,29 @@ class Planner:
             and busiest <= 1.15 * self._first_width / count
         )
 
-    def _micro_batch(self, inputs: Inputs, rows: int) -> int:
-        return min(self._sparse_micro_batch if isinstance(inputs, Csr) else self._dense_micro_batch, rows)
+    def _stays_sparse(self, inputs: Inputs) -> TypeGuard[Csr]:
+        return isinstance(inputs, Csr) and self._reads_sparse
 
-    def _micro_batch_work(self, inputs: Inputs, batch_rows: int) -> float:
-        return 3 * self._micro_batch(inputs, batch_rows) * self._row_work(inputs) + _UPDATE_WORK * self._weights
+    def _micro_batch(self, inputs: Inputs, rows: int) -> int:
+        return min(self._sparse_micro_batch if self._stays_sparse(inputs) else self._dense_micro_batch, rows)
+
+    def _micro_batch_work(self, inputs: Inputs, batch_rows: int, lazy: bool) -> float:
+        passes = self._micro_batch(inputs, batch_rows) * self._row_work(inputs)
+        return 3 * passes + _UPDATE_WORK * (min(self._weights, passes) if lazy else self._weights + self._embedded)
 
     def _row_work(self, inputs: Inputs) -> float:
         """Return the multiply-adds of one row's forward pass."""
-        if not isinstance(inputs, Csr):
+        if not self._stays_sparse(inputs):
             return self._weights + _ROW_WORK
         absent = inputs.shape[1] - int(inputs.starts[-1]) / inputs.shape[0]
         return self._weights + _ROW_WORK - absent * self._first_width
+
+
+def _parts_keep_threads_busy(parts: int, count: int, weights: int) -> bool:
+    """Compare the busiest thread's share of a step with what it would be if blocks of weights were shared out."""
+    blocks = weights // _BLOCK_WEIGHTS + 1
+    by_blocks = _ROW_SHARE / count + (1 - _ROW_SHARE) * -(-blocks // count) / blocks
+    return -(-parts // count) / parts <= 1.1 * by_blocks
 
 
 def _micro_batch_rows(value_bytes: int, weights: int) -> int:

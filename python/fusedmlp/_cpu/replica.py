@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._architecture.layers import Dense
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import isa, threads
 from fusedmlp._cpu.group import CpuGroup
@@ -19,6 +18,7 @@ from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import machine
 from fusedmlp._utils.arrays import Inputs, View
 from fusedmlp._utils.typing import Array, Parameters
+from fusedmlp.layers import Periodic
 from fusedmlp.losses import Loss
 
 if TYPE_CHECKING:
@@ -90,11 +90,11 @@ class CpuReplica:
         self.pack(self.parameters, name, array)
 
     def read(self, of_biases: bool) -> tuple[Array, ...]:
-        """Return read-only copies of every dense layer's weights, or of its biases."""
+        """Return read-only copies of every layer's weights, or of its biases."""
         return self.layout.read(self.parameters, of_biases)
 
     def write(self, of_biases: bool, arrays: object) -> bool:
-        """Copy in every dense layer's weights or biases, and return True, if all are valid as they stand."""
+        """Copy in every layer's weights or biases, and return True, if all are valid as they stand."""
         return self.layout.write(self.parameters, of_biases, arrays)
 
     def checkpoint(self) -> Array:
@@ -114,11 +114,39 @@ class CpuReplica:
             results = [np.empty((rows, sizes[-1]), dtype)]
             job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output)
             return results if job.predict(threads.ALONE, results) else None
-        results = [np.empty((rows, size), dtype) for size in sizes[1 if every_layer else -1 :]]
+        widths = self.architecture.widths
+        tensors = self.architecture.layer_tensors[0 if every_layer else -1 :]
+        by_tensor = {tensor: np.empty((rows, widths[tensor]), dtype) for tensor in tensors}
         plan = self.planner.forward(inputs, n_threads)
         job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, *plan.for_engine)
         with threads.Team(plan.threads) as team:
-            return results if job.predict(team, results) else None
+            is_finite = job.predict(team, [by_tensor.get(tensor) for tensor in range(tensors[0], len(widths))])
+        return list(by_tensor.values()) if is_finite else None
+
+    def jacobian(self, inputs: Inputs, output: str, n_threads: int | None) -> Array:
+        shape = (inputs.shape[0], self.architecture.sizes[-1], inputs.shape[1])
+        size = math.prod(shape) * self.architecture.dtype.itemsize
+        if size > machine.SURELY_FITS:
+            machine.require_memory(size, f"A Jacobian of shape {shape}", "Pass fewer rows, or use `jvp` or `vjp`.")
+        return self._differentiate(
+            inputs, None, shape, output, self.planner.derivatives(inputs, min(shape[1:]), n_threads)
+        )
+
+    def jvp(self, inputs: Inputs, tangent: Array, output: str, n_threads: int | None) -> Array:
+        shape = (inputs.shape[0], self.architecture.sizes[-1])
+        return self._differentiate(
+            inputs, self.matrix(tangent), shape, output, self.planner.derivatives(inputs, 1, n_threads)
+        )
+
+    def _differentiate(
+        self, inputs: Inputs, tangent: engine.Matrix | None, shape: tuple[int, ...], output: str, plan: Plan
+    ) -> Array:
+        result = np.empty(shape, self.architecture.dtype)
+        job = self.engine.Forward(self.layout, self.parameters, self.matrix(inputs), output, *plan.for_engine)
+        with threads.Team(plan.threads) as team:
+            if not job.differentiate(team, result, tangent):
+                result.fill(np.nan)  # A ReLU's slope is finite even where its value is not.
+        return result
 
     def group(self, replicas: Sequence[CpuReplica]) -> CpuGroup:
         return CpuGroup(replicas)
@@ -182,10 +210,10 @@ class CpuReplica:
         return job
 
 
-def _describe_layers(architecture: Architecture) -> tuple[int, list[tuple[str, str, int, int, int]], tuple[int, ...]]:
+def _describe_layers(architecture: Architecture) -> tuple[Any, ...]:
     """Return the arguments of the engine's `ParameterLayout`."""
-    layers = []
-    for layer, (rows, columns) in zip(architecture.layers, architecture.weight_shapes, strict=True):
-        activation, biases = (layer.activation, layer.units) if isinstance(layer, Dense) else ("identity", 0)
-        layers.append((type(layer).__name__, activation, rows, columns, biases))
-    return architecture.inputs, layers, architecture.input_layers.embedding.levels if architecture.input_layers else ()
+    biases = {layer: shape[0] for layer, role, shape in architecture.parameters.values() if role == "biases"}
+    layers = [(*shape, biases.get(layer, 0)) for layer, shape in enumerate(architecture.weight_shapes)]
+    first, embedding = architecture.layers[0], architecture.embedding
+    first_periodic, levels = first.first if isinstance(first, Periodic) else 0, embedding.levels if embedding else ()
+    return architecture.inputs, layers, architecture.operations, first_periodic, levels

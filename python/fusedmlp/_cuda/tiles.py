@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusedmlp._architecture.layers import Dense, Embedding
 from fusedmlp._cuda import source
 from fusedmlp._cuda.layout import Layout
 from fusedmlp._cuda.plan import Plan
 from fusedmlp._utils.typing import Array
+from fusedmlp.layers import Dense, Embedding
 
 
 class Tiles(NamedTuple):

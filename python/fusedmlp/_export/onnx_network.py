@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fusedmlp._architecture.layers import COSINE_ROWS, Dense, Embedding, Periodic, Scale
 from fusedmlp._export.onnx_graph import Graph, Term
 from fusedmlp._network.network import Network
 from fusedmlp._utils.typing import Array
+from fusedmlp.layers import COSINE_ROWS, Dense, Embedding, Periodic, Scale
 
 _LEAKY_SLOPE = 0.01
 

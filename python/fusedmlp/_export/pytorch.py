@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from fusedmlp._architecture.architecture import ACTIVATIONS, OUTPUTS
-from fusedmlp._architecture.layers import Dense
 from fusedmlp._errors import ArgumentError
 from fusedmlp._network.network import Network
+from fusedmlp.layers import Dense
 
 
 class Exp(nn.Module):

@@ -9,7 +9,6 @@ import numpy as np
 
 from fusedmlp import _tabular
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._architecture.layers import Dense, Embedding, Periodic, Scale
 from fusedmlp._columns import Schema
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._file import columns, estimator, network
@@ -26,6 +25,7 @@ from fusedmlp._tabular.recipe import with_input_layers
 from fusedmlp._tabular.search import STOP_REASONS
 from fusedmlp._tabular.training import output_layer
 from fusedmlp._utils.typing import Array
+from fusedmlp.layers import Dense, Embedding, Periodic, Scale
 
 _REPORTED = ("oof_prediction_", "oof_score_", "related_rows_", "stop_reason_")
 FITTED = (

@@ -91,7 +91,7 @@ def describe_progress(state: TrainingState) -> dict[str, Any]:
 def build_progress(fields: Fields, net: Network) -> TrainingState:
     """Undo `describe_progress`."""
     memory = fields.choice("memory", _MOMENTS)
-    shape = (len(net.architecture.layers), 2)
+    shape = (len(net.architecture.weighted_layers), 2)
     moments = [network.build_parameters(fields, name, net.architecture, net.dtype) for name in _MOMENTS[memory]]
     beta_sums = fields.array("beta_sums", np.float64, shape) if memory == "adam" else np.zeros(shape)
     state = TrainingState(net, fields.seed("seed"))

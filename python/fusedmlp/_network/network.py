@@ -1,7 +1,8 @@
 """The network: its parameters, and what can be computed from them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -13,12 +14,14 @@ from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend import problem as _problem
 from fusedmlp._backend.settings import thread_count
 from fusedmlp._errors import ArgumentError
+from fusedmlp._network.codes import require_codes
 from fusedmlp._network.gradients import Gradients, Pullback
 from fusedmlp._network.replicas import Replicas
 from fusedmlp._public import Pickled
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import checks
-from fusedmlp._utils.typing import Array, LayerArrays
+from fusedmlp._utils.typing import Array, LayerArrays, Parameters
+from fusedmlp.layers import Layer
 from fusedmlp.losses import LossLike
 
 MatrixLike = Any  # an array-like, a SciPy sparse matrix, or an array on a GPU
@@ -36,6 +39,10 @@ class Network(Pickled):
         "sine", "softplus", "elu" or "mish".
     output : {"softmax", "sigmoid", "identity", "exp", "step", "tanh", "softplus"}, default "softmax"
         The function after the last layer.
+    norm : {None, "layer"}, default None
+        With "layer", a `LayerNorm` comes between each hidden layer's sums and its activation.
+    residual : bool, default False
+        Add each hidden layer's sums to those of the next, wherever the two have the same width.
     dtype : {"float32", "float64"}, default "float32"
         The type of the parameters and of all arithmetic.
     seed : int, optional
@@ -64,11 +71,51 @@ class Network(Pickled):
         *,
         activation: str | Sequence[str] = "relu",
         output: str = "softmax",
+        norm: str | None = None,
+        residual: bool = False,
         dtype: DTypeLike = "float32",
         seed: int | None = None,
     ) -> None:
-        architecture = Architecture.from_arguments(sizes, activation, output, dtype)
+        architecture = Architecture.from_arguments(sizes, activation, output, dtype, norm, residual)
         initialize(self, architecture, initializers.by_activation(architecture, checks.seed(seed)))
+
+    @classmethod
+    def from_layers(
+        cls,
+        inputs: int,
+        layers: Sequence[Layer],
+        *,
+        output: str = "softmax",
+        dtype: DTypeLike = "float32",
+        seed: int | None = None,
+    ) -> Self:
+        """Make a network from any stack of layers.
+
+        Parameters
+        ----------
+        inputs : int
+            The width of a row of inputs.
+        layers : sequence of layers
+            From `fusedmlp.layers`, in order. At least one must be `Dense`.
+        output, dtype, seed
+            As for `Network`.
+
+        Returns
+        -------
+        Network
+
+        Examples
+        --------
+        >>> from fusedmlp.layers import Dense, LayerNorm, Residual
+        >>> block = Residual([LayerNorm(), Dense(32, "relu"), Dense(16)])
+        >>> net = Network.from_layers(4, [Dense(16), block, block, Dense(3)], seed=0)
+        >>> net.parameters["2.1.weights"].shape
+        (16, 32)
+        """
+        architecture = Architecture.from_layers(inputs, layers, output, dtype)
+        network = cls.__new__(cls)
+        initialize(network, architecture, initializers.by_activation(architecture, checks.seed(seed)))
+        return network
 
     @classmethod
     def from_weights(
@@ -111,13 +158,18 @@ class Network(Pickled):
         return network
 
     @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers, as `from_layers` takes them."""
+        return self.architecture.layers
+
+    @property
     def sizes(self) -> tuple[int, ...]:
-        """The width of each layer, from inputs to outputs."""
-        return self.architecture.sizes
+        """The width of the inputs, and then of each dense layer."""
+        return (self.architecture.inputs, *self.architecture.sizes[1:])
 
     @property
     def activation(self) -> tuple[str, ...]:
-        """Each hidden layer's activation."""
+        """Each hidden dense layer's own activation."""
         return self.architecture.activations
 
     @property
@@ -134,6 +186,18 @@ class Network(Pickled):
     def n_parameters(self) -> int:
         """The number of weights and biases."""
         return self.architecture.n_parameters
+
+    @property
+    def parameters(self) -> Mapping[str, Array]:
+        """A read-only copy of every parameter, by names such as "0.weights". Assign a dict to replace some or all.
+
+        A name begins with the layer's place in `layers`, followed by its place in any `Residual`, as in "2.1.biases".
+        """
+        return MappingProxyType({name: read_only(array) for name, array in self.replicas.home.get_parameters().items()})
+
+    @parameters.setter
+    def parameters(self, parameters: Mapping[str, ArrayLike]) -> None:
+        self.replicas.assign(checked_parameters("parameters", parameters, self.architecture).items())
 
     @property
     def weights(self) -> tuple[Array, ...]:
@@ -154,13 +218,13 @@ class Network(Pickled):
         self._write(biases, of_biases=True)
 
     def _read(self, of_biases: bool) -> tuple[Array, ...]:
-        replicas = self.replicas
+        replicas = self.replicas if self.architecture.is_dense else _refuse_pairs(of_biases)
         if replicas.home is replicas.cpu:
             return replicas.cpu.read(of_biases)
         return tuple(read_only(pair[of_biases]) for pair in self.architecture.pairs(replicas.home.get_parameters()))
 
     def _write(self, arrays: Sequence[ArrayLike], of_biases: bool) -> None:
-        replicas = self.replicas
+        replicas = self.replicas if self.architecture.is_dense else _refuse_pairs(of_biases)
         # This is the fast path, since reinforcement learning assigns a target network's weights at every step.
         if replicas.home is replicas.cpu and replicas.cpu.write(of_biases, arrays):
             replicas.changed()
@@ -202,7 +266,7 @@ class Network(Pickled):
         Returns
         -------
         tuple of ndarray
-            One of shape (rows, size) for each of ``sizes[1:]``. The last is what `predict` returns.
+            One of shape (rows, width) for each of `layers`. The last is what `predict` returns.
         """
         return tuple(self._forward(X, self.output, True, n_threads, device))
 
@@ -244,7 +308,7 @@ class Network(Pickled):
         y, sample_weight = _devices.to_host("y", y, device), _devices.to_host("sample_weight", sample_weight, device)
         problem = _problem.make_problem(self.architecture, resolved, matrix, y, sample_weight)
         value, pullback = self._differentiate(problem, inputs, n_threads, device)
-        return Gradients(pullback.weights, pullback.biases, pullback.inputs, value)
+        return Gradients(pullback.weights, pullback.biases, pullback.inputs, value, parameters=pullback.parameters)
 
     def vjp(
         self,
@@ -275,9 +339,7 @@ class Network(Pickled):
         -------
         Pullback
         """
-        output = self._output(raw)
-        if output == "step":
-            checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
+        output = self._smooth_output(raw)
         matrix = checked_inputs(self, "X", X, n_threads, device)
         rows, output_gradient = matrix.shape[0], _devices.to_host("output_gradient", output_gradient, device)
         gradient = _problem.one_per_row("output_gradient", output_gradient, rows, self.dtype)
@@ -285,6 +347,72 @@ class Network(Pickled):
         # Dividing by a mean weight of 1 / rows turns the mean over the rows into their sum.
         problem = _problem.Problem(matrix, gradient, _problem.Linear(), output, None, 1 / rows)
         return self._differentiate(problem, inputs, n_threads, device)[1]
+
+    def jacobian(self, X: MatrixLike, *, raw: bool = False, n_threads: int | None = None, device: str = "cpu") -> Array:
+        """Differentiate each row's outputs by its inputs.
+
+        It takes a forward pass for each input or a backward pass for each output, whichever are fewer.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, inputs)
+        raw : bool, default False
+            Differentiate ``predict(X, raw=True)`` instead.
+        n_threads : int, optional
+            By default, chosen from the work and the cores allowed.
+        device : str, default "cpu"
+            Where to compute: "cpu", "cuda" or a numbered GPU such as "cuda:1".
+
+        Returns
+        -------
+        ndarray of shape (rows, outputs, inputs)
+            It is 0 for the columns that hold an embedding's codes.
+        """
+        output, matrix = self._smooth_output(raw), checked_inputs(self, "X", X, n_threads, device)
+        return self._finite(self.replicas.to_read(device).jacobian(matrix, output, thread_count(n_threads)))
+
+    def jvp(
+        self,
+        X: MatrixLike,
+        tangent: ArrayLike,
+        *,
+        raw: bool = False,
+        n_threads: int | None = None,
+        device: str = "cpu",
+    ) -> Array:
+        """Carry a change in the inputs forward: differentiate ``predict(X + t * tangent)`` by t, at 0.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, inputs)
+        tangent : array-like of shape (rows, inputs)
+        raw : bool, default False
+            Differentiate ``predict(X, raw=True)`` instead.
+        n_threads : int, optional
+            By default, chosen from the work and the cores allowed.
+        device : str, default "cpu"
+            Where to compute: "cpu", "cuda" or a numbered GPU such as "cuda:1".
+
+        Returns
+        -------
+        ndarray of shape (rows, outputs)
+        """
+        output, matrix = self._smooth_output(raw), checked_inputs(self, "X", X, n_threads, device)
+        direction = _arrays.numeric("tangent", _devices.to_host("tangent", tangent, device))
+        if direction.shape != matrix.shape:
+            raise ArgumentError(f"tangent must have the shape of X, {matrix.shape}, but has shape {direction.shape}.")
+        _arrays.require_finite("tangent", direction, self.dtype)
+        return self._finite(self.replicas.to_read(device).jvp(matrix, direction, output, thread_count(n_threads)))
+
+    def _finite(self, derivatives: Array) -> Array:
+        if not _is_finite(derivatives):
+            refuse_overflow(self, "derivatives")
+        return derivatives
+
+    def _smooth_output(self, raw: bool) -> str:
+        if (output := self._output(raw)) == "step":
+            checks.refuse("raw", raw, "True for a step output, whose slope is 0 wherever it has one")
+        return output
 
     def _output(self, raw: bool) -> str:
         return "identity" if checks.flag("raw", raw) else self.architecture.output
@@ -297,6 +425,7 @@ class Network(Pickled):
         results = replica.forward(inputs, output, every_layer, thread_count(n_threads))
         if results is None:  # The backend looks as it goes, which saves a pass over X when all is well.
             _devices.require_finite("X", inputs, self.dtype)
+            require_codes("X", inputs, self.architecture)
             refuse_overflow(self, "outputs")
         return results
 
@@ -305,13 +434,17 @@ class Network(Pickled):
     ) -> tuple[float, Pullback]:
         replica, with_inputs = self.replicas.to_read(device), checks.flag("inputs", inputs)
         loss, gradients, input_gradient = replica.gradients(problem, with_inputs, thread_count(n_threads))
-        weights, biases = zip(*self.architecture.pairs(gradients), strict=True)
-        parts = (part for part in (*weights, *biases, input_gradient) if part is not None)
+        arrays = tuple(gradients.values())
+        weights, biases = (arrays[::2], arrays[1::2]) if self.architecture.is_dense else ((), ())
+        parts = (part for part in (*arrays, input_gradient) if part is not None)
         if not (math.isfinite(loss) and all(map(_is_finite, parts))):
             refuse_overflow(self, "loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
-        return loss, Pullback(weights, biases, input_gradient)
+        return loss, Pullback(weights, biases, input_gradient, parameters=gradients)
 
     def __repr__(self) -> str:
+        if not self.architecture.is_dense:
+            options = f"output={self.output!r}, dtype={self.dtype.name!r}"
+            return f"Network.from_layers({self.architecture.inputs}, {list(self.layers)}, {options})"
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)
         hidden = f" activation={activation!r}," if self.activation else ""
         return f"Network({list(self.sizes)},{hidden} output={self.output!r}, dtype={self.dtype.name!r})"
@@ -337,6 +470,7 @@ def checked_inputs(net: Network, name: str, X: MatrixLike, n_threads: int | None
     inputs = _devices.as_inputs(name, X, net.architecture, device)
     if not _devices.is_surely_finite(inputs, net.dtype, thread_count(n_threads)):
         _devices.require_finite(name, inputs, net.dtype)
+    require_codes(name, inputs, net.architecture)
     return inputs
 
 
@@ -347,9 +481,14 @@ def refuse_overflow(net: Network, what: str, suspect: str = "") -> NoReturn:
 
 
 def _is_finite(array: Array) -> bool:
-    if isinstance(array, np.ndarray):
-        return bool(np.isfinite(array).all())
-    return _devices.is_surely_finite(array, array.dtype, None)
+    return array.size == 0 or _devices.is_surely_finite(array, array.dtype, None)
+
+
+def _refuse_pairs(of_biases: bool) -> NoReturn:
+    name = "biases" if of_biases else "weights"
+    raise AttributeError(
+        f"Only a network of dense layers alone has `{name}`. Use `parameters`, which holds all by name."
+    )
 
 
 def read_only(array: Array) -> Array:
@@ -371,10 +510,26 @@ def checked_layers(
 def _checked_arrays(name: str, values: Any, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[Array]:
     if not checks.is_sequence(values) or len(values) != len(shapes):
         checks.refuse(name, values, f"a list with one array for each of the network's {len(shapes)} layers")
-    arrays = [_arrays.numeric(f"{name}[{i}]", value) for i, value in enumerate(values)]
-    for i, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
-        if array.shape != shape:
-            remedy = " Transpose it: the shape is (fan_in, fan_out)." if array.shape == shape[::-1] else ""
-            raise ArgumentError(f"{name}[{i}] must have shape {shape}, but has shape {array.shape}.{remedy}")
-        _arrays.require_finite(f"{name}[{i}]", array, dtype)
-    return arrays
+    return [_checked_array(f"{name}[{i}]", values[i], shape, dtype) for i, shape in enumerate(shapes)]
+
+
+def checked_parameters(name: str, values: Any, architecture: Architecture) -> Parameters:
+    """Check a user's arrays for some of a network's named parameters."""
+    if not isinstance(values, Mapping):
+        checks.refuse(name, values, "a dict of arrays, by the names in the network's `parameters`")
+    known = architecture.parameters
+    return {
+        checks.choice(f"Each name in {name}", key, known): _checked_array(
+            f"{name}[{key!r}]", value, known[key].shape, architecture.dtype
+        )
+        for key, value in values.items()
+    }
+
+
+def _checked_array(name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    array = _arrays.numeric(name, value)
+    if array.shape != shape:
+        remedy = " Transpose it: the shape is (fan_in, fan_out)." if array.shape == shape[::-1] else ""
+        raise ArgumentError(f"{name} must have shape {shape}, but has shape {array.shape}.{remedy}")
+    _arrays.require_finite(name, array, dtype)
+    return array

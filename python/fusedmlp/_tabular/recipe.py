@@ -9,12 +9,12 @@ import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._architecture.initializers import like_real_mlp
-from fusedmlp._architecture.layers import Embedding, Periodic, Scale
 from fusedmlp._backend.settings import Factors, Settings, Swaps
 from fusedmlp._network.network import Network, new_network
 from fusedmlp._optimizers import Adam
 from fusedmlp._tabular.features import Features
 from fusedmlp._utils.typing import Array
+from fusedmlp.layers import Embedding, Periodic, Scale
 from fusedmlp.schedules import Cosine, Schedule
 
 BATCH_ROWS = 256  # at most
@@ -84,6 +84,7 @@ class Recipe:
             layer_factors=(*(_INPUT_FACTORS[type(layer)] for layer in architecture.input_layers or ()), *dense),
             fade=_Fade(epochs),
             swaps=Swaps(self.swaps, features.owners) if self.swaps else None,
+            lazy=False,
         )
 
 
