@@ -1,9 +1,8 @@
 """Searches, ensembles and streams on a Dask cluster: the local results, within each worker's share of the cores."""
 
+import contextlib
 import copy
 import os
-from contextlib import contextmanager
-from unittest import mock
 
 import dask
 import dask.array as da
@@ -11,7 +10,7 @@ import fusedmlp as fm
 import joblib
 import numpy as np
 import pytest
-from dask.distributed import Client, LocalCluster
+from clusters import cluster
 from fusedmlp._cpu import threads
 from fusedmlp._utils import machine
 from sklearn.ensemble import BaggingClassifier
@@ -25,15 +24,6 @@ CORES = 16
 def classifier():
     """One that is worth several threads, and converges at once."""
     return fm.MLPClassifier((256,), tol=1e9, n_iter_no_change=2, dropout=0.1, random_state=0)
-
-
-@contextmanager
-def cluster(**options):
-    local = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with mock.patch.dict(os.environ):  # which Dask writes to as it starts processes
-        workers = LocalCluster(n_workers=2, dashboard_address=None, memory_limit=0, **local, **options)
-    with workers, Client(workers) as client:
-        yield client
 
 
 def watch_threads(patch=setattr):
@@ -130,3 +120,23 @@ def test_workers_without_a_nanny_keep_to_their_share(tasks, omp_num_threads, n_t
     with cluster(processes=False, threads_per_worker=tasks) as client:
         assert client.submit(lambda: threads.largest_team(), pure=False).result() == expected
         assert largest_team() == (n_threads or int(omp_num_threads or CORES))
+
+
+def test_a_worker_that_dies_in_a_round_changes_nothing(two_processes, tmp_path):
+    """This comes last, since the worker that takes the dead one's place is not watched."""
+
+    def rate(epoch):
+        if epoch >= 1 and (tmp_path / "armed").exists():
+            with contextlib.suppress(FileExistsError):
+                (tmp_path / "died").mkdir()
+                os._exit(1)
+        return 0.01
+
+    def fit():
+        trainer = fm.Trainer(fm.Network([64, 8, 2], seed=0), optimizer=fm.Adam(rate), seed=0)
+        return trainer.fit(da.from_array(X, (300, -1)), Y == "yes", epochs=3).loss
+
+    expected = fit()
+    (tmp_path / "armed").touch()
+    assert fit() == expected
+    assert (tmp_path / "died").exists()

@@ -4,7 +4,10 @@ import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Self
+
+_held_back: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("held_back", default=None)
 
 
 class ArgumentError(ValueError, TypeError):
@@ -41,8 +44,22 @@ def checking_a_result() -> Iterator[None]:
         raise UnusableResultError(*error.args) from None
 
 
+@contextmanager
+def held_back_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """Put this thread's calls of `warn_caller` in a list instead, for a worker to pass to its client."""
+    held_back: list[tuple[str, type[Warning]]] = []
+    token = _held_back.set(held_back)
+    try:
+        yield held_back
+    finally:
+        _held_back.reset(token)
+
+
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called into the library, which is where Python's filters look and count repeats."""
+    if (held_back := _held_back.get()) is not None:
+        held_back.append((message, category))
+        return
     frame = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fusedmlp":

@@ -43,6 +43,12 @@ class Steps:
         return value
 
 
+def require_rows(name: str, count: int) -> None:
+    """Refuse a collection, given its number of rows or of partitions that have some."""
+    if not count:
+        raise ArgumentError(f"{name} has no rows: all its partitions are empty. Pass at least one.")
+
+
 def _is_empty(partition: Partition) -> bool:
     lengths = (len(part) if isinstance(part, list) else getattr(part, "shape", (0,))[0] for part in partition)
     return not any(lengths)

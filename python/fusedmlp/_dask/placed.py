@@ -36,33 +36,34 @@ class PlacedPartitions(Partitions):
         """Start computing lazy partitions. `lengths` are their rows, if those are known."""
         import dask
 
-        by_worker = _assign(addresses_of(client), _holders(client, [source.X for source in sources]), lengths)
-        workers = Workers(client, list(by_worker))
+        addresses = addresses_of(client)
+        members = _deal(lengths or (1,) * len(sources), len(addresses))
+        holders = _holders(client, [source.X for source in sources])
+        workers = Workers(client, _choose_workers(members, holders, addresses))
         groups = []
-        for slot, indices in enumerate(by_worker.values()):
+        for slot, indices in enumerate(members):
             parts = [part for index in indices for part in sources[index]]
             groups.append(workers.compute(slot, dask.delayed(_grouped, name="fusedmlp-load")(indices, *parts)))
-        return cls(steps, workers, groups, list(by_worker.values()))
+        return cls(steps, workers, groups, members)
 
     def collect(self, function: Callable[[int, Any], T]) -> dict[int, T]:
-        return _joined(self.workers.gather(self.map(function).by_worker("read", _unless_refused)))
+        return _joined(self.workers.gather(self._start("read", self.steps.then(function))))
 
     def reduce(self, function: Step, combine: Callable[[list[Any]], T]) -> T:
-        groups = self.map(function).by_worker("read", _unless_refused)
+        groups = self._start("read", self.steps.then(function))
         result: T = self.workers.gather([self.workers.submit(0, "combine", partial(_combined, combine), groups)])[0]
         return result
 
     def kept(self) -> Self:
-        return replace(self, steps=Steps(self.steps.name), groups=self.by_worker("keep", _applied))
+        return replace(self, steps=Steps(self.steps.name), groups=self._start("keep", self.steps))
 
     def merged(self, slot: int, merge: Callable[[list[Any]], Any]) -> Future:
         """Start making one value from all the values of a worker, on that worker."""
         return self.workers.submit(slot, "merge", partial(_merged, self.steps, merge), self.groups[slot])
 
-    def by_worker(self, name: str, function: Callable[[Steps, Group], Any]) -> list[Future]:
-        """Start a task on each group."""
-        steps = self.workers.share(self.steps)
-        return [self.workers.submit(slot, name, function, steps, group) for slot, group in enumerate(self.groups)]
+    def _start(self, name: str, steps: Steps) -> list[Future]:
+        shared = self.workers.share(steps)
+        return [self.workers.submit(slot, name, _applied, shared, group) for slot, group in enumerate(self.groups)]
 
 
 def _holders(client: Any, partitions: list[Any]) -> list[str | None]:
@@ -80,19 +81,29 @@ def _holders(client: Any, partitions: list[Any]) -> list[str | None]:
     return [holders[min(keys, key=uses.__getitem__)] if keys else None for keys in own]
 
 
-def _assign(addresses: list[str], holders: list[str | None], lengths: tuple[int, ...] | None) -> dict[str, list[int]]:
-    """Leave each partition with its holder, and deal out the others, longest first, to the worker with fewest rows."""
-    lengths = lengths or (1,) * len(holders)
-    groups: dict[str, list[int]] = {address: [] for address in addresses}
-    rows = dict.fromkeys(addresses, 0)
-    for index in sorted(range(len(holders)), key=lambda index: (holders[index] not in rows, -lengths[index])):
-        holder = holders[index]
-        address = holder if holder in rows else min(rows, key=rows.__getitem__)
-        groups[address].append(index)
-        rows[address] += lengths[index]
-    # Ordering by partition keeps the workers' addresses from having any effect on a result.
-    ordered = sorted((sorted(indices), address) for address, indices in groups.items() if indices)
-    return {address: indices for indices, address in ordered}
+def _deal(lengths: tuple[int, ...], workers: int) -> list[list[int]]:
+    """Give each partition, longest first, to the group with the fewest rows.
+
+    Where the partitions lie plays no part, since Dask decides that by timings and a result must not depend on them.
+    """
+    groups: list[list[int]] = [[] for _ in range(workers)]
+    rows = [0] * workers
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        emptiest = rows.index(min(rows))
+        groups[emptiest].append(index)
+        rows[emptiest] += lengths[index]
+    return sorted(sorted(group) for group in groups if group)
+
+
+def _choose_workers(groups: list[list[int]], holders: list[str | None], addresses: list[str]) -> list[str]:
+    """Return a worker for each group, if possible the one that holds the most of it already."""
+    held = Counter((slot, holders[index]) for slot, group in enumerate(groups) for index in group)
+    free = list(addresses)
+    chosen: dict[int, str] = {}
+    for (slot, address), _ in held.most_common():
+        if slot not in chosen and address in free:
+            chosen[slot] = free.pop(free.index(address))
+    return [chosen.get(slot) or free.pop(0) for slot in range(len(groups))]
 
 
 def _grouped(indices: list[int], *parts: Any) -> Group:
@@ -100,18 +111,15 @@ def _grouped(indices: list[int], *parts: Any) -> Group:
 
 
 def _applied(steps: Steps, group: Group) -> Group:
-    results = ((index, steps(index, value)) for index, value in group.items())
-    return Group((index, result) for index, result in results if result is not None)
-
-
-def _unless_refused(steps: Steps, group: Group) -> Group:
-    """Return a refusal in place of its partition's result. Raised here, it would race with other workers' refusals."""
+    """Give a refusal in place of its partition's result. Raised here, it would race with other workers' refusals."""
     results = Group()
     for index, value in group.items():
         try:
-            results.update(_applied(steps, Group({index: value})))
+            result = value if isinstance(value, ArgumentError) else steps(index, value)
         except ArgumentError as error:
             return Group({index: ArgumentError(*error.args)})
+        if result is not None:
+            results[index] = result
     return results
 
 
@@ -128,4 +136,4 @@ def _combined(combine: Callable[[list[Any]], T], groups: list[Group]) -> T:
 
 
 def _merged(steps: Steps, merge: Callable[[list[Any]], Any], group: Group) -> Any:
-    return merge(list(_applied(steps, group).values()))
+    return _combined(merge, [_applied(steps, group)])

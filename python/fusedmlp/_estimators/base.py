@@ -12,11 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fusedmlp import _devices
 from fusedmlp._backend.settings import thread_count
+from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import warn_caller
 from fusedmlp._estimators.config import Config, config_of
 from fusedmlp._estimators.convert import convert
 from fusedmlp._estimators.drift import FEWEST_ROWS, warn_of_other_scales
 from fusedmlp._estimators.fit import Fit
+from fusedmlp._estimators.partitioned_fit import PartitionedFit
 from fusedmlp._estimators.reading import read_matrix
 from fusedmlp._estimators.scaled_network import like
 from fusedmlp._estimators.state import State, state_of
@@ -58,6 +60,7 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like, data frame or sparse matrix of shape (n_samples, n_features)
+            A Dask array or data frame trains on the workers of the current client, or else a partition at a time.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             Labels, a column of 0 and 1 for each of several labels, or numbers.
         sample_weight : array-like of shape (n_samples,), optional
@@ -75,7 +78,7 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
             If the loss or the weights stop being finite, or a first fit only blows up.
         """
         with Transaction(Exception) as transaction:
-            fit = self._begin_fit(transaction, is_partial=False)
+            fit = self._begin_fit(PartitionedFit if is_collection(X) else Fit, transaction, is_partial=False)
             shortfall = fit.on_whole_data(X, y, sample_weight, (X_val, y_val, sample_weight_val))
         if shortfall:
             warnings.warn(f"Training stopped before it converged: {shortfall}", ConvergenceWarning, stacklevel=2)
@@ -83,14 +86,14 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         with Transaction(Exception) as transaction:
-            self._begin_fit(transaction, is_partial=True, classes=classes).on_more_data(X, y, sample_weight)
+            self._begin_fit(Fit, transaction, is_partial=True, classes=classes).on_more_data(X, y, sample_weight)
         return self
 
-    def _begin_fit(self, transaction: Transaction, *, is_partial: bool, classes: Any = None) -> Fit:
+    def _begin_fit(self, kind: type[Fit], transaction: Transaction, *, is_partial: bool, classes: Any = None) -> Fit:
         transaction.include_attributes(self, CURVES)
         config = config_of(self, recheck=not is_partial)
         earlier = self._state if (is_partial or config.warm_start) and self.__sklearn_is_fitted__() else None
-        return Fit(self, config, self._task(config, earlier, is_partial, classes), earlier, transaction)
+        return kind(self, config, self._task(config, earlier, is_partial, classes), earlier, transaction)
 
     def _task(self, config: Config, earlier: State | None, is_partial: bool, classes: Any) -> Task:
         raise NotImplementedError

@@ -12,13 +12,15 @@ from sklearn.utils.metaestimators import available_if
 
 from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem
+from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.explaining import MLPSubject
+from fusedmlp._estimators.partitioned_prediction import predict_lazily, score_partitions
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State
-from fusedmlp._estimators.targets import Labels, accuracy, distinct_labels, read_labels
+from fusedmlp._estimators.targets import Labels, accuracy, check_classes, distinct_labels, read_labels
 from fusedmlp._estimators.task import Task
 from fusedmlp._explain.estimator import log_odds
 from fusedmlp._network.network import MatrixLike
@@ -225,6 +227,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples,) or (n_samples, n_labels)
             Labels of the kind that y had.
         """
+        if is_collection(X):
+            return predict_lazily(self, "predict", X)
         return self._as_predicted(self._map_raw_outputs(X, self._choose))
 
     def predict_proba(self, X: MatrixLike) -> Array:
@@ -238,6 +242,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         ndarray of shape (n_samples, n_classes), in float64
         """
+        if is_collection(X):
+            return predict_lazily(self, "predict_proba", X)
         return self._map_raw_outputs(X, self._probabilities)
 
     def predict_log_proba(self, X: MatrixLike) -> Array:
@@ -251,6 +257,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         ndarray of shape (n_samples, n_classes), in float64
         """
+        if is_collection(X):
+            return predict_lazily(self, "predict_log_proba", X)
         return self._map_raw_outputs(X, self._log_probabilities)
 
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -265,6 +273,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         -------
         float
         """
+        if is_collection(X):
+            return score_partitions(self, accuracy, X, y, sample_weight)
         y, sample_weight = self._for_scoring(X, y, sample_weight)
         chosen = self._map_raw_outputs(X, self._choose)
         labels = self._labels
@@ -341,30 +351,62 @@ class _Classification(Task):
         self._is_partial = is_partial
         self._classes = classes
         self._is_new = earlier is None
+        self._is_partitioned = False
         if earlier is not None and earlier.labels is not None:
             self.labels = earlier.labels
 
     def read_y(self, name: str, y: Any, rows: int) -> Array:
         given = read_labels(name, y, rows)
         classes = self._classes
-        is_training = name == "y"
+        is_whole = name == "y" and not self._is_partitioned
         if self._is_new and self._is_partial and given.ndim == 1:
             if classes is None:
                 raise ArgumentError("classes must be passed on the first call to partial_fit: every class to come.")
             self.labels = Labels(_declared(classes))
-        elif self._is_new and is_training:
+        elif self._is_new and is_whole:
             self.labels = Labels.found_in(given, y)
         known = self.labels
         if classes is not None and not known.are(classes):
             checks.refuse("classes", classes, f"the same as at first, {known.classes.tolist()}")
         encoded = known.encode(name, given)
-        is_warm_fit = is_training and not (self._is_new or self._is_partial or known.is_multilabel)
-        if is_warm_fit and not (counts := np.bincount(encoded, minlength=len(known.classes))).all():
+        if is_whole and not (self._is_new or self._is_partial or known.is_multilabel):
+            self._require_every_class(np.bincount(encoded, minlength=len(known.classes)))
+        return encoded
+
+    def _require_every_class(self, counts: Array) -> None:
+        if not counts.all():
             raise ArgumentError(
                 "With warm_start, y must have the same classes as before, but it lacks "
-                f"{known.classes[counts == 0].tolist()}. To train on some of them, call partial_fit."
+                f"{self.labels.classes[counts == 0].tolist()}. To train on some of them, call partial_fit."
             )
-        return encoded
+
+    def describe_y(self, y: Any, rows: int, sample_weight: Array | None) -> tuple[Labels, Array, Array]:
+        """Return the partition's labels, and the rows and the weight of each class."""
+        given = read_labels("y", y, rows)
+        labels = Labels.found_in(given, y) if self._is_new else self.labels
+        encoded = labels.encode("y", given)
+        if labels.is_multilabel:
+            return labels, np.empty(0), np.empty(0)
+        classes = len(labels.classes)
+        return labels, np.bincount(encoded, None, classes), np.bincount(encoded, sample_weight, classes)
+
+    def learn_y(self, descriptions: list[tuple[Labels, Array, Array]]) -> Array | None:
+        self._is_partitioned = True
+        found, counts, weights = zip(*descriptions, strict=True)
+        if found[0].is_multilabel:
+            self.labels = found[0]
+            return self.class_weights(np.empty(0), None)
+        # NumPy would turn numbers into text if they were joined with some.
+        is_mixed = len({each.classes.dtype.kind in "US" for each in found}) > 1
+        listed = np.concatenate([each.classes for each in found], dtype=object if is_mixed else None)
+        if self._is_new:
+            self.labels = Labels(distinct_labels("the partitions' classes", listed))
+        indices = self.labels.encode("y", listed)
+        rows = np.bincount(indices, np.concatenate(counts)).astype(np.int64)
+        self._require_every_class(rows)
+        if self._is_new:
+            check_classes(self.labels.classes, rows, "MLP", are_counts=True)
+        return self.class_weights(indices, np.concatenate(weights))
 
     def as_given(self, y: Array) -> Array:
         return self.labels.decode(y)

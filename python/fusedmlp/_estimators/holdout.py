@@ -22,18 +22,47 @@ class Holdout:
         self, rows: int, fraction: float, strata: Array | None, weights: Array | None
     ) -> tuple["Holdout", Array, Array]:
         """Return what to remember, the training rows in a random order, and the validation rows."""
-        # A row's draw does not depend on the rows after it, so a data set that grows keeps most of its split.
-        order = np.argsort(np.random.default_rng(self.seed).random(rows, np.float32), kind="stable")
+        order = _order(self.seed, rows)
         if (rows, fraction) == (self.rows, self.fraction):
             held = np.unpackbits(np.frombuffer(self.held, np.uint8), count=rows).view(bool)
             if strata is not None:  # New labels may have put a whole class among the held rows.
                 stranded = np.flatnonzero(held & (np.bincount(strata, ~held) == 0)[strata])
                 held[stranded[np.unique(strata[stranded], return_index=True)[1]]] = False
         else:
-            held = np.zeros(rows, bool)
-            held[_choose(order if weights is None else order[weights[order] > 0], fraction, strata)] = True
+            held = _held(order, fraction, strata, weights)
+            require_enough_held(int(held.sum()), rows if weights is None else int(np.count_nonzero(weights)), fraction)
         remembered = replace(self, rows=rows, fraction=fraction, held=np.packbits(held).tobytes())
         return remembered, order[~held[order]], np.flatnonzero(held)
+
+    def split_partition(
+        self, index: int, rows: int, fraction: float, strata: Array | None, weights: Array | None
+    ) -> tuple[Array, Array]:
+        """Return the training and the validation rows of one partition. Nothing is remembered but the seed."""
+        order = _order([self.seed, index], rows)
+        held = _held(order, fraction, strata, weights)
+        return order[~held[order]], np.flatnonzero(held)
+
+
+def require_enough_held(held: int, rows: int, fraction: float) -> None:
+    """Refuse a split with too few validation rows to score."""
+    if held < 2:
+        raise ArgumentError(
+            f"The validation set is too small for early_stopping: validation_fraction={fraction} of {rows} "
+            f"rows (n_samples={rows}) gives it {held}, and it needs 2. Raise the fraction, pass X_val and "
+            "y_val, or turn early_stopping off."
+        )
+
+
+def _order(seed: int | list[int], rows: int) -> Array:
+    # A row's draw does not depend on the rows after it, so a data set that grows keeps most of its split.
+    return np.argsort(np.random.default_rng(seed).random(rows, np.float32), kind="stable")
+
+
+def _held(order: Array, fraction: float, strata: Array | None, weights: Array | None) -> Array:
+    held = np.zeros(len(order), bool)
+    if len(candidates := order if weights is None else order[weights[order] > 0]):
+        held[_choose(candidates, fraction, strata)] = True
+    return held
 
 
 def _choose(order: Array, fraction: float, strata: Array | None) -> Array:
@@ -55,11 +84,5 @@ def _choose(order: Array, fraction: float, strata: Array | None) -> Array:
     while (missing := wanted - quotas.sum()) > 0:
         open_classes = np.flatnonzero(quotas < most)
         quotas[open_classes[np.argsort((quotas - shares)[open_classes], kind="stable")[:missing]]] += 1
-    if wanted < 2:
-        raise ArgumentError(
-            f"The validation set is too small for early_stopping: validation_fraction={fraction} of {len(order)} "
-            f"rows (n_samples={len(order)}) gives it {wanted}, and it needs 2. Raise the fraction, pass X_val and "
-            "y_val, or turn early_stopping off."
-        )
     starts = np.cumsum(sizes) - sizes
     return np.concatenate([order[start : start + quota] for start, quota in zip(starts, quotas, strict=True)])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
+from fusedmlp._backend.problem import Problem
 from fusedmlp._devices import to_host
 from fusedmlp._errors import DivergenceError
 from fusedmlp._estimators.monitor import Monitor
@@ -16,9 +17,9 @@ from fusedmlp._training.progress import ProgressBar
 from fusedmlp._utils.typing import Array, LayerArrays
 
 
-def train_by_lbfgs(monitor: Monitor) -> str | None:
+def train_by_lbfgs(monitor: Monitor, problem: Problem) -> str | None:
     """Minimise the loss over all the rows. Return why it stopped short of converging, if it did."""
-    estimator, config, problem = monitor.estimator, monitor.config, monitor.problem
+    estimator, config = monitor.estimator, monitor.config
     net = monitor.state.scaled.net
     shapes = net.architecture.shapes
     history = History()

@@ -13,7 +13,7 @@ from fusedmlp._estimators.state import BestSoFar, State, Stopping
 from fusedmlp._training.callbacks import call_back, check_callbacks
 from fusedmlp._training.early_stopping import BestWeights, LowestLoss
 from fusedmlp._training.history import History
-from fusedmlp._training.loop import Loop, WholeData
+from fusedmlp._training.loop import Loop, TrainingData, Validation, WholeData
 from fusedmlp._training.progress import ProgressBar
 from fusedmlp._training.transaction import Transaction
 
@@ -33,7 +33,7 @@ class Monitor:
     state: State
     config: Config
     transaction: Transaction
-    problem: Problem
+    rows: int  # of an epoch
     mean_weight: float
     score: Score | None = None
     validation_checksum: int = 0
@@ -71,10 +71,10 @@ class Monitor:
             self._best.checkpoint = best_net.replicas.to_read(config.device).checkpoint()
         self._configure()
 
-    def train(self, validation: Problem | None) -> str | None:
+    def train(self, data: TrainingData, validation: Validation | None) -> str | None:
         """Run the epochs of a `fit`. Return why it did not converge, if it did not."""
         estimator, config, state = self.estimator, self.config, self.state
-        loop = Loop(state.training, WholeData(self.problem), config.max_iter, self.advice, validation)
+        loop = Loop(state.training, data, config.max_iter, self.advice, validation)
         history = loop.history
         lowest = LowestLoss(loop)  # for the `best_epoch` that callbacks see
         try:
@@ -96,9 +96,9 @@ class Monitor:
             return f"it reached max_iter={config.max_iter}. Raise that, or raise tol."
         return None
 
-    def train_one_pass(self) -> None:
+    def train_one_pass(self, problem: Problem) -> None:
         """Run the epoch of a `partial_fit`."""
-        loop = Loop(self.state.training, WholeData(self.problem), 1, self.advice)
+        loop = Loop(self.state.training, WholeData(problem), 1, self.advice)
         self.state.scaled.layers = None
         for _ in loop.epochs():
             loop.require_finite_weights()
@@ -108,7 +108,7 @@ class Monitor:
     def _end_epoch(self, history: History) -> None:
         """Take note of the history's last epoch, and set its `stop_reason` if training should stop."""
         config = self.config
-        self.estimator.t_ += self.problem.rows
+        self.estimator.t_ += self.rows
         self.record(history)
         score = -math.inf if self.score is None else self._validate(self.score, history)
         plateau_ends = self._judge(score if config.early_stopping else -history.loss[-1])

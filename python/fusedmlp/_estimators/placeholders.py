@@ -1,8 +1,11 @@
 """Values such as -999 that stand for a missing one, and lie so far from the rest that a network cannot take them."""
 
+from functools import partial
+
 import numpy as np
 
 from fusedmlp._estimators.input_matrix import InputMatrix
+from fusedmlp._estimators.partitioned_matrix import PartitionedMatrix
 from fusedmlp._estimators.scaling import Scaling, in_float32
 from fusedmlp._utils.arrays import BLOCK_VALUES
 from fusedmlp._utils.typing import Array
@@ -38,10 +41,18 @@ def with_placeholders(scaling: Scaling, matrix: InputMatrix, columns: Array) -> 
 
     A placeholder is a far value that is customary, or that at least a fifth of the column's far cells share.
     """
+    if isinstance(matrix, PartitionedMatrix):
+        found = matrix.reduce(partial(_far_cells, scaling, columns), partial(_with_those_among, scaling))
+        is_same = np.array_equal(found.placeholders, scaling.placeholders, equal_nan=True)
+        return scaling if is_same else found  # Callers tell a change by the object's identity.
+    return _with_those_among(scaling, [_far_cells(scaling, columns, matrix)])
+
+
+def _with_those_among(scaling: Scaling, far_cells: list[tuple[Array, Array]]) -> Scaling:
     known = scaling.placeholders
     table = np.full((_MOST, len(scaling.scale)), np.nan, np.float32)
     table[: len(known)] = np.where(_are_far(known, scaling, slice(None)), known, np.nan)
-    places, cells = _far_cells(scaling, matrix, columns)
+    places, cells = map(np.concatenate, zip(*far_cells, strict=True))
     for column in np.unique(places):
         values, counts = np.unique(cells[places == column], return_counts=True)
         is_new = np.isfinite(values) & ~np.isin(values, table[:, column])
@@ -52,7 +63,7 @@ def with_placeholders(scaling: Scaling, matrix: InputMatrix, columns: Array) -> 
     return scaling if np.array_equal(table, known, equal_nan=True) else Scaling(scaling.offset, scaling.scale, table)
 
 
-def _far_cells(scaling: Scaling, matrix: InputMatrix, columns: Array) -> tuple[Array, Array]:
+def _far_cells(scaling: Scaling, columns: Array, matrix: InputMatrix, weights: object = None) -> tuple[Array, Array]:
     """Return the column and the value of each far cell."""
     places, cells = [columns[:0]], [np.empty(0, np.float32)]
     rows = matrix.shape[0] if matrix.is_sparse else BLOCK_VALUES // matrix.shape[1] + 1

@@ -22,7 +22,7 @@ _REMEDY = "Use TabularClassifier or TabularRegressor, which read text and dates,
 
 def read_matrix(estimator: Any, name: str, X: Any, *, reset: bool = False) -> InputMatrix:
     """Check X's form. Record its columns on the estimator if `reset`, and else compare them with the record."""
-    matrix = _read(name, X, estimator.device)
+    matrix = read_form(name, X, estimator.device)
     fitted_names = vars(estimator).get("feature_names_in_")
     # The early returns cover the usual cases, since scikit-learn's checks cost many times the prediction of a row.
     if matrix.native is None and reset:
@@ -55,7 +55,8 @@ def read_matrix(estimator: Any, name: str, X: Any, *, reset: bool = False) -> In
     return matrix
 
 
-def _read(name: str, X: Any, device: str) -> InputMatrix:
+def read_form(name: str, X: Any, device: str) -> InputMatrix:
+    """Check X's form alone."""
     if type(X) is not np.ndarray and isinstance(X, list | tuple):
         with contextlib.suppress(TypeError, ValueError):  # `_numbers` says what is wrong.
             X = np.asarray(X)

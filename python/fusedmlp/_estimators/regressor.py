@@ -1,6 +1,7 @@
 """The regressor."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,13 @@ from sklearn.utils.metaestimators import available_if
 from fusedmlp import losses
 from fusedmlp._backend.problem import Problem, require_amounts
 from fusedmlp._columns import TargetFormat
+from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.explaining import MLPSubject
 from fusedmlp._estimators.own_loss import OwnLoss
+from fusedmlp._estimators.partitioned_prediction import predict_lazily, score_partitions
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State, state_of
 from fusedmlp._estimators.targets import read_numbers
@@ -150,6 +153,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         -------
         ndarray of shape (n_samples,) or (n_samples, n_outputs), in float64
         """
+        if is_collection(X):
+            return predict_lazily(self, "predict", X)
         return self._map_raw_outputs(X, self._predicted)
 
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -165,14 +170,11 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         float
             1 at best, and 0 for the best constant.
         """
+        score = partial(_score, self.loss, self.target_formats_)
+        if is_collection(X):
+            return score_partitions(self, score, X, y, sample_weight)
         y, sample_weight = self._for_scoring(X, y, sample_weight)
-        predicted = self.predict(X)
-        y, _ = read_numbers("y", y, len(predicted), FLOAT64, self.target_formats_)
-        quantiles = self.loss.quantile if isinstance(self.loss, losses.Quantile) else None
-        if not isinstance(quantiles, tuple) or len(quantiles) == 1 or np.size(y) != np.shape(y)[0]:
-            return float(r2_score(y, predicted, sample_weight=sample_weight))
-        pairs = zip(predicted.T, quantiles, strict=True)
-        return float(np.mean([d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs]))
+        return score(y, self.predict(X), sample_weight)
 
     @property
     def target_offset_(self) -> Array:
@@ -236,6 +238,13 @@ class _Regression(Task):
             raise ArgumentError(f"{name} must have {self._outputs} columns for this model, not {matrix.shape[1]}.")
         return matrix
 
+    def describe_y(self, y: Any, rows: int, sample_weight: Array | None) -> tuple[int, tuple[TargetFormat, ...]]:
+        return self.read_y("y", y, rows).shape[1], self.target_formats
+
+    def learn_y(self, descriptions: list[tuple[int, tuple[TargetFormat, ...]]]) -> None:
+        self._outputs = descriptions[0][0]
+        self.target_formats = next((formats for _, formats in descriptions if formats), ())
+
     def as_given(self, y: Array) -> Array:
         return _squeezed(y)
 
@@ -272,6 +281,15 @@ class _Regression(Task):
         if not isinstance(self._loss, losses.Quantile) or np.size(self._loss.quantile) == 1 or y.strides[1] != 0:
             return None
         return np.argsort(np.argsort(self._loss.quantile))
+
+
+def _score(loss: object, formats: tuple[TargetFormat, ...], y: Any, predicted: Array, sample_weight: Any) -> float:
+    y, _ = read_numbers("y", y, len(predicted), FLOAT64, formats)
+    quantiles = loss.quantile if isinstance(loss, losses.Quantile) else None
+    if not isinstance(quantiles, tuple) or len(quantiles) == 1 or np.size(y) != np.shape(y)[0]:
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+    pairs = zip(predicted.T, quantiles, strict=True)
+    return float(np.mean([d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs]))
 
 
 def _squeezed(y: Array) -> Array:

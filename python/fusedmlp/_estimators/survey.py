@@ -1,12 +1,14 @@
 """Weighted statistics of each column over all the rows so far, with outliers left out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fusedmlp._estimators.input_matrix import InputMatrix, as_floats
+from fusedmlp._estimators.partitioned_matrix import PartitionedMatrix
 from fusedmlp._estimators.placeholders import suspects_in
 from fusedmlp._native import runtime
 from fusedmlp._utils.arrays import BLOCK_VALUES, FLOAT64
@@ -66,17 +68,17 @@ class Survey:
 
     def extended(self, matrix: InputMatrix, weights: Array | None, centres: bool, trim: Trim) -> tuple["Survey", bool]:
         """Return a survey that includes these rows, and whether some column has shifted in them."""
-        rows = matrix.shape[0] if weights is None else int(np.count_nonzero(weights))
-        weight = rows if weights is None else float(weights.sum())
+        rows, weight = _size(matrix, weights)
         if rows == 0:
             return Survey(self.sums.copy(), self.weight, self.rows), False
         sums = _added(self.sums, matrix, weights) if self.rows else self.sums
         shifted = runtime.find_shifts(self.sums, sums, weight / rows) if self.rows else range(matrix.shape[1])
         if shifted:
-            sums = self.sums.copy()
-            is_blank = centres & (sums[OUTLYING] >= self.weight * (1 - 1e-9))  # It has no value that counts so far.
-            _choose_bounds(sums, np.array(shifted), _sample(matrix, weights), is_blank, trim)
-            sums = _added(sums, matrix, weights)
+            is_blank = centres & (
+                self.sums[OUTLYING] >= self.weight * (1 - 1e-9)
+            )  # It has no value that counts so far.
+            bounded = partial(_with_bounds, self.sums, np.array(shifted), is_blank, trim)
+            sums = _added(_on_sample(matrix, weights, bounded), matrix, weights)
         return Survey(sums, self.weight + weight, self.rows + rows), bool(shifted)
 
     def statistics(self, centres: bool = True) -> Statistics:
@@ -115,9 +117,23 @@ def _known_steps(columns: Statistics) -> Array:
     return np.where(columns.share * columns.rows < _FEW_ROWS, np.inf, columns.step)
 
 
+def _size(matrix: InputMatrix, weights: Array | None) -> tuple[int, float]:
+    """Return the number of rows that have a weight, and the sum of the weights."""
+    if isinstance(matrix, PartitionedMatrix):
+        return sum(matrix.counted.values()), matrix.weight
+    if weights is None:
+        return matrix.shape[0], matrix.shape[0]
+    return int(np.count_nonzero(weights)), float(weights.sum())
+
+
 def _added(sums: Array, matrix: InputMatrix, weights: Array | None) -> Array:
     """Return a copy of the sums with these rows added."""
     sums = sums.copy()
+    if isinstance(matrix, PartitionedMatrix):
+        blank = sums.copy()
+        blank[FIRST:STREAK] = 0
+        sums[FIRST:STREAK] += matrix.reduce(partial(_added, blank), np.add.reduce)[FIRST:STREAK]
+        return sums
     if matrix.is_array and matrix.values.size <= BLOCK_VALUES // 8:  # as in most of a stream
         runtime.add_rows(sums, np.ascontiguousarray(as_floats(matrix.values)), weights)
         return sums
@@ -134,16 +150,22 @@ def _added(sums: Array, matrix: InputMatrix, weights: Array | None) -> Array:
     return sums
 
 
-def _sample(matrix: InputMatrix, weights: Array | None) -> Array:
-    """Return a dense or sparse matrix of rows from all over the matrix."""
-    counted = None if weights is None else np.flatnonzero(weights)
-    total = matrix.shape[0] if counted is None else len(counted)
+def _on_sample(matrix: InputMatrix, weights: Array | None, function: Callable[[Any], Array]) -> Array:
+    """Call a function with a dense or sparse matrix of rows from all over the matrix."""
+    total, _ = _size(matrix, weights)
     size = _SAMPLE_ROWS if matrix.is_sparse else _SAMPLE_ROWS // min(matrix.shape[1] // 256 + 1, 4)
     rows = np.arange(min(total, size))
     if total > size:
         rows = np.unique((rows * _GOLDEN_RATIO % 1 * total).astype(np.int64))
-    sample: Array = matrix.take(rows if counted is None else counted[rows])
-    return sample
+    if isinstance(matrix, PartitionedMatrix):
+        return matrix.on_rows(rows, function)
+    return function(matrix.take(rows if weights is None else np.flatnonzero(weights)[rows]))
+
+
+def _with_bounds(sums: Array, columns: Array, sets_pivot: Array, trim: Trim, sample: Any) -> Array:
+    sums = sums.copy()
+    _choose_bounds(sums, columns, sample, sets_pivot, trim)
+    return sums
 
 
 def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivot: Array, trim: Trim) -> None:

@@ -5,6 +5,7 @@ import datetime
 import numbers
 import re
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -152,8 +153,11 @@ def _distinct_intervals(name: str, labels: Array) -> Array:
     return np.array(sorted(set(labels)), object)
 
 
-def check_classes(classes: Array, labels: Array, family: Family) -> None:
-    """Warn of classes that are probably one class in two spellings, or amounts and no classes at all."""
+def check_classes(classes: Array, labels: Array, family: Family, *, are_counts: bool = False) -> None:
+    """Warn of classes that are probably one class in two spellings, or amounts and no classes at all.
+
+    `labels` has each row's label or, if they `are_counts`, each class's number of rows.
+    """
     if classes.dtype.kind in "US":
         spellings: dict[Any, list[Any]] = {}
         for label in classes.tolist():
@@ -168,15 +172,18 @@ def check_classes(classes: Array, labels: Array, family: Family) -> None:
                 "own. If they mean the same, spell them alike, as "
                 "y.str.strip().str.lower().str.removesuffix('.0') does."
             )
-    if len(classes) >= _MANY_CLASSES and _look_like_amounts(classes, labels):
+    if len(classes) < _MANY_CLASSES:
+        return
+    counts = labels if are_counts else np.array(list(Counter(_keys(labels)).values()))
+    if _look_like_amounts(classes, counts):
         warn_caller(
-            f"y has {len(classes):,} different values in {len(labels):,} rows, from {classes[0]} to {classes[-1]}, and "
-            f"each is a class of its own. If they are amounts, such as prices, use {family}Regressor."
+            f"y has {len(classes):,} different values in {counts.sum():,} rows, from {classes[0]} to {classes[-1]}, "
+            f"and each is a class of its own. If they are amounts, such as prices, use {family}Regressor."
         )
 
 
-def _look_like_amounts(classes: Array, labels: Array) -> bool:
-    if len(classes) > len(labels) / 2:
+def _look_like_amounts(classes: Array, counts: Array) -> bool:
+    if len(classes) > counts.sum() / 2:
         return True
     if classes.dtype.kind == "U":  # Money is an amount. Other text, such as "52 kg", is judged by its numbers.
         try:
@@ -191,7 +198,7 @@ def _look_like_amounts(classes: Array, labels: Array) -> bool:
     # Classes that were numbered leave few numbers unused, however rare some of them are.
     if classes.dtype.kind not in "iuf" or float(classes[-1]) - float(classes[0]) < 1.5 * len(classes):
         return False
-    return bool(np.mean(np.unique(labels, return_counts=True)[1] == 1) > 0.1)
+    return bool(np.mean(counts == 1) > 0.1)
 
 
 def accuracy(y: Any, predicted: Array, sample_weight: Any) -> float:

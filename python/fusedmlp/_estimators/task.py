@@ -25,6 +25,14 @@ class Task(ABC):
         """Return class indices, or a matrix with a column for each output."""
 
     @abstractmethod
+    def describe_y(self, y: Any, rows: int, sample_weight: Array | None) -> Any:
+        """Return what `learn_y` needs to know of one partition. It holds none of the rows."""
+
+    @abstractmethod
+    def learn_y(self, descriptions: list[Any]) -> Array | None:
+        """Learn from all the partitions what `read_y` would from a whole y. Return what `class_weights` would."""
+
+    @abstractmethod
     def as_given(self, y: Array) -> Array:
         """Undo `read_y`, for a scorer."""
 

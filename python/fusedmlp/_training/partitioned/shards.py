@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from fusedmlp._backend.problem import Problem, mean_weight
-from fusedmlp._dask.partitions import Partitions
-from fusedmlp._errors import ArgumentError
+from fusedmlp._dask.partitions import Partitions, require_rows
 from fusedmlp._training.state import WeightSeen
 from fusedmlp._utils.arrays import BLOCK_VALUES, Csr, Inputs, View
 from fusedmlp._utils.typing import Array
@@ -75,8 +74,8 @@ def dealt(dtype: np.dtype[Any], hands: int, hand: int, key: int, shard: Shard) -
 def total_size(partitions: Partitions, sizes: list[tuple[int, float]]) -> WeightSeen:
     """Add up the partitions' rows and weights, and refuse a data set that has none."""
     name = partitions.steps.name
-    if not (rows := sum(rows for rows, _ in sizes)):
-        raise ArgumentError(f"{name} has no rows: all its partitions are empty. Pass at least one.")
+    rows = sum(rows for rows, _ in sizes)
+    require_rows(name, rows)
     mean = np.array([sum(weight for _, weight in sizes) / rows])
     return WeightSeen(rows, mean_weight(f"The mean weight of the rows of {name}", mean, False))
 

@@ -1,0 +1,298 @@
+"""One fit on Dask collections: on a cluster whose workers are threads of this process, and without a client."""
+
+import copy
+import pickle
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import fusedmlp as fm
+import numpy as np
+import pandas as pd
+import pytest
+from clusters import cluster
+from fusedmlp._backend.protocols import OptimizerState
+from fusedmlp._dask import reading, streamed
+from fusedmlp._dask.workers import Workers
+from fusedmlp._training.partitioned import averaging, data, shards
+from scipy import sparse
+from sklearn.metrics import f1_score
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+ROWS = 2400
+X = np.random.default_rng(0).normal(size=(ROWS, 6))
+Y = X[:, :3].argmax(axis=1)
+NAMES = np.array(["ant", "bee", "cicada"])
+RAW = X * [1, 50, 1e-3, 1, 1e4, 1] + [0, 900, 0, 5, 0, 0]
+FRAME = pd.DataFrame(RAW, columns=list("abcdef"))
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster(processes=False, threads_per_worker=1) as client:
+        yield client
+
+
+@pytest.fixture(params=["cluster", "in memory", "streamed"])
+def anywhere(request, client, monkeypatch):
+    """Each way of training on partitions."""
+    if request.param == "cluster":
+        yield
+        return
+    monkeypatch.setattr(reading, "current_client", lambda: None)
+    if request.param == "streamed":
+        monkeypatch.setattr(streamed, "MOST_CACHED_BYTES", 0)
+    with dask.config.set(scheduler="sync"):
+        yield
+
+
+def cut(*arrays, rows=600):
+    return [da.from_array(array, (rows, *array.shape[1:])) for array in arrays]
+
+
+def trainer(sizes=(6, 16, 3), output="softmax", **settings):
+    settings = {"optimizer": fm.Adam(0.02), "batch_size": 32} | settings
+    return fm.Trainer(fm.Network(sizes, output=output, seed=0), seed=0, **settings)
+
+
+def classifier(**parameters):
+    defaults = {"max_iter": 3, "learning_rate_init": 0.02, "batch_size": 32, "random_state": 0}
+    return fm.MLPClassifier(16, **defaults | parameters)
+
+
+def accuracy(model):
+    return np.mean(model.net.predict(X).argmax(axis=1) == Y)
+
+
+def assert_same(first, second):
+    np.testing.assert_array_equal(first.net.predict(X), second.net.predict(X))
+
+
+def test_partitions_sorted_by_label_train_well(anywhere):
+    order = np.argsort(Y)
+    model = trainer()
+    model.fit(*cut(X[order], Y[order], rows=1200), epochs=3)
+    assert accuracy(model) > 0.96
+
+
+def test_partitions_sorted_by_an_input_are_shuffled_and_others_are_not(client, monkeypatch):
+    dealt = []
+    monkeypatch.setattr(shards, "deal", lambda *each, deal=shards.deal: dealt.append(each) or deal(*each))
+    trainer().fit(*cut(X, Y, rows=1200), epochs=1)
+    assert not dealt
+    order = np.argsort(X[:, 5])
+    trainer().fit(*cut(X[order], Y[order], rows=1200), epochs=1)
+    assert len(dealt) == 4
+
+
+def test_uneven_partitions_and_sample_weights_give_the_weighted_mean(client, monkeypatch):
+    monkeypatch.setattr(data, "differ", lambda shards: False)  # so that the weights alone must get it right
+    y = np.repeat([10.0, 0.0], [400, 2000])
+    weights = np.repeat([2.0, 1.0], [400, 2000])
+    model = trainer([1, 1], "identity", optimizer=fm.SGD(fm.schedules.Cosine(0.3, epochs=8)), batch_size=None)
+    model.net.biases = [np.array([2.5])]
+    inputs, y, weights = cut(np.zeros((ROWS, 1)), y, weights, rows=(400, 0, 2000))
+    model.fit(inputs, y, sample_weight=weights, epochs=8)
+    assert model.net.biases[0][0] == pytest.approx(8000 / 2800, abs=0.1)
+
+
+def test_one_step_of_sgd_on_uneven_workers_is_the_local_step(client):
+    weights = np.random.default_rng(1).uniform(size=ROWS)
+    local, spread = (
+        fm.MLPRegressor(hidden_layer_sizes=8, solver="sgd", batch_size=ROWS, alpha=500, max_iter=1, random_state=0) for _ in "ab"
+    )
+    local.fit(RAW, X[:, 0], weights)
+    spread.fit(*cut(RAW, X[:, 0], weights, rows=(500, 1900)))
+    assert spread.loss_ == pytest.approx(local.loss_, rel=1e-5)
+    np.testing.assert_allclose(spread.predict(RAW), local.predict(RAW), atol=1e-5)
+
+
+def test_one_seed_gives_one_result_wherever_the_partitions_lie_and_across_a_checkpoint(client, tmp_path):
+    whole, halves = trainer(dropout=0.1), trainer(dropout=0.1)
+    whole.fit(*cut(X, Y), epochs=3)
+    inputs, labels = client.persist(cut(X, Y), workers=list(client.nthreads())[:1])
+    halves.fit(inputs, labels, epochs=2, callbacks=[fm.Checkpoint(tmp_path / "model.fmlp")])
+    resumed = fm.load(tmp_path / "model.fmlp")
+    resumed.fit(inputs, labels, epochs=1)
+    assert_same(resumed, whole)
+
+
+def test_rows_stay_on_their_worker_and_never_reach_the_client(client, monkeypatch):
+    wide = np.tile(X, 100)
+    halves = zip(np.split(wide, 2), sorted(client.nthreads(), reverse=True), strict=True)
+    held = [da.from_delayed(client.scatter(half, workers=[worker]), half.shape, float) for half, worker in halves]
+    workers = client.cluster.workers.values()
+    received = sum(worker.transfer_outgoing_bytes_total for worker in workers)  # by the client and by other workers
+    fm.MLPRegressor(hidden_layer_sizes=2, max_iter=1, early_stopping=True).fit(da.concatenate(held), X[:, 0])
+    assert sum(worker.transfer_outgoing_bytes_total for worker in workers) - received < wide.nbytes / 8
+
+
+def test_the_loops_options_work_over_several_rounds_an_epoch(client, monkeypatch, capsys):
+    monkeypatch.setattr(averaging, "_MOST_ROUND_STEPS", 19)
+    model, seen = trainer(layer_rates=[0, 1]), []
+    frozen = model.net.weights[0]
+    validation = cut(X[:500], (Y[:500] + 1) % 3, np.arange(500.0), rows=200)
+    callbacks = [lambda trainer, history: seen.append(copy.deepcopy(trainer))]
+    history = model.fit(*cut(X, Y), epochs=9, validation=validation, patience=1, callbacks=callbacks, progress=True)
+    assert (history.stop_reason, history.best_epoch, len(seen)) == ("patience", 0, 2)
+    assert_same(model, seen[0])
+    expected = model.net.gradients(X[:500], (Y[:500] + 1) % 3, sample_weight=np.arange(500.0)).loss
+    assert history.validation_loss[0] == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_array_equal(seen[1].net.weights[0], frozen)
+    assert "epoch 2.0/9" in capsys.readouterr().err
+
+
+def test_a_time_limit_ends_the_first_epoch(anywhere):
+    history = trainer(batch_size=1).fit(*cut(X, Y), epochs=9, time_limit=1e-9)
+    assert (history.stop_reason, len(history.loss)) == ("time_limit", 1)
+
+
+def test_divergence_undoes_the_call(client):
+    model = trainer([6, 16, 1], "identity")
+    model.fit(*cut(X, X[:, 0]), epochs=1)
+    model.optimizer = fm.SGD(1e9)
+    before = pickle.dumps(model)
+    with pytest.raises(fm.DivergenceError):
+        model.fit(*cut(X, X[:, 0]), epochs=2)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("kind", [trainer, classifier])
+def test_a_bad_partition_is_named_and_changes_nothing(anywhere, kind):
+    model, options = kind(), {"epochs": 1} if kind is trainer else {}
+    model.fit(X, Y, **options)
+    before = pickle.dumps(model)
+    bad = X.copy()
+    bad[[607, 1300], 2] = np.nan
+    with pytest.raises(fm.ArgumentError, match=r"In partition 1 of X, counting from 0: X\[7, 2\] must be finite"):
+        model.fit(*cut(bad, Y), **options)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize(
+    ("inputs", "labels", "parameters", "message"),
+    [
+        (cut(X)[0], Y[1:], {}, "each of 2400 rows, but has 2399"),
+        (cut(X[:0])[0], Y[:0], {}, "X has no rows"),
+        (cut(X[:, 0])[0], Y, {}, r"shape \(rows, columns\)"),
+        (cut(X)[0], Y, {"solver": "lbfgs"}, "for a Dask collection"),
+        (cut(X[:9])[0], Y[:9], {"early_stopping": True}, "too small for early_stopping"),
+        (dd.from_pandas(FRAME, 2), da.from_array(Y, (1000, 1400)), {}, "In partition 0 of X.*inconsistent numbers"),
+        (dd.from_pandas(FRAME.assign(b="x"), 2), Y, {}, "In partition 0 of X.*Column 'b' of X must hold numbers"),
+    ],
+)
+def test_refusals(client, inputs, labels, parameters, message):
+    with pytest.raises(fm.ArgumentError, match=message):
+        classifier(**parameters).fit(inputs, labels)
+
+
+def test_a_small_data_set_without_a_client_gives_the_local_result(monkeypatch):
+    monkeypatch.setattr(reading, "current_client", lambda: None)
+    local, lazy = trainer(), trainer()
+    local.fit(X, Y, epochs=2)
+    with dask.config.set(scheduler="sync"):
+        lazy.fit(da.from_array(X, (700, 4)), da.from_array(Y, 1000), epochs=2)
+    assert_same(lazy, local)
+
+
+def test_statistics_from_the_parts_are_those_of_the_whole(client):
+    order = np.argsort(RAW[:, 1])
+    inputs, y, weights = RAW[order], RAW[order, 4] + 7e4, np.arange(ROWS) % 3.0
+    inputs[::7, 3] = -999
+    local, spread = (fm.MLPRegressor(hidden_layer_sizes=4, max_iter=1) for _ in "ab")
+    local.fit(inputs, y, weights)
+    spread.fit(*cut(inputs, y, weights, rows=(100, 1500, 800)))
+    for name in ("feature_offset_", "feature_scale_", "target_offset_", "target_scale_"):
+        np.testing.assert_allclose(getattr(spread, name), getattr(local, name), rtol=1e-9)
+    assert list(spread.placeholders_[3]) == [-999]
+
+
+def test_a_classifier_on_a_frame_whose_partitions_each_lack_classes(anywhere):
+    table = dd.from_pandas(FRAME.assign(label=NAMES[Y]).sort_values("label", ignore_index=True), 4)
+    table = table.map_partitions(lambda part: part[part.index >= 600])  # which empties a partition
+    model = classifier(early_stopping=True, class_weight="balanced").fit(table[list("abcdef")], table.label)
+    assert (model.classes_.tolist(), model.feature_names_in_.tolist()) == (NAMES.tolist(), list("abcdef"))
+    assert model.best_validation_score_ > 0.9
+    score = model.score(table[list("abcdef")], table.label)
+    rows = table.compute()
+    assert score == model.score(rows[list("abcdef")], rows.label) > 0.9
+    np.testing.assert_array_equal(model.predict(table[list("abcdef")]).compute(), model.predict(rows[list("abcdef")]))
+
+
+@pytest.mark.parametrize("scoring", [None, "f1_macro"])
+def test_a_partitioned_validation_set_scores_as_one_in_memory(client, scoring):
+    inputs, labels = cut(X[:700], Y[:700], rows=300)
+    model = classifier(max_iter=1, scoring=scoring).fit(*cut(X, Y), X_val=inputs, y_val=labels)
+    expected = f1_score(Y[:700], model.predict(X[:700]), average="macro") if scoring else model.score(X[:700], Y[:700])
+    assert model.validation_scores_ == [pytest.approx(expected)]
+
+
+def test_a_regressor_on_sparse_partitions_with_a_validation_set_in_memory(anywhere):
+    dense = np.maximum(X[np.argsort(X[:, 0])], 0)
+    matrix, y = sparse.csr_matrix(dense), 1e3 * dense[:, 0]
+    model = fm.MLPRegressor(hidden_layer_sizes=16, max_iter=3, learning_rate_init=0.02, batch_size=32, random_state=0)
+    model.fit(da.from_array(matrix, (1200, 6), asarray=False), y, X_val=matrix, y_val=y)
+    assert model.validation_scores_[-1] == pytest.approx(model.score(matrix, y), abs=1e-5)
+    assert model.validation_scores_[-1] > 0.97
+
+
+def test_a_warm_estimator_carries_on_exactly(client):
+    whole, halves = classifier(max_iter=2), classifier(max_iter=1, warm_start=True)
+    whole.fit(*cut(RAW, Y))
+    halves.fit(*cut(RAW, Y))
+    halves = pickle.loads(pickle.dumps(halves)).fit(*cut(RAW, Y))
+    assert (halves.loss_curve_, halves.t_) == (whole.loss_curve_, 2 * ROWS)
+
+
+def test_a_partitions_warning_reaches_the_caller_once(client):
+    with pytest.warns(UserWarning, match="column-vector y.*partition 0") as caught:
+        classifier(max_iter=1).fit(*cut(X, Y[:, np.newaxis]))
+    assert sum("column-vector" in str(each.message) for each in caught) == 1
+
+
+def test_predictions_are_lazy_and_of_the_model_as_it_was(client):
+    model = classifier(max_iter=1).fit(X, NAMES[Y])
+    (inputs,) = cut(X, rows=1000)
+    methods = (model.predict, model.predict_proba, model.predict_log_proba)
+    lazy, expected = [method(inputs) for method in methods], [method(X) for method in methods]
+    model.partial_fit(X, NAMES[Y])
+    for result, computed, wanted in zip(lazy, dask.compute(*lazy), expected, strict=True):
+        assert (result.chunks[0], result.shape, result.dtype) == (inputs.chunks[0], wanted.shape, wanted.dtype)
+        np.testing.assert_array_equal(computed, wanted)
+    with pytest.raises(ValueError, match="6 features"):
+        model.predict(inputs[:, :2])
+    with pytest.raises(fm.ArgumentError, match="In partition 0 of X"):
+        model.predict(inputs * np.nan).blocks[0].compute()
+
+
+def test_averaging_weighs_every_part_of_the_optimizers_state():
+    def outcome(weight, value):
+        full = np.full(2, value, np.float32)
+        return averaging.Outcome(weight, {"w": full}, OptimizerState([{"w": 2 * full}], 3 * full), value, True)
+
+    mean = averaging.average([averaging.average([outcome(1, 8.0), None, outcome(3, 0.0)]), outcome(4, 4.0)])
+    assert (mean.weight, mean.loss) == (8, 3)
+    assert (mean.change["w"][0], mean.optimizer.moments[0]["w"][0], mean.optimizer.beta_sums[0]) == (3, 6, 9)
+
+
+@pytest.mark.parametrize(("rows", "hands"), [(2, 5), (10, 5), (103, 4)])
+def test_dealing_uses_each_row_once(rows, hands):
+    dealt = np.concatenate([shards.deal(rows, hands, hand, 7) for hand in range(hands)])
+    assert sorted(dealt) == list(range(rows))
+
+
+def test_a_lost_workers_slot_goes_to_the_idlest_and_then_to_a_newcomer():
+    class Client:
+        live = "ac"
+
+        def nthreads(self):
+            return dict.fromkeys(self.live, 1)
+
+    addresses = list("abc")
+    workers = Workers(Client(), addresses)
+    workers.replace_lost()
+    assert addresses == list("aac")
+    Client.live = "acd"
+    workers.replace_lost()
+    assert addresses == list("adc")
