@@ -87,6 +87,14 @@ def test_an_ensemble(client):
         np.testing.assert_array_equal(member.predict_proba(X), expected.predict_proba(X))
 
 
+def test_a_tabular_estimators_members_train_on_every_worker(client):
+    local, spread = (fm.TabularClassifier(effort="fast", random_state=0, n_threads=1) for _ in range(2))
+    with joblib.parallel_config(backend="dask"):
+        spread.fit(X[:60, :3], Y[:60])
+    assert all(client.run(lambda dask_worker: dask_worker.team_sizes).values())
+    np.testing.assert_array_equal(spread.predict_proba(X[:, :3]), local.fit(X[:60, :3], Y[:60]).predict_proba(X[:, :3]))
+
+
 def train_on(model, X, y):
     return copy.deepcopy(model).partial_fit(X, y, classes=["no", "yes"])
 

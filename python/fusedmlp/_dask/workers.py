@@ -10,18 +10,22 @@ from typing import Any
 Future = Any  # distributed's
 
 
+def is_in_task() -> bool:
+    """Tell whether a Dask worker is running this code."""
+    try:
+        return "distributed" in sys.modules and sys.modules["distributed"].get_worker() is not None
+    except ValueError:
+        return False
+
+
 def current_client() -> Any:
     """Return the current Dask client, or None. Inside a task there is none, since waiting there could deadlock."""
-    if (distributed := sys.modules.get("distributed")) is None:
+    if "distributed" not in sys.modules or is_in_task():
         return None
     try:
-        distributed.get_worker()
+        return sys.modules["distributed"].default_client()
     except ValueError:
-        try:
-            return distributed.default_client()
-        except ValueError:
-            pass
-    return None
+        return None
 
 
 def addresses_of(client: Any) -> list[str]:

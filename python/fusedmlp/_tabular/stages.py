@@ -64,7 +64,8 @@ class StageTrainer:
         data = [FoldData(self._examples, rows)] * len(epochs)
         run = StageRun(self._examples, data, recipe, epochs, np.random.SeedSequence(0))
         resources = self._resources
-        if not run.run(resources.device, resources.n_threads, resources.time_limit.deadline, lambda done: None):
+        # On a cluster, so few steps would measure only the delay of a task.
+        if not run.run_here(resources.device, resources.n_threads, resources.time_limit.deadline, lambda done: None):
             resources.time_limit.refuse("it ran out in the first steps")
         trained = time.perf_counter()
         self._pace = (trained - start) / self._work(recipe, len(rows), sum(epochs))

@@ -13,6 +13,7 @@ from fusedmlp._tabular.ensemble import Member
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe
 from fusedmlp._tabular.round_robin import run_round_robin
+from fusedmlp._tabular.spreading import cluster_size, train_on_cluster
 from fusedmlp._training.loop import Loop, WholeData
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils.arrays import View
@@ -81,7 +82,7 @@ def mean_and_deviation(values: Array, weights: Array) -> tuple[Array, Array]:
 
 def count_workers(device: str, n_threads: int | None, members: int) -> int:
     """Return how many members train at once."""
-    return min(_devices.concurrent_trainings(device, n_threads), members)
+    return min(cluster_size(device) or _devices.concurrent_trainings(device, n_threads), members)
 
 
 class _StoppedError(Exception):
@@ -116,7 +117,15 @@ class StageRun:
 
     def run(self, device: str, n_threads: int | None, deadline: float, show: Callable[[float], None]) -> bool:
         """Train, telling `show` the epochs so far. Return whether every member finished in time."""
-        workers = count_workers(device, n_threads, len(self.members))
+        if workers := cluster_size(device):
+            return train_on_cluster(
+                [self._loop(i, device, 1, deadline) for i in range(len(self.members))], workers, show
+            )
+        return self.run_here(device, n_threads, deadline, show)
+
+    def run_here(self, device: str, n_threads: int | None, deadline: float, show: Callable[[float], None]) -> bool:
+        """As `run`, but in this process even if there is a cluster."""
+        workers = min(_devices.concurrent_trainings(device, n_threads), len(self.members))
         cores = _devices.core_count(n_threads) // workers
         loops = [self._loop(i, device, cores, deadline) for i in range(len(self.members))]
         learners = [loop.state.learner for loop in loops]
