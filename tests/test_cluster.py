@@ -100,7 +100,8 @@ def test_uneven_partitions_and_sample_weights_give_the_weighted_mean(client, mon
 def test_one_step_of_sgd_on_uneven_workers_is_the_local_step(client):
     weights = np.random.default_rng(1).uniform(size=ROWS)
     local, spread = (
-        fm.MLPRegressor(hidden_layer_sizes=8, solver="sgd", batch_size=ROWS, alpha=500, max_iter=1, random_state=0) for _ in "ab"
+        fm.MLPRegressor(hidden_layer_sizes=8, solver="sgd", batch_size=ROWS, alpha=500, max_iter=1, random_state=0)
+        for _ in "ab"
     )
     local.fit(RAW, X[:, 0], weights)
     spread.fit(*cut(RAW, X[:, 0], weights, rows=(500, 1900)))
