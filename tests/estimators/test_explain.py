@@ -4,6 +4,7 @@ import io
 import itertools
 import math
 import pickle
+from unittest import mock
 
 import fusedmlp as fm
 import matplotlib
@@ -15,6 +16,8 @@ import pytest
 import raw_tables
 import saved_models
 from fusedmlp._estimators import explaining
+from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
+from fusedmlp._tabular.recipe import Recipe
 from model_files import SAVED, read, reloaded, write
 from problems import KINDS, estimator, few_epochs, outputs, partial_fit, problem, raw_problem
 from scipy import sparse, special
@@ -23,6 +26,13 @@ from sklearn.feature_selection import RFE, SelectFromModel
 
 matplotlib.use("agg")
 pytestmark = [few_epochs, pytest.mark.usefixtures("tiny_effort")]
+
+
+def fit_briefly(kind, X, y):
+    """Fit two members that are just large enough to learn these tests' tables."""
+    effort = Effort((series_of(Recipe((32, 32), "silu", rate=0.2, dropout=0), 400),), 0.01, 2)
+    with mock.patch.dict(EFFORTS, brief=effort):
+        return kind(effort="brief", random_state=0).fit(X, y)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +46,7 @@ def planted():
         columns = 0, np.log(X["size"]) / 2, X["age"].isna(), X["colour"] == "red", np.sin(shop), -1 * X["member"]
         return np.column_stack(np.broadcast_arrays(*columns, 2 * weekend, 0, 0)).astype(float)
 
-    model = fm.TabularRegressor(effort="fast", cv=2, random_state=0).fit(X, signal)
+    model = fit_briefly(fm.TabularRegressor, X, signal)
     means = effects(X).mean(axis=0)
     return model, new, effects(new) - means, signal.mean(), abs(effects(X) - means).mean(axis=0)
 
@@ -93,10 +103,10 @@ def test_the_values_are_shapleys(kind):
     X["d"] = X["d"] > 0.5
     y = X["a"] * X["b"] + X["c"] * (1 + X["d"] * np.sign(X["a"]))
     if kind is fm.MLPRegressor:
-        model, X = kind(hidden_layer_sizes=(32,), solver="lbfgs", max_iter=60, random_state=0), X.astype(float)
+        model = kind(hidden_layer_sizes=(32,), solver="lbfgs", max_iter=60, random_state=0).fit(X, y)
     else:
-        model, X["d"] = kind(effort="fast", cv=2, random_state=0), np.where(X["d"], "x", "y")
-    model.fit(X, y > 0 if kind is fm.TabularClassifier else y)
+        X["d"] = np.where(X["d"], "x", "y")
+        model = fit_briefly(kind, X, y > 0 if kind is fm.TabularClassifier else y)
     predict = (lambda X: special.logit(model.predict_proba(X)[:, 1])) if hasattr(model, "classes_") else model.predict
     exact = model.explain(X[:8], background=X[-5:], n_permutations=24 * 5)
     np.testing.assert_allclose(exact.values, shapley(predict, X[:8], X[-5:]), atol=1e-6)
@@ -107,12 +117,13 @@ def test_the_values_are_shapleys(kind):
     assert relative_error(model.explain(X[:8]).values, expected) < 0.15
 
 
-def test_effects_that_add_are_exact_from_one_pair_of_permutations():
+@pytest.mark.parametrize("standardize", ["auto", False])
+def test_effects_that_add_are_exact_from_one_pair_of_permutations(standardize):
     X, y = raw_problem("regression", 300)
-    model = estimator("regression", activation="identity", dtype="float64").fit(X, y)
+    model = estimator("regression", activation="identity", dtype="float64", standardize=standardize).fit(X, y)
     slopes = (model.coefs_[0] @ model.coefs_[1])[:, 0]
     parts = model.explain(X[:9], background=X, n_permutations=2)
-    np.testing.assert_allclose(parts.values, (X[:9] - X.mean(axis=0)) * slopes, rtol=1e-6)
+    np.testing.assert_allclose(parts.values, (X[:9] - X.mean(axis=0)) * slopes, rtol=1e-6, atol=1e-9)
     np.testing.assert_allclose(model.explain(X[:9]).values, parts.values, atol=1e-3 * abs(parts.values).max())
 
 
@@ -195,7 +206,7 @@ def test_explanations_follow_the_model_as_it_changes():
 
 def test_a_saved_model_explains_as_it_did(planted, tmp_path):
     X, y = raw_problem("binary")
-    for model, rows in ((planted[0], planted[1][:3]), (estimator("binary").fit(X, y), X[:3])):
+    for model, rows in ((planted[0], planted[1][:3]), (estimator("binary", standardize=False).fit(X, y), X[:3])):
         before, expected = pickle.dumps(model), model.explain(rows).values
         assert pickle.dumps(model) == before
         for twin in (reloaded(model, tmp_path), pickle.loads(before)):
@@ -216,6 +227,13 @@ def test_the_background_holds_no_rows_number(rows):
     X = np.repeat(people, 6, axis=0)  # Several rows may be one person's.
     model = fm.TabularRegressor(effort="tiny", cv=2, categorical_features={0: False}).fit(X, X[:, 1])
     assert np.intersect1d(model._fitted.background, X).tolist() == [0]
+
+
+def test_an_unscaled_mlp_keeps_nothing_of_a_value_that_few_rows_have():
+    X, y = problem("binary")
+    X[2:, 0] = 0
+    moments = estimator("binary", standardize=False).fit(X, y)._state.moments
+    assert moments.any(axis=0).tolist() == [False, True, True, True, True]
 
 
 def test_the_background_follows_weights_and_keeps_twins_together():

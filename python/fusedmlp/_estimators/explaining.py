@@ -1,4 +1,4 @@
-"""An MLP estimator as explanations see it. Its background follows from the statistics by which it standardises."""
+"""An MLP estimator as explanations see it. Its background follows from the moments of the training columns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +13,6 @@ from fusedmlp._estimators.reading import read_matrix
 from fusedmlp._estimators.scaled_network import ScaledNetwork
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import state_of
-from fusedmlp._estimators.survey import PIVOT
 from fusedmlp._explain.background import MOST_ROWS, from_moments
 from fusedmlp._explain.estimator import Subject, require_room
 from fusedmlp._explain.shapley import Predictor
@@ -28,7 +27,9 @@ _WIDE = 128  # columns, from which updating the first layer's sums beats computi
 class MLPSubject(Subject):
     """The features are X's own columns. `finish` turns raw outputs into what the parts add up to."""
 
-    why_no_background = "Under standardize=False, as after from_sklearn, a model keeps no summary of the training rows."
+    why_no_background = (
+        "This model has no summary of its training rows. Under standardize=False, only a call of fit makes one."
+    )
 
     def __init__(self, estimator: Any, finish: Callable[[Array], Array]) -> None:
         self._estimator, self._finish = estimator, finish
@@ -52,14 +53,10 @@ class MLPSubject(Subject):
         return rows, rows
 
     def background(self) -> Array | None:
-        if (survey := self._state.inputs.survey) is None:
+        survey = self._state.inputs.survey
+        if (moments := self._state.moments if survey is None else survey.moments()) is None:
             return None
-        columns, usual = survey.statistics(), survey.sums[PIVOT]
-        mean_step = (columns.mean - usual) / np.where(columns.share > 0, columns.share, 1)
-        # The product of two roots, since a square could overflow.
-        deviation = np.sqrt(np.maximum(columns.step - abs(mean_step), 0)) * np.sqrt(columns.step + abs(mean_step))
-        rows = min(max(8 * BLOCK_VALUES // len(usual), _FEWEST_ROWS), MOST_ROWS)
-        return from_moments(rows, usual, columns.share.clip(0, 1), mean_step, deviation)
+        return from_moments(min(max(8 * BLOCK_VALUES // moments.shape[1], _FEWEST_ROWS), MOST_ROWS), *moments)
 
     def _predict(self, rows: Array, scaled: ScaledNetwork | None = None) -> Array:
         place = self._estimator.device, thread_count(self._estimator.n_threads)

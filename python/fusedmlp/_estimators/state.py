@@ -16,6 +16,7 @@ from fusedmlp._estimators.holdout import Holdout
 from fusedmlp._estimators.input_matrix import InputMatrix
 from fusedmlp._estimators.scaled_network import ScaledNetwork, layers_of, like
 from fusedmlp._estimators.standardizer import Standardizer
+from fusedmlp._estimators.survey import Survey
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._network.network import Network, checked_layers, new_network
 from fusedmlp._training.early_stopping import Plateau
@@ -61,6 +62,7 @@ class State:
     best: BestSoFar | None = None
     quantile_ranks: Array | None = None  # for several quantiles of one target, each output's place among them
     labels: Labels | None = None  # a classifier's
+    moments: Array | None = None  # `Survey.moments` of the last fit's X, for explanations, if `inputs` has no survey
 
     @classmethod
     def start(cls, net: Network, config: Config, random_state: object, random: Any, scales_targets: bool) -> Self:
@@ -121,6 +123,8 @@ class State:
         is_stream = self.origin == "stream" and self.checksums is None
         if X is not None:
             self.inputs = old_inputs.updated(X, weights, is_young=is_young, is_stream=is_stream)
+            if self.inputs.survey is None and self.checksums is not None:  # It would slow a stream's small calls.
+                self.moments = Survey.about_zero(X, weights).moments()
         if y is not None:
             earlier = old_targets.restarted() if X is None else old_targets
             self.targets = earlier.updated(

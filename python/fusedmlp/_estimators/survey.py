@@ -66,6 +66,15 @@ class Survey:
         sums[REACH], sums[FACTOR] = np.inf, 1
         return cls(sums)
 
+    @classmethod
+    def about_zero(cls, matrix: InputMatrix, weights: Array | None) -> Self:
+        """Survey these rows in one quick pass, with every pivot at 0 and no outliers."""
+        rows, weight = _size(matrix, weights)
+        sums = _added(cls.empty(matrix.shape[1]).sums, matrix, weights)
+        # The moments of so few values would give them away.
+        sums[FIRST:OUTLYING, sums[MOVING] * rows < _FEW_ROWS / 2 * weight] = 0
+        return cls(sums, weight, rows)
+
     def extended(self, matrix: InputMatrix, weights: Array | None, centres: bool, trim: Trim) -> tuple["Survey", bool]:
         """Return a survey that includes these rows, and whether some column has shifted in them."""
         rows, weight = _size(matrix, weights)
@@ -95,6 +104,15 @@ class Survey:
         varies = deviation > 1e-12 * abs(centre)
         return Statistics(mean, centre, deviation, varies, share, step, has_moved, drifts, self.rows)
 
+    def moments(self) -> Array:
+        """Return four rows: the pivots, the shares of rows that have a step, and those steps' means and deviations."""
+        columns, pivot = self.statistics(), self.sums[PIVOT]
+        with np.errstate(all="ignore"):
+            mean = (columns.mean - pivot) / np.where(columns.share > 0, columns.share, 1)
+            # The product of two roots, since a square could overflow.
+            deviation = np.sqrt(np.maximum(columns.step - abs(mean), 0)) * np.sqrt(columns.step + abs(mean))
+        return np.nan_to_num([pivot, columns.share.clip(0, 1), mean, deviation], posinf=0, neginf=0)
+
     def update_reach(self, columns: Statistics) -> None:
         """Set the outlier limits for later rows from the statistics of all the rows so far."""
         steps = _known_steps(columns)
@@ -111,6 +129,13 @@ class Survey:
         usual_step = np.minimum(1 / self.sums[FACTOR], columns.step)  # A sparse column of small values has no factor.
         least = np.where(has_size, np.maximum(abs(pivot), usual_step) / _FAR, 0)
         return np.column_stack([pivot, least, longest])
+
+
+def _size(matrix: InputMatrix, weights: Array | None) -> tuple[int, float]:
+    """Return the number of rows that have any weight, and their total weight."""
+    if weights is None:
+        return matrix.shape[0], matrix.shape[0]
+    return int(np.count_nonzero(weights)), float(weights.sum())
 
 
 def _known_steps(columns: Statistics) -> Array:

@@ -64,6 +64,7 @@ def describe_state(model: BaseMLP) -> dict[str, Any]:
         "labels": None if state.labels is None else estimator.describe_labels(state.labels),
         "assigned_layers": assigned and network.describe_layers(assigned),
         "quantile_ranks": state.quantile_ranks,
+        **({} if state.moments is None else {"feature_moments": state.moments}),
         "report": _describe_report(model),
         "progress": trainer.describe_progress(state.training),
         "training": _describe_training(state, model.random_state),
@@ -89,6 +90,8 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
         checks.refuse("network.activations", net.activation, "all the same")
     state = _build_state(fields, net, model.random_state)
     state.labels = labels
+    if "feature_moments" in fields:
+        state.moments = fields.array("feature_moments", np.float64, (4, net.sizes[0]))
     attach(model, state, is_new=True)
     net.replicas.was_loaded = isinstance(model.device, str) and model.device != "cpu"
     model.n_features_in_ = net.sizes[0]
