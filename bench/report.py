@@ -120,6 +120,16 @@ def whole_fit(contests: Contests) -> Rows:
         yield label, duration(result.median), f"{result.info['accuracy']:.1%}", lead
 
 
+def depth(contests: Contests) -> Rows:
+    """Tabulate each deep network's time, and its accuracy with each seed."""
+    [contest] = contests.values()
+    yield "Network", "Time", "Mean test accuracy", "By seed"
+    for label, result in contest.items():
+        accuracies = result.info["accuracies"]
+        by_seed = ", ".join(f"{each:.1%}" for each in accuracies)
+        yield label, duration(result.median), f"{statistics.mean(accuracies):.1%}", by_seed
+
+
 def against_fastest(contest: Contest, ours: str, tf32: bool = False) -> tuple[str, str]:
     """Spell the fastest peer's time and name, and our speed-up over it."""
     peer = fastest_peer(contest, ours, tf32)
@@ -253,6 +263,10 @@ TABLES = {
     "prediction": ("prediction", partial(beside_peers, "Rows")),
     "training by batch": ("sweep", partial(sweep, "train")),
     "prediction by batch": ("sweep", partial(sweep, "predict")),
+    "residual": ("residual", partial(beside_peers, "Network")),
+    "cost of layers": ("cost of layers", variants),
+    "jacobians": ("jacobians", partial(beside_peers, "Jacobian")),
+    "depth": ("depth", depth),
     "calls": ("calls", partial(beside_peers, "Call")),
     "weights": ("weights", partial(beside_peers, "Action")),
     "matmul": ("matmul", partial(beside_peers, "Product")),

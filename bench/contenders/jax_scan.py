@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -12,7 +13,8 @@ from cases import RATE, Case
 from training_data import Data
 
 
-def _set_precision(tf32: bool) -> None:
+def set_precision(tf32: bool) -> None:
+    """Choose the precision of every product."""
     jax.config.update("jax_default_matmul_precision", "tensorfloat32" if tf32 else "highest")
 
 
@@ -22,21 +24,22 @@ def _logits(case: Case, parameters: Any, values: Any) -> Any:
     return values @ parameters[-1][0] + parameters[-1][1]
 
 
-class _Training:
+class Training:
     """One `lax.scan` over the epoch, with Optax's Adam, donated state, and the shuffle drawn by NumPy."""
 
-    def __init__(self, case: Case, data: list[Data], device: str) -> None:
-        self._case = case
+    def __init__(self, case: Case, data: list[Data], device: str, start: Any = None, logits: Any = None) -> None:
+        self._case, start = case, start or case.layers()
+        self._logits = logits or partial(_logits, case)
         self._generator = np.random.default_rng(0)
         self._optimizer = optax.adam(RATE)
         target = jax.devices(device)[0]
         self._parts = cycle(jax.device_put(data, target))
-        self.state = jax.device_put((case.layers(), self._optimizer.init(case.layers())), target)
+        self.state = jax.device_put((start, self._optimizer.init(start)), target)
         self._compiled_scan = jax.jit(self._scan, donate_argnums=0)
         self._compiled_step = jax.jit(self._step, donate_argnums=0)
 
     def _loss(self, parameters: Any, values: Any, labels: Any) -> Any:
-        return optax.softmax_cross_entropy_with_integer_labels(_logits(self._case, parameters, values), labels).mean()
+        return optax.softmax_cross_entropy_with_integer_labels(self._logits(parameters, values), labels).mean()
 
     def _step(self, state: Any, batch: Any) -> Any:
         parameters, moments = state
@@ -55,6 +58,7 @@ class _Training:
         return state, losses.mean()
 
     def __call__(self) -> float:
+        """Train for an epoch on the next part, and return the mean loss."""
         case = self._case
         if case.steps == 1:  # One batch needs no shuffle.
             self.state, loss = self._compiled_step(self.state, next(self._parts))
@@ -66,16 +70,16 @@ class _Training:
 
 def train(case: Case, device: str = "cpu", tf32: bool = False) -> Callable[[], float]:
     """Return the compiled epoch."""
-    _set_precision(tf32)
-    return _Training(case, case.data(), device)
+    set_precision(tf32)
+    return Training(case, case.data(), device)
 
 
 def fit(case: Case, epochs: int, test: Case) -> tuple[float, float]:
     """Compile the epoch and run it."""
-    _set_precision(tf32=False)
+    set_precision(tf32=False)
     data, [(X_test, y_test)] = case.data(), test.data()
     start = time.perf_counter()
-    epoch = _Training(case, data, "cpu")
+    epoch = Training(case, data, "cpu")
     for _ in range(epochs):
         epoch()
     return time.perf_counter() - start, float(np.mean(_logits(case, epoch.state[0], X_test).argmax(axis=1) == y_test))
@@ -83,7 +87,7 @@ def fit(case: Case, epochs: int, test: Case) -> tuple[float, float]:
 
 def predict(case: Case, device: str = "cpu", tf32: bool = False) -> Callable[[], Any]:
     """Call one jitted function."""
-    _set_precision(tf32)
+    set_precision(tf32)
     [(X, _)], target = case.data(), jax.devices(device)[0]
     parameters = jax.device_put(case.layers(), target)
     compiled = jax.jit(lambda parameters, values: jax.nn.softmax(_logits(case, parameters, values)))

@@ -33,10 +33,11 @@ def model_of(case: Case, device: str) -> torch.nn.Sequential:
 def train(case: Case, device: str = "cpu", mode: str = "eager", tf32: bool = False) -> Callable[[], float]:
     """Run the steps as `mode` says: "eager", "compiled" or "graph", which is a CUDA graph a step."""
     _set_precision(tf32)
-    return _training(case, model_of(case, device), case.data(), device, mode)
+    return training(case, model_of(case, device), case.data(), device, mode)
 
 
-def _training(case: Case, model: torch.nn.Module, data: list[Data], device: str, mode: str) -> Callable[[], float]:
+def training(case: Case, model: torch.nn.Module, data: list[Data], device: str, mode: str) -> Callable[[], float]:
+    """Return a function that trains this model for an epoch."""
     parts = cycle([[torch.from_numpy(array).to(device) for array in part] for part in data])
     X, y = next(parts)
     is_one_batch = case.steps == 1  # which needs no shuffle
@@ -85,7 +86,7 @@ def fit(case: Case, epochs: int, test: Case) -> tuple[float, float]:
     data, [(X_test, y_test)] = case.data(), test.data()
     start = time.perf_counter()
     model = model_of(case, "cpu")
-    epoch = _training(case, model, data, "cpu", "eager")
+    epoch = training(case, model, data, "cpu", "eager")
     for _ in range(epochs):
         epoch()
     return time.perf_counter() - start, float(np.mean(model(torch.from_numpy(X_test)).argmax(1).numpy() == y_test))
