@@ -92,10 +92,8 @@ class Planner:
         """Plan a forward pass, and then a pass in each of so many directions."""
         rows, row_work = inputs.shape[0], (1 + directions) * (self._weights + _ROW_WORK)
         count = threads.choose(n_threads, (rows + READING_ROWS) * row_work / threads.WORK_PER_THREAD_IN_A_CALL)
-        # The directions pass through the same rows, so a thread takes few enough to keep them in its cache.
-        size = min(
-            rows, self._dense_micro_batch, count * min(max(_MOST_MICRO_BATCH_WORK // row_work, 1), _AMPLE_PART_ROWS)
-        )
+        interruptible = max(_MOST_MICRO_BATCH_WORK // row_work, 1)
+        size = min(rows, self._dense_micro_batch, count * min(interruptible, _MOST_PART_ROWS))
         return Plan(count, size, size)
 
     def update_threads(self, n_threads: int | None) -> int:
