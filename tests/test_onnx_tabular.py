@@ -50,6 +50,12 @@ def vectors(column, values):
     return run(graph.finish("columns"), X), list(schema.read(X))
 
 
+@pytest.mark.parametrize("loss", [fm.losses.Tweedie(1.3), fm.losses.Quantile([0.51, 0.49, 0.5])], ids=repr)
+def test_a_loss_that_changes_the_output(loss):
+    X, signal = table(200)
+    assert_agrees(fm.TabularRegressor(loss=loss, effort="tiny", random_state=0).fit(X, signal.clip(0)), X)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_table_with_every_kind_of_column(kind):
     model, X = fitted(kind, 2000), table(200, seed=1)[0]

@@ -150,6 +150,8 @@ def test_every_kind_has_a_file(version):
 @each(CURRENT)
 def test_saving_again_gives_the_same_content_under_every_build(path, build, tmp_path):
     (old, old_tensors), (new, new_tensors) = read(path), content_of(fm.load(path), tmp_path)
+    if "parameters" in new:  # One that is newer than the file has taken its default.
+        new["parameters"] = {name: new["parameters"][name] for name in old["model"]["parameters"]}
     assert new == old["model"], "A change to the fields needs a new format version."
     np.testing.assert_equal(new_tensors, old_tensors)
 

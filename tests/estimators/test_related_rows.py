@@ -239,7 +239,7 @@ def test_new_and_known_rows_predict_alike_in_every_form(name, request, tmp_path)
     model = request.getfixturevalue(name)
     X = pd.concat([people()[0][:20], people(20, seed=1)[0]]).assign(dose=np.linspace(-1, 1, 40), day=pd.Timestamp(0))
     X = X.sample(frac=1, random_state=0)
-    assert 20 <= model._predict(X)[1].sum() < 23
+    assert 20 <= model._fitted.memory.known.contain(model._matrix(model._fitted, X)).sum() < 23
     expected = outputs(model, X)
     np.testing.assert_array_equal(np.concatenate([outputs(model, X[i : i + 1]) for i in range(40)]), expected)
     for twin in (reloaded(model, tmp_path), pickle.loads(pickle.dumps(model))):

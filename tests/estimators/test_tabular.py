@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fusedmlp._tabular import recipe, training
+from fusedmlp._tabular import pruning, recipe, training
 from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
 from fusedmlp._tabular.recipe import Recipe
 from fusedmlp._training.progress import ProgressBar
-from raw_tables import KINDS, fitted, members, outputs, table, target, tiny
+from raw_tables import KINDS, TINY, fitted, members, outputs, table, target, tiny
 from scipy.special import expit
+from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -157,6 +158,32 @@ def test_copies_predict_alike(kind):
         np.testing.assert_array_equal(outputs(twin, X), outputs(model, X))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_pruning_keeps_few_members_and_nearly_all_of_the_accuracy(kind, monkeypatch):
+    monkeypatch.setitem(EFFORTS, "tiny", tiny(15, 60, members=10))
+    generator = np.random.default_rng(0)
+    X = generator.standard_normal((50_000, 3))
+    y = target(kind, X[:, 0] + np.sin(X[:, 1]) + generator.standard_normal(len(X)))
+
+    def size_and_error():
+        model = kind(effort="tiny", random_state=0).fit(X[:2000], y[:2000])
+        error = log_loss if kind is fm.TabularClassifier else root_mean_squared_error
+        return len(members(model)), error(y[2000:], outputs(model, X[2000:]))
+
+    few, error = size_and_error()
+    monkeypatch.setattr(pruning, "_OF_EXPLAINED", 0)
+    every, least_error = size_and_error()
+    assert few <= every / 2
+    assert error < 1.003 * least_error
+
+
+def test_fast_trains_the_start_of_the_default_with_fewer_members():
+    (fast,), (default,) = EFFORTS["fast"].series, EFFORTS["default"].series
+    assert fast == default[: len(fast)]
+    assert EFFORTS["fast"].members < EFFORTS["default"].members
+    assert EFFORTS["fast"].least_gain >= EFFORTS["default"].least_gain
+
+
 def test_probabilities_are_calibrated():
     generator = np.random.default_rng(0)
     X = generator.standard_normal((22_000, 8))
@@ -182,7 +209,11 @@ def test_intervals_cover_each_of_several_targets(coverage):
     model = fm.TabularRegressor(effort="tiny", random_state=0).fit(X[:3000], y[:3000])
     lower, upper = model.predict_interval(X[3000:], coverage)
     covered = ((lower <= y[3000:]) & (y[3000:] <= upper)).mean(axis=0)
-    np.testing.assert_allclose(covered, coverage, atol=3.5 * np.sqrt(coverage * (1 - coverage) / 3000))
+    chance = 3.5 * np.sqrt(coverage * (1 - coverage) / 3000)
+    assert covered[0] == pytest.approx(coverage, abs=chance)
+    # The second target's noise ends at an edge, so an interval that is a little too wide covers nearly every row.
+    assert covered[1] > coverage - chance
+    assert (upper - lower)[:, 1].mean() < 1.25 * coverage * 1e3 * abs(X[:, 1]).mean()
 
 
 def test_an_interval_needs_enough_rows():
@@ -208,6 +239,8 @@ def test_weights_shift_the_prediction_and_rows_without_any_are_ignored():
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_held_out_target_reaches_a_member(kind, monkeypatch):
     monkeypatch.setitem(EFFORTS, "tiny", tiny(30, members=2, swaps=0.1))
+    monkeypatch.setattr(pruning, "_TOLERANCE", 0)  # Which members are kept does depend on those targets.
+    monkeypatch.setattr(pruning, "_TOLERANCE_FOR_SQUARES", 0)
     X, signal = table(400)
     other = np.r_[signal[:300], 5 - 3 * signal[300:]]
     halves = [(np.arange(300), np.arange(300, 400)), (np.arange(100, 400), np.arange(100))]
@@ -270,7 +303,8 @@ def test_the_length_of_training_follows_the_table(monkeypatch):
     lengths, start = [], training.StageRun.__init__
 
     def record(self, examples, folds, recipe, epochs, seeds):
-        lengths[-1].append(epochs[0])
+        if recipe == TINY:  # and not one for the intervals
+            lengths[-1].append(epochs[0])
         start(self, examples, folds, recipe, epochs, seeds)
 
     monkeypatch.setattr(training.StageRun, "__init__", record)

@@ -47,7 +47,8 @@ def test_a_limit_that_binds_is_kept_and_gives_a_trained_model(clock, seconds, ro
     assert model.oof_score_ == pytest.approx(model.score(X, Y), abs=0.1)
 
 
-def test_the_longest_stage_loses_members_and_not_steps(clock):
+def test_the_longest_stage_loses_members_and_not_steps(clock, monkeypatch):
+    monkeypatch.setattr(search.Pruner, "prune", lambda self, ensemble, novelty: ensemble)
     model = fit(2500)
     assert 1 < len(model._fitted.ensemble.stages[-1].members) < 10
     assert model.oof_score_ == pytest.approx(fit(None).oof_score_, abs=0.002)

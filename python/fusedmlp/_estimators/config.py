@@ -171,14 +171,17 @@ def training_settings(config: Config, architecture: Architecture, rate: float, m
 def _regression_loss(loss: Any) -> Loss | LossFunction:
     if callable(loss):
         return own_function(loss)
+    return built_in_regression_loss(loss, "such a loss from fusedmlp.losses, or a function")
+
+
+def built_in_regression_loss(loss: Any, others: str = "or such a loss from fusedmlp.losses") -> Loss:
+    """Check a regressor's `loss` argument. `others` tells the user what is allowed besides a name."""
     if type(loss) in _REGRESSION_LOSSES.values():
         assert isinstance(loss, Loss)
         return loss
     if not isinstance(loss, str) or loss not in _REGRESSION_LOSSES:
         remedy = "Layer sizes go in hidden_layer_sizes=." if checks.is_sequence(loss) else ""
-        checks.refuse(
-            "loss", loss, f"one of {list(_REGRESSION_LOSSES)}, such a loss from fusedmlp.losses, or a function", remedy
-        )
+        checks.refuse("loss", loss, f"one of {list(_REGRESSION_LOSSES)}, {others}", remedy)
     return _REGRESSION_LOSSES[loss]()
 
 

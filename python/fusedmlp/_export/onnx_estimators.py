@@ -33,14 +33,18 @@ def add_model(graph: Graph, estimator: BaseMLP) -> None:
 
 def _add_numbers(graph: Graph, standardised: Term, targets: Scaling, quantile_ranks: Array | None) -> None:
     """Add a regressor's output, in y's own units."""
-    values = standardised * targets.scale + targets.offset
-    if quantile_ranks is not None:
-        rising = values.apply("TopK", [len(quantile_ranks)], results=2, largest=0)
-        values = rising.apply("Gather", quantile_ranks, axis=1)
+    values = in_order(standardised * targets.scale + targets.offset, quantile_ranks)
     if len(targets.scale) == 1:
         graph.output("prediction", values.apply("Squeeze", [1]), np.float64)
     else:
         graph.output("prediction", values, np.float64, len(targets.scale))
+
+
+def in_order(values: Term, quantile_ranks: Array | None) -> Term:
+    """Sort each row's quantiles of one target, if that is what they are, into these places."""
+    if quantile_ranks is None:
+        return values
+    return values.apply("TopK", [len(quantile_ranks)], results=2, largest=0).apply("Gather", quantile_ranks, axis=1)
 
 
 def _add_classes(graph: Graph, raw: Term, labels: Labels) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fusedmlp._export.onnx_columns import add_columns
-from fusedmlp._export.onnx_estimators import add_label
+from fusedmlp._export.onnx_estimators import add_label, in_order
 from fusedmlp._export.onnx_features import Rows, add_features
 from fusedmlp._export.onnx_graph import Graph, Term
 from fusedmlp._export.onnx_network import add_layers
@@ -49,7 +49,9 @@ def _predictions(graph: Graph, ensemble: Ensemble, outputs: dict[Member, Term]) 
             terms += [graph.apply(extreme, *values) * -share for extreme in ("Min", "Max")]
     blend = graph.apply("Sum", *terms)
     if ensemble.bounds is not None:
-        return blend.apply("Max", ensemble.bounds[0]).apply("Min", ensemble.bounds[1])
+        return in_order(
+            blend.apply("Max", ensemble.bounds[0]).apply("Min", ensemble.bounds[1]), ensemble.quantile_ranks
+        )
     if ensemble.trims:
         blend = blend.apply("Max", LEAST_TRIMMED)
     return blend.apply("Log") * ensemble.inverse_temperature + ensemble.shifts
@@ -68,6 +70,8 @@ def _are_known(graph: Graph, known: KnownEntities, rows: Rows) -> Term:
 def _outputs(graph: Graph, member: Member, rows: Rows) -> Term:
     """Mirror `Member.outputs`."""
     raw = add_layers(graph, member.net, list(rows)).cast(np.float64)
+    if member.net.output == "exp":
+        raw = raw.apply("Exp")
     return raw * np.array([0.0, 1.0]) if member.net.output == "sigmoid" else raw * member.scale + member.offset
 
 

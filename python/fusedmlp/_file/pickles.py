@@ -40,8 +40,9 @@ def set_state(model: object, state: dict[str, Any]) -> None:
         raise ValueError(f"This {cls.__name__} was pickled by a newer fusedmlp, in format version {version}. Upgrade.")
     if version < FORMAT_VERSION:
         tree = upgrade(cls.__name__, version, tree | {"parameters": attributes, "attributes": {}})
-        defaults = vars(cls()) if hasattr(cls, "get_params") else {}  # for the parameters that are newer than it
-        attributes = defaults | tree["parameters"] | tree["attributes"]
+        attributes = tree["parameters"] | tree["attributes"]
+    if hasattr(cls, "get_params"):  # Parameters that are newer than the pickle take their defaults.
+        attributes = vars(cls()) | attributes
 
     own = getattr(model, "__dict__", {})
     own.update(attributes)

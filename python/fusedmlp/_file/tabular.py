@@ -10,6 +10,7 @@ import numpy as np
 from fusedmlp import _tabular
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._columns import Schema
+from fusedmlp._estimators.config import built_in_regression_loss
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._file import columns, estimator, network
 from fusedmlp._file.estimator import supply as supply
@@ -26,6 +27,7 @@ from fusedmlp._tabular.search import STOP_REASONS
 from fusedmlp._tabular.training import output_layer
 from fusedmlp._utils.typing import Array
 from fusedmlp.layers import Dense, Embedding, Periodic, Scale
+from fusedmlp.losses import CrossEntropy, Loss, SquaredError
 
 _REPORTED = ("oof_prediction_", "oof_score_", "related_rows_", "stop_reason_")
 FITTED = (
@@ -66,6 +68,8 @@ def describe_state(model: TabularClassifier | TabularRegressor) -> dict[str, Any
     else:
         fields = {"is_vector": fitted.target_shape == (), "bounds": fitted.ensemble.bounds}
         fields["target_formats"] = columns.describe_target_formats(model.target_formats_)
+        if fitted.loss != SquaredError():
+            fields |= {"loss": fitted.loss, "quantile_ranks": fitted.ensemble.quantile_ranks}
     if fitted.background is not None:
         fields["background"] = fitted.background
     stages = fitted.stages
@@ -86,7 +90,8 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
         fields.child("labels").get("indicator_dtype", None)
         model.classes_ = estimator.build_labels(fields.child("labels")).classes
         classes, targets = max(len(model.classes_), 2), 0  # One class trains as two.
-        bounds = None
+        bounds = ranks = None
+        loss: Loss = CrossEntropy()
         shape: tuple[int, ...] = model.classes_.shape
     else:
         is_vector = fields.get("is_vector", bool)
@@ -94,16 +99,17 @@ def restore_state(model: TabularClassifier | TabularRegressor, fields: Fields) -
         classes, targets = 0, bounds.shape[1]
         model.target_formats_ = columns.build_target_formats(fields)
         shape = () if is_vector else (targets,)
+        loss, ranks = _build_loss(fields, targets)
 
     schema, features = columns.build(fields)
-    outputs, output = output_layer(classes, targets)
+    outputs, output = output_layer(classes, targets, loss)
     stages = [_build_stage(stage, features, outputs, output) for stage in fields.children("stages")]
-    build_blend = partial(_build_blend, stages=stages, classes=classes, bounds=bounds)
+    build_blend = partial(_build_blend, stages=stages, features=features, classes=classes, bounds=bounds, ranks=ranks)
     memory = None
     if part := fields.optional_child("memory"):
         memory = Memory(_build_known(part, features), build_blend(part.child("blend"), trims=True))
     blend = build_blend(fields.child("blend"), trims=False)
-    attach(model, Fitted(schema, features, blend, memory, shape, _build_background(fields, schema)))
+    attach(model, Fitted(schema, features, blend, memory, shape, loss, _build_background(fields, schema)))
 
     report = fields.child("report")
     model.oof_score_ = report.get("oof_score_", float)
@@ -124,17 +130,43 @@ def _build_background(fields: Fields, schema: Schema) -> Array | None:
     return rows
 
 
-def _describe_blend(ensemble: Ensemble, stages: list[Members]) -> dict[str, Any]:
-    terms = [
+def _build_loss(fields: Fields, targets: int) -> tuple[Loss, Array | None]:
+    """Return a regressor's loss, and its `quantile_ranks`."""
+    if "loss" not in fields:
+        return SquaredError(), None
+    loss = built_in_regression_loss(fields.get("loss"))
+    if isinstance(loss.setting, tuple) and len(loss.setting) != targets:
+        raise ValueError(f"{fields.name('loss')} must be set once, or once for each target.")
+    if fields.get("quantile_ranks") is None:
+        return loss, None
+    ranks = fields.array("quantile_ranks", np.int64, (targets,))
+    if sorted(ranks) != list(range(targets)):
+        raise ValueError(f"{fields.name('quantile_ranks')} must give each output a place of its own.")
+    return loss, ranks
+
+
+def _describe_terms(ensemble: Ensemble, stages: list[Members]) -> list[dict[str, Any]]:
+    return [
         {"stage": stages.index(stage.members), "share": stage.share, "sharpness": stage.inverse_temperature}
         for stage in ensemble.stages
     ]
+
+
+def _describe_blend(ensemble: Ensemble, stages: list[Members]) -> dict[str, Any]:
+    terms = _describe_terms(ensemble, stages)
     if ensemble.bounds is None:
         return {"terms": terms, "sharpness": ensemble.inverse_temperature, "shifts": ensemble.shifts}
-    return {"terms": terms, "half_widths": ensemble.half_widths}
+    fields: dict[str, Any] = {"terms": terms, "half_widths": ensemble.half_widths}
+    if ensemble.keeps_sign:
+        fields["keeps_sign"] = True
+    if spread := ensemble.spread:
+        own = [stage.members for stage in spread.stages]
+        described = list(map(_describe_stage, own))
+        fields["spread"] = {"stages": described, "terms": _describe_terms(spread, own), "bounds": spread.bounds}
+    return fields
 
 
-def _build_blend(fields: Fields, stages: list[Members], classes: int, bounds: Array | None, trims: bool) -> Ensemble:
+def _build_terms(fields: Fields, stages: list[Members]) -> tuple[Stage, ...]:
     terms = tuple(
         Stage(
             stages[term.integer("stage", 0, len(stages) - 1)],
@@ -145,13 +177,33 @@ def _build_blend(fields: Fields, stages: list[Members], classes: int, bounds: Ar
     )
     if not math.isclose(sum(term.share for term in terms), 1):
         raise ValueError(f"the shares in {fields.name('terms')} must sum to 1.")
+    return terms
+
+
+def _build_blend(
+    fields: Fields,
+    stages: list[Members],
+    features: Features,
+    classes: int,
+    bounds: Array | None,
+    ranks: Array | None,
+    trims: bool,
+) -> Ensemble:
+    terms = _build_terms(fields, stages)
     if trims and any(len(term.members) < LEAST_TO_TRIM for term in terms):
         raise ValueError(f"the stages in {fields.name('terms')} must have at least {LEAST_TO_TRIM} members.")
     if bounds is None:
         shifts = fields.array("shifts", np.float64, (classes,))
         return Ensemble(terms, fields.number("sharpness", zero=False), shifts, None, None, trims)
     half_widths = fields.array("half_widths", np.float64, (COVERAGE_STEPS + 1, bounds.shape[1]), finite=False)
-    return Ensemble(terms, 1.0, np.empty(0), bounds, half_widths, trims)
+    spread = _build_spread(fields.child("spread"), features, bounds.shape[1]) if "spread" in fields else None
+    keeps_sign = "keeps_sign" in fields and fields.get("keeps_sign", bool)
+    return Ensemble(terms, 1.0, np.empty(0), bounds, half_widths, trims, ranks, spread, keeps_sign)
+
+
+def _build_spread(fields: Fields, features: Features, targets: int) -> Ensemble:
+    stages = [_build_stage(stage, features, targets, "identity") for stage in fields.children("stages")]
+    return Ensemble(_build_terms(fields, stages), 1.0, np.empty(0), fields.array("bounds", np.float64, (2, targets)))
 
 
 def _describe_memory(memory: Memory, stages: list[Members]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.fitted import Fitted, Memory, attach, fitted_of
 from fusedmlp._tabular.folds import Fold, entity_folds, leave_rows_unused, make_folds
 from fusedmlp._tabular.known import KnownEntities
+from fusedmlp._tabular.regression import Robust
 from fusedmlp._tabular.related import RelatedRows, Report, find_related_rows
 from fusedmlp._tabular.search import Result, Search, StopReason
 from fusedmlp._tabular.stages import Resources
@@ -35,6 +36,7 @@ from fusedmlp._training.progress import Progress, check_progress
 from fusedmlp._utils import checks
 from fusedmlp._utils.not_stored import require_stored
 from fusedmlp._utils.typing import Array
+from fusedmlp.losses import Loss
 
 Table = Any  # a pandas or Polars data frame, a PyArrow table, a 2-D array, a list of rows or of dicts, or one dict
 
@@ -103,6 +105,7 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
     def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:
         require_stored(vars(self), "Pass it to fm.load or to set_params before training.")
         resources, effort = self._resources(), EFFORTS[checks.choice("effort", self.effort, EFFORTS)]
+        loss = self._loss()
         X_val, y_val, sample_weight_val = validation
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ArgumentError("X_val and y_val must be passed together, and sample_weight_val only with them.")
@@ -112,12 +115,12 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
 
         limit = resources.time_limit
         table = ParsedTable.read(X, self.categorical_features, limit.check)
-        targets, target_shape = self._learn_y(y, table.rows)
+        targets, target_shape, quantile_ranks = self._learn_y(y, table.rows, loss)
         weights = _row_weights("sample_weight", sample_weight, table.rows)
         for name, argument in (("y", y), ("sample_weight", sample_weight), ("groups", groups)):
             check_index_order(name, X, argument)
-        if targets.ndim > 1:
-            warn_of_wild_targets(targets, weights)
+        if targets.ndim > 1 and not isinstance(loss, Robust):
+            warn_of_wild_targets(targets, weights, " If it is real but should count for less, pass loss='huber'.")
         table = drop_identifiers(table, targets, weights)
         cv = effort.members if self.cv is None else self.cv
         related = RelatedRows(weights, None, None)
@@ -128,7 +131,7 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         matrix = features.matrix(limit.watch(table.vectors), table.rows)
         factors = self._class_factors(targets, related.weights)
         weights = _times_class_weights("sample_weight", related.weights, factors, targets)
-        examples = Examples(features, matrix, targets, weights, self._outputs())
+        examples = Examples(features, matrix, targets, weights, self._outputs(), loss, quantile_ranks)
 
         strata = targets if targets.ndim == 1 else np.zeros(len(targets), np.int8)
         if X_val is not None:
@@ -151,7 +154,7 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         if entities:
             schema = without_scales_of_serial_numbers(table, entities.columns, int(entities.groups.max()) + 1)
         background = learn_background(schema.features, table.vectors, related.weights)
-        attach(self, Fitted(schema, features, result.new[0], memory, target_shape, background))
+        attach(self, Fitted(schema, features, result.new[0], memory, target_shape, loss, background))
         self._report(result, examples, related.report, first_row=0 if X_val is None else table.rows)
 
     def _with_validation_set(
@@ -159,7 +162,7 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
     ) -> Examples:
         check_index_order("y_val", X, y)
         vectors = schema.read(X, "X_val", type(self).__name__)
-        targets = self._read_y("y_val", y, (vectors.rows, *examples.targets.shape[1:]))
+        targets = self._read_y("y_val", y, (vectors.rows, *examples.targets.shape[1:]), examples.loss)
         weights = _row_weights("sample_weight_val", sample_weight, vectors.rows)
         weights = _times_class_weights("sample_weight_val", weights, factors, targets)
         return replace(
@@ -192,16 +195,16 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         _devices.find_gpu(self.device)
         return Resources(self.device, thread_count(self.n_threads), time_limit, self.progress)
 
-    def _predict(self, X: Table) -> tuple[Array, Array]:
-        """Return the predictions, and whether each row was taken for one of a known entity."""
+    def _predict(self, X: Table) -> Array:
         fitted = fitted_of(self)
+        return self._as_given(fitted.predict(self._matrix(fitted, X), self.device, thread_count(self.n_threads))[0])
+
+    def _matrix(self, fitted: Fitted, X: Table) -> Array:
         vectors = fitted.schema.read(X, reader=type(self).__name__)
         if vectors.rows == 0:
             raise ArgumentError("X has no rows to predict.")
         features = fitted.features
-        matrix = features.row(vectors.only_row()) if vectors.rows == 1 else features.matrix(vectors, vectors.rows)
-        predictions, is_known = fitted.predict(matrix, self.device, thread_count(self.n_threads))
-        return self._as_given(predictions), is_known
+        return features.row(vectors.only_row()) if vectors.rows == 1 else features.matrix(vectors, vectors.rows)
 
     def _subject(self) -> TabularSubject:
         return TabularSubject(self)
@@ -220,11 +223,15 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         twin.__dict__.update(vars(self))
         return twin
 
-    def _learn_y(self, y: Any, rows: int) -> tuple[Array, tuple[int, ...]]:
-        """Take note of y's classes or formats. Return `_read_y` of it, and the `Fitted.target_shape`."""
+    def _loss(self) -> Loss:
+        """Return what the members minimise."""
         raise NotImplementedError
 
-    def _read_y(self, name: str, y: Any, shape: tuple[int, ...]) -> Array:
+    def _learn_y(self, y: Any, rows: int, loss: Loss) -> tuple[Array, tuple[int, ...], Array | None]:
+        """Take note of y's classes or formats. Return `_read_y` of it, the target's shape and any quantile ranks."""
+        raise NotImplementedError
+
+    def _read_y(self, name: str, y: Any, shape: tuple[int, ...], loss: Loss) -> Array:
         """Return, in this shape, class indices or else float64 values with a column for each output."""
         raise NotImplementedError
 

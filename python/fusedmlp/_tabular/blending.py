@@ -7,7 +7,9 @@ from scipy import optimize
 
 from fusedmlp._columns.rounding import roundest
 from fusedmlp._tabular.ensemble import probabilities
+from fusedmlp._tabular.regression import row_losses, slopes
 from fusedmlp._utils.typing import Array
+from fusedmlp.losses import Loss
 
 COVERAGE_STEPS = 1000
 _ROUNDING = 1 / 128  # the most by which a stored number differs, relatively, from the one that it stands for
@@ -53,16 +55,40 @@ def fit_calibration(logits: Array, labels: Array, weights: Array) -> tuple[float
     return float(best[0]), best[1:]
 
 
-def fit_shares(errors: Sequence[Array]) -> tuple[Array, float]:
-    """Return the shares, from 0 to 1 and summing to 1, that give the least sum of squared errors, and that sum."""
+def fit_shares(errors: Sequence[Array]) -> Array:
+    """Return the shares, from 0 to 1 and summing to 1, that give the least sum of squared errors."""
     # Not by BLAS, whose threads would spin on beside the next stage, and whose sums depend on their number.
-    products = np.array([[np.einsum("ij,ij", one, other) for other in errors] for one in errors])
-    conditioned = products / (products.diagonal().min() or 1) + 1e-6 * np.eye(len(errors))
+    return least_square_shares(np.array([[np.einsum("ij,ij", one, other) for other in errors] for one in errors]))
+
+
+def least_square_shares(products: Array) -> Array:
+    """Do the same from the sum of products of each pair of errors."""
+    conditioned = products / (products.diagonal().min() or 1) + 1e-6 * np.eye(len(products))
     # The objective is a square, so a sum that falls short of 1 only scales the best shares.
-    system = np.vstack([np.linalg.cholesky(conditioned).T, np.ones(len(errors))])
-    shares = optimize.nnls(system, np.eye(len(system))[-1])[0]
+    system = np.vstack([np.linalg.cholesky(conditioned).T, np.ones(len(products))])
+    shares: Array = optimize.nnls(system, np.eye(len(system))[-1])[0]
     shares /= shares.sum()
-    return shares, float(shares @ products @ shares)
+    return shares
+
+
+def fit_shares_by_loss(loss: Loss, predictions: Array, targets: Array, weights: Array) -> Array:
+    """Return the shares of some stages' predictions, (stages, rows, outputs), that give the least of any loss."""
+    count = len(predictions)
+    start = np.full(count, 1 / count)
+    weights = weights[:, np.newaxis]
+    unit = (weights * row_losses(loss, predictions.mean(axis=0), targets)).sum()
+    if count == 1 or not unit > 0:
+        return start
+
+    def relative_loss(shares: Array) -> tuple[float, Array]:
+        blend = np.einsum("i,ijk->jk", shares, predictions)
+        gradient = np.einsum("ijk,jk->i", predictions, weights * slopes(loss, blend, targets))
+        return (weights * row_losses(loss, blend, targets)).sum() / unit, gradient / unit
+
+    whole = optimize.LinearConstraint(np.ones(count), 1, 1)
+    found = optimize.minimize(relative_loss, start, jac=True, bounds=[(0, 1)] * count, constraints=whole, tol=1e-6).x
+    shares: Array = found / found.sum()
+    return shares
 
 
 def half_widths(errors: Array, weights: Array) -> Array:

@@ -27,14 +27,13 @@ def series_of(recipe: Recipe, *steps: int) -> Series:
 
 @dataclass(frozen=True)
 class Effort:
-    """The stages of each series are trained until one cuts the squared error by less than the share `least_gain`."""
+    """The stages of each series are trained until one cuts the error by less than the share `least_gain`."""
 
     series: tuple[Series, ...]
     least_gain: float
     members: int  # of a stage, unless the user's folds are more or do not divide it
 
 
-_SHALLOW = Recipe((128, 128), "silu", rate=0.2, dropout=0.1)
 _NARROW = Recipe((64, 64, 64), "silu", rate=0.12, dropout=0.05)
 _MEDIUM = Recipe((96, 96, 96), "silu", rate=0.09, dropout=0.08)
 _WIDE = Recipe((128, 128, 128), "silu", rate=0.07, dropout=0.1)
@@ -43,7 +42,8 @@ _UNLIKE = Recipe((160, 160, 160), "relu", rate=0.08, dropout=0.12, highest_frequ
 _NOISY = Recipe((128, 128), "silu", rate=0.2, dropout=0.1, swaps=0.05)
 _USUAL = series_of(_NARROW, 25, 90, 300, 1000) + series_of(_MEDIUM, 3000)
 EFFORTS = {
-    "fast": Effort((series_of(_SHALLOW, 25, 75, 225, 700),), 0.01, 5),
+    # It takes the default's first stages, with half the members, and stops sooner, so that it is the quicker.
+    "fast": Effort((_USUAL[:-1],), 0.04, 5),
     "default": Effort((_USUAL,), 0.03, 10),
     "best": Effort(
         (_USUAL + series_of(_WIDE, 8000), series_of(_NOISY, 75, 225, 700), series_of(_UNLIKE, 90, 300, 1000, 3500)),

@@ -23,7 +23,7 @@ LEAST_TO_TRIM = 3  # members of a stage
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """A network and its units. A regressor's learnt ``(y - offset) / scale``; a classifier's has 0 and 1 there."""
+    """A network and its units. A regressor's predicts ``(y - offset) / scale``; a classifier's has 0 and 1 there."""
 
     net: Network
     offset: Array
@@ -34,7 +34,8 @@ class Member:
         results = replica.forward(inputs, "identity", False, n_threads)
         if results is None:
             raise _divergence()
-        outputs: Array = results[0] * self.scale + self.offset
+        raw = np.exp(results[0], dtype=np.float64) if self.net.output == "exp" else results[0]
+        outputs: Array = raw * self.scale + self.offset
         return np.hstack([np.zeros_like(outputs), outputs]) if self.net.output == "sigmoid" else outputs
 
 
@@ -62,25 +63,35 @@ class Ensemble:
     # Whether a stage's mean leaves out its highest and lowest output. This suits known entities, since each was held
     # out from one member, whose output for it is an outlier.
     trims: bool = False
+    quantile_ranks: Array | None = None  # where the outputs are quantiles of one target, each one's place among them
+    spread: "Ensemble | None" = None  # predicts the logarithm of a factor on each row's `half_widths`
+    keeps_sign: bool = False  # whether an interval stops at 0 if the `bounds` are on one side of it
 
     @cached_property
     def members(self) -> Members:
         """Those of every stage, in order."""
         return tuple(member for stage in self.stages for member in stage.members)
 
+    @cached_property
+    def most_coverage_step(self) -> int:
+        """The last step of coverage at which a regressor's intervals are finite."""
+        assert self.half_widths is not None
+        return int(np.isfinite(self.half_widths).all(axis=1).sum()) - 1
+
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
         """Return targets or probabilities, in float64."""
-        group, rows = self._group_on(device), max(BLOCK_VALUES // (len(self.members) * self._blend.width), 1)
-        predictions = np.empty((len(matrix), self._blend.width))
-        for start in range(0, len(matrix), rows):
-            if (raw := group.forward(matrix[start : start + rows], n_threads)) is None:
-                raise _divergence()
-            blend = predictions[start : start + rows]
-            self._blend.apply(raw, blend)
-            if self.trims and self.bounds is None:  # The subtraction may round a small probability away.
-                np.maximum(blend, LEAST_TRIMMED, out=blend)
-            blend[:] = self.finish(blend)
-        return predictions
+        rows = max(BLOCK_VALUES // (len(self.members) * self._blend.width), 1)
+        blocks = (matrix[start : start + rows] for start in range(0, len(matrix), rows))
+        return np.concatenate([self.finish(self.blend(block, device, n_threads)) for block in blocks])
+
+    def blend(self, matrix: Array, device: str, n_threads: int | None) -> Array:
+        """Return the weighted sum of the stages."""
+        if (raw := self._group_on(device).forward(matrix, n_threads)) is None:
+            raise _divergence()
+        blend = np.empty((len(matrix), self._blend.width))
+        self._blend.apply(raw, blend)
+        # Trimming's subtraction may round a small probability away.
+        return np.maximum(blend, LEAST_TRIMMED) if self.trims and self.bounds is None else blend
 
     def _group_on(self, device: str) -> Group:
         replicas = self.members[0].net.replicas
@@ -108,10 +119,23 @@ class Ensemble:
         return blend
 
     def finish(self, blend: Array) -> Array:
-        """Calibrate or clip the weighted sum of the stages."""
+        """Calibrate the weighted sum of the stages, or clip it and put any quantiles in order."""
         if self.bounds is not None:
-            return blend.clip(self.bounds[0], self.bounds[1])
+            blend = np.minimum(np.maximum(blend, self.bounds[0]), self.bounds[1])
+            return blend if self.quantile_ranks is None else np.sort(blend, axis=1)[:, self.quantile_ranks]
         return probabilities(self.inverse_temperature * np.log(blend) + self.shifts)
+
+    def interval(self, matrix: Array, predictions: Array, step: int, device: str, n_threads: int | None) -> Array:
+        """Return the lower and the upper ends round these rows' predictions, at a step of coverage."""
+        assert self.half_widths is not None
+        assert self.bounds is not None
+        widths = self.half_widths[step]
+        if self.spread:
+            widths = widths * np.exp(self.spread.predict(matrix, device, n_threads))
+        ends = np.array([predictions - widths, predictions + widths])
+        if self.keeps_sign:
+            ends = ends.clip(np.where(self.bounds[0] >= 0, 0, -np.inf), np.where(self.bounds[1] <= 0, 0, np.inf))
+        return ends
 
 
 def probabilities(logits: Array) -> Array:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 
+from fusedmlp._backend.problem import require_amounts, sample_weights
+from fusedmlp._backend.settings import thread_count
 from fusedmlp._errors import ArgumentError
+from fusedmlp._estimators.config import built_in_regression_loss
 from fusedmlp._estimators.targets import (
     Labels,
     accuracy,
@@ -20,11 +22,14 @@ from fusedmlp._estimators.targets import (
 )
 from fusedmlp._tabular.base import BaseTabular, Table
 from fusedmlp._tabular.blending import COVERAGE_STEPS
+from fusedmlp._tabular.fitted import fitted_of
+from fusedmlp._tabular.regression import share_explained
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
 from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.machine import memory_limit
 from fusedmlp._utils.typing import Array
+from fusedmlp.losses import CrossEntropy, Deviance, Loss, Quantile
 
 _MOST_CLASSES = 10_000
 _BYTES_PER_PROBABILITY = 100  # At its peak, a fit holds about a dozen float64 arrays of rows by classes.
@@ -111,7 +116,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         -------
         ndarray of shape (n_samples,)
         """
-        likeliest = self._predict(X)[0].argmax(axis=1)
+        likeliest = self._predict(X).argmax(axis=1)
         labels: Array = self.classes_[likeliest]
         return labels
 
@@ -126,7 +131,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         -------
         ndarray of shape (n_samples, n_classes), in float64
         """
-        return self._predict(X)[0]
+        return self._predict(X)
 
     def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of the rows whose class is predicted right.
@@ -143,14 +148,17 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         check_index_order("y", X, y)
         return accuracy(y, self.predict(X), sample_weight)
 
-    def _learn_y(self, y: Any, rows: int) -> tuple[Array, tuple[int, ...]]:
+    def _loss(self) -> Loss:
+        return CrossEntropy()
+
+    def _learn_y(self, y: Any, rows: int, loss: Loss) -> tuple[Array, tuple[int, ...], None]:
         labels = _one_label_a_row("y", y, rows)
         self.classes_ = distinct_labels("y", labels, "Tabular")
         _require_room(len(self.classes_), rows)
         check_classes(self.classes_, labels, "Tabular")
-        return Labels(self.classes_).encode("y", labels), self.classes_.shape
+        return Labels(self.classes_).encode("y", labels), self.classes_.shape, None
 
-    def _read_y(self, name: str, y: Any, shape: tuple[int, ...]) -> Array:
+    def _read_y(self, name: str, y: Any, shape: tuple[int, ...], loss: Loss) -> Array:
         return Labels(self.classes_).encode(name, _one_label_a_row(name, y, shape[0]), "Tabular")
 
     def _outputs(self) -> int:
@@ -189,6 +197,10 @@ class TabularRegressor(RegressorMixin, BaseTabular):
 
     Parameters
     ----------
+    loss : str or Loss, default "squared_error"
+        Also "absolute_error", "huber", "quantile", "poisson", "tweedie" or "gamma", or an object with settings from
+        `fusedmlp.losses`: ``Huber(delta)``, in y's units, ``Quantile(quantile)`` or ``Tweedie(power)``. With several
+        quantiles and one target, `predict` gives a column for each, and they never cross.
     effort, categorical_features, cv, time_limit, random_state, n_threads, device, progress
         As for `TabularClassifier`.
 
@@ -197,7 +209,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
     column_kinds_ : dict
         How each column was read, by its name or else its position.
     oof_score_ : float
-        The weighted R² of `oof_prediction_`.
+        The weighted `score` of `oof_prediction_`: R², for the default loss.
     oof_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         Each row's prediction by the members that did not train on it, or NaN if there are none. After a fit with
         `X_val`, they are for its rows. A model file leaves them out.
@@ -208,8 +220,33 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         Only after a fit on named columns.
     """
 
+    def __init__(
+        self,
+        *,
+        loss: str | Loss = "squared_error",
+        effort: str = "default",
+        categorical_features: Any = None,
+        cv: Any = None,
+        time_limit: float | None = None,
+        random_state: Any = None,
+        n_threads: int | None = None,
+        device: str = "cpu",
+        progress: Progress = "auto",
+    ) -> None:
+        super().__init__(
+            effort=effort,
+            categorical_features=categorical_features,
+            cv=cv,
+            time_limit=time_limit,
+            random_state=random_state,
+            n_threads=n_threads,
+            device=device,
+            progress=progress,
+        )
+        self.loss = loss
+
     def predict(self, X: Table) -> Array:
-        """Predict the mean of each target, within the range that training met.
+        """Predict each target's mean, or the quantile that `loss` aims at, within the range that training met.
 
         Parameters
         ----------
@@ -219,12 +256,12 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         -------
         ndarray of shape (n_samples,) or (n_samples, n_outputs), in float64
         """
-        return self._predict(X)[0]
+        return self._predict(X)
 
     def predict_interval(self, X: Table, coverage: float = 0.9) -> tuple[Array, Array]:
         """Predict conformal intervals from the held-out errors.
 
-        Each target has one width or, where rows share entities, one for new entities and one for known ones.
+        They are wider for rows that are harder to predict. If no training target was negative, no end is either.
 
         Parameters
         ----------
@@ -237,21 +274,17 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         lower, upper : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         """
         coverage = checks.number("coverage", coverage, zero=False, below=1)
-        predictions, is_known = self._predict(X)
-        step = math.ceil(round(coverage * COVERAGE_STEPS, 6))
-        for_new, memory = self._fitted.ensemble.half_widths, self._fitted.memory
-        assert for_new is not None
-        widths = for_new[step]
-        if not np.isfinite(widths).all():
-            most = (np.isfinite(for_new).all(axis=1).sum() - 1) / COVERAGE_STEPS
-            checks.refuse("coverage", coverage, f"at most {most:g}, which is all that the held-out rows can vouch for")
-        for_known = memory.ensemble.half_widths if memory else None
-        if for_known is not None and np.isfinite(for_known[step]).all():
-            widths = self._as_given(np.where(is_known[:, np.newaxis], for_known[step], widths))
-        return predictions - widths, predictions + widths
+        fitted, step = fitted_of(self), math.ceil(round(coverage * COVERAGE_STEPS, 6))
+        if step > (most := fitted.ensemble.most_coverage_step):
+            limit = f"at most {most / COVERAGE_STEPS:g}, which is all that the held-out rows can vouch for"
+            checks.refuse("coverage", coverage, limit)
+        lower, upper = fitted.interval(self._matrix(fitted, X), step, self.device, thread_count(self.n_threads))
+        return self._as_given(lower), self._as_given(upper)
 
     def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return R², averaged over the targets.
+        """Return the share of the best constant's loss that the predictions remove, averaged over the targets.
+
+        For squared error this is R², and for the other losses it is what scikit-learn calls D².
 
         Parameters
         ----------
@@ -264,19 +297,27 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         """
         check_index_order("y", X, y)
         predictions = self.predict(X)
-        targets = self._read_y("y", y, (len(predictions), math.prod(predictions.shape[1:])))
-        return float(r2_score(targets, predictions, sample_weight=sample_weight))
+        rows = len(predictions)
+        predictions = predictions.reshape(rows, -1)
+        weights = np.ones(rows) if sample_weight is None else sample_weights("sample_weight", sample_weight, rows)
+        return self._score(predictions, self._read_y("y", y, predictions.shape, self._fitted.loss), weights)
 
-    def _learn_y(self, y: Any, rows: int) -> tuple[Array, tuple[int, ...]]:
-        targets, self.target_formats_ = read_numbers("y", y, rows, FLOAT64, (), "Tabular")
-        return targets.astype(FLOAT64).reshape(rows, -1), targets.shape[1:]
+    def _loss(self) -> Loss:
+        return built_in_regression_loss(self.loss)
 
-    def _read_y(self, name: str, y: Any, shape: tuple[int, ...]) -> Array:
+    def _learn_y(self, y: Any, rows: int, loss: Loss) -> tuple[Array, tuple[int, ...], Array | None]:
+        given, self.target_formats_ = read_numbers("y", y, rows, FLOAT64, (), "Tabular")
+        targets = _for_each_output("y", given, loss)
+        if targets.size == given.size:
+            return targets, given.shape[1:], None
+        return targets, targets.shape[1:], np.argsort(np.argsort(loss.setting))
+
+    def _read_y(self, name: str, y: Any, shape: tuple[int, ...], loss: Loss) -> Array:
         rows, outputs = shape
-        targets = read_numbers(name, y, rows, FLOAT64, self.target_formats_, "Tabular")[0].reshape(rows, -1)
+        targets = _for_each_output(name, read_numbers(name, y, rows, FLOAT64, self.target_formats_, "Tabular")[0], loss)
         if targets.shape[1] != outputs:
             raise ArgumentError(f"{name} must have as many columns as y, {outputs}, but has {targets.shape[1]}.")
-        return targets.astype(FLOAT64)
+        return targets
 
     def _outputs(self) -> int:
         return 0
@@ -285,12 +326,23 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         return predictions.reshape(len(predictions), *self._fitted.target_shape)
 
     def _score(self, predictions: Array, targets: Array, weights: Array) -> float:
-        size = np.maximum(abs(targets).max(axis=0), abs(predictions).max(axis=0)).clip(np.finfo(float).tiny)
-        return (
-            float(r2_score(targets / size, predictions / size, sample_weight=weights)) if len(targets) > 1 else math.nan
-        )
+        return share_explained(self._fitted.loss, predictions, targets, weights)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = isinstance(self.loss, Deviance) or self.loss in ("poisson", "tweedie", "gamma")
         return tags
+
+
+def _for_each_output(name: str, y: Array, loss: Loss) -> Array:
+    """Check targets against the loss, and give a single one a column for each of several quantiles."""
+    if isinstance(loss, Deviance):
+        require_amounts(name, y, loss, FLOAT64)
+    targets = y.astype(FLOAT64).reshape(len(y), -1)
+    if isinstance(loss.setting, tuple):
+        if isinstance(loss, Quantile) and targets.shape[1] == 1:
+            targets = targets.repeat(len(loss.setting), axis=1)
+        if len(loss.setting) != targets.shape[1]:
+            checks.refuse("loss", loss, f"set once, or once for each of {name}'s {targets.shape[1]} columns")
+    return targets

@@ -11,6 +11,7 @@ from fusedmlp._tabular.ensemble import Ensemble, Members
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._utils.typing import Array
+from fusedmlp.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Fitted:
     ensemble: Ensemble
     memory: Memory | None
     target_shape: tuple[int, ...]  # of what the user gets for one row: the probabilities, or the targets
+    loss: Loss
     background: Array | None  # made-up rows of the schema's features, for explanations; None from older files
 
     @property
@@ -49,6 +51,15 @@ class Fitted:
         if not is_known.all():
             predictions[~is_known] = self.ensemble.predict(matrix[~is_known], device, n_threads)
         return predictions, is_known
+
+    def interval(self, matrix: Array, step: int, device: str, n_threads: int | None) -> Array:
+        """Return the lower and the upper ends at a step of coverage that `ensemble` can vouch for."""
+        predictions, is_known = self.predict(matrix, device, n_threads)
+        ends = self.ensemble.interval(matrix, predictions, step, device, n_threads)
+        if self.memory and is_known.any() and step <= self.memory.ensemble.most_coverage_step:
+            of_known = self.memory.ensemble.interval(matrix[is_known], predictions[is_known], step, device, n_threads)
+            ends[:, is_known] = of_known
+        return ends
 
 
 def fitted_of(estimator: Any) -> Fitted:

@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -18,6 +19,8 @@ import numpy as np
 from fusedmlp._tabular.efforts import Effort, Series, StagePlan
 from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Members
 from fusedmlp._tabular.folds import Fold
+from fusedmlp._tabular.intervals import with_intervals
+from fusedmlp._tabular.pruning import Pruner
 from fusedmlp._tabular.recipe import batches_in, epochs_for
 from fusedmlp._tabular.stages import Resources, StageTrainer
 from fusedmlp._tabular.training import Examples
@@ -70,7 +73,7 @@ class Search:
         self._reasons: set[StopReason] = set()
 
     def run(self, refit_rows: Array | None) -> Result:
-        """Search, blend and, if given rows, train the chosen stages again on those."""
+        """Search, blend and prune. If given rows, train the chosen stages again on those."""
         resources = self._resources
         deadline = resources.time_limit.deadline
         if deadline < math.inf:
@@ -95,8 +98,17 @@ class Search:
             rows = np.concatenate([fold.training for fold in folds]) if refit_rows is None else refit_rows
             ensemble, predictions = self._new.blend(rows)
             for_known = self._blend_for_known(ensemble, rows)  # Refitted members have no held-out rows to judge.
+            held_out = [fold.held_out for fold in folds]
+            pruner = Pruner(self._examples, predictions, len(ensemble.members), resources)
+            novelty = pruner.novelty(ensemble, held_out)
+            if not self._examples.classes:
+                add_intervals = partial(with_intervals, self._examples, self._trainer, deadline)
+                ensemble = add_intervals(ensemble, predictions, held_out)
+                if for_known:
+                    for_known = add_intervals(*for_known, [fold.held_out_known for fold in folds]), for_known[1]
             if refit_rows is not None:
                 ensemble = self._refit(ensemble, refit_rows)
+            ensemble = pruner.prune(ensemble, novelty)
         stop_reason = max(self._reasons, key=STOP_REASONS.index)
         return Result((ensemble, predictions), for_known, stop_reason)
 

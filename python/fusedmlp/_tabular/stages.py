@@ -55,6 +55,18 @@ class StageTrainer:
         self._pace = 0.0  # seconds for a unit of `_work`, while all the cores are busy
         self._row_seconds = 0.0  # for predicting a held-out row and calibrating on it
 
+    @property
+    def n_threads(self) -> int | None:
+        """The most cores to use."""
+        return self._resources.n_threads
+
+    def for_other(self, examples: Examples) -> "StageTrainer":
+        """Return a trainer for other targets of the same rows, which starts from this one's measure of speed."""
+        other = StageTrainer(examples, int(self._seeds.generate_state(1)[0]), self._resources)
+        other._pace, other._row_seconds = self._pace, self._row_seconds
+        other.show = lambda epochs: self._show_more(0)
+        return other
+
     def measure(self, recipe: Recipe, folds: Sequence[Fold]) -> None:
         """Time a few steps of members that are then thrown away."""
         start = time.perf_counter()

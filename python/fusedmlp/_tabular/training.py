@@ -12,13 +12,14 @@ from fusedmlp._backend.problem import Problem
 from fusedmlp._tabular.ensemble import Member
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe
+from fusedmlp._tabular.regression import Standardized, best_constants, output_of
 from fusedmlp._tabular.round_robin import run_round_robin
 from fusedmlp._tabular.spreading import cluster_size, train_on_cluster
 from fusedmlp._training.loop import Loop, WholeData
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils.arrays import View
 from fusedmlp._utils.typing import Array
-from fusedmlp.losses import CrossEntropy, SquaredError
+from fusedmlp.losses import AbsoluteError, Loss, Quantile
 
 _ROWS_PER_THREAD = 64  # of a batch; a member gains nothing from more threads than that allows
 _ADVICE = "Check y and sample_weight for wild values."
@@ -33,15 +34,17 @@ class Examples:
     targets: Array  # class indices (rows,), or float64 values (rows, outputs)
     weights: Array
     classes: int  # 0 for regression
+    loss: Loss  # in the targets' units
+    quantile_ranks: Array | None  # where the outputs are quantiles of one target, each one's place among them
 
     def architecture(self, recipe: Recipe) -> Architecture:
         """Return a recipe's network for this table."""
-        return recipe.architecture(self.features, *output_layer(self.classes, self.targets.shape[-1]))
+        return recipe.architecture(self.features, *output_layer(self.classes, self.targets.shape[-1], self.loss))
 
 
-def output_layer(classes: int, targets: int) -> tuple[int, str]:
+def output_layer(classes: int, targets: int, loss: Loss) -> tuple[int, str]:
     """Return its width and function, for this many classes or, if there are none, for this many targets."""
-    return (targets, "identity") if not classes else (1, "sigmoid") if classes == 2 else (classes, "softmax")
+    return (targets, output_of(loss)) if not classes else (1, "sigmoid") if classes == 2 else (classes, "softmax")
 
 
 class FoldData:
@@ -55,7 +58,7 @@ class FoldData:
             _, firsts, which = np.unique(joined, return_index=True, return_inverse=True, axis=0)
             rows, weights = rows[firsts], np.bincount(which.ravel(), weights)
         targets = examples.targets[rows]
-        classes = examples.classes
+        classes, loss = examples.classes, examples.loss
         mean_weight = float(weights.mean())
         if classes:
             self.biases = np.log(np.bincount(targets, weights / mean_weight, classes) + 0.5)
@@ -63,21 +66,14 @@ class FoldData:
             self.offset, self.scale = np.zeros_like(self.biases), np.ones_like(self.biases)
             targets = targets.astype(np.float32)[:, np.newaxis] if classes == 2 else targets.astype(np.int32)
         else:
-            self.offset, self.scale = mean_and_deviation(targets, weights)
-            self.biases = np.zeros_like(self.offset)
-            targets = ((targets - self.offset) / self.scale).astype(np.float32)
-        loss = CrossEntropy() if classes else SquaredError()
-        _, output = output_layer(classes, 1)
+            units = Standardized.learn(loss, targets, weights)
+            loss, targets = units.loss, units.values(targets)
+            self.offset, self.scale = units.offset, units.scale
+            is_quantile = isinstance(loss, AbsoluteError | Quantile)
+            self.biases = best_constants(loss, targets, weights) if is_quantile else np.zeros_like(self.offset)
+            targets = targets.astype(np.float32)
+        _, output = output_layer(classes, 1, loss)
         self.problem = Problem(View(examples.matrix, rows), targets, loss, output, weights, mean_weight)
-
-
-def mean_and_deviation(values: Array, weights: Array) -> tuple[Array, Array]:
-    """Return each column's. A constant's deviation is given as its last digit, so that it can be divided by."""
-    size = abs(values).max(axis=0)
-    size[size == 0] = 1
-    mean = np.average(values / size, axis=0, weights=weights)
-    deviation = np.sqrt(np.average((values / size - mean) ** 2, axis=0, weights=weights))
-    return mean * size, np.maximum(deviation, np.finfo(float).eps) * size
 
 
 def count_workers(device: str, n_threads: int | None, members: int) -> int:

@@ -3,14 +3,23 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fusedmlp._tabular.blending import fit_calibration, fit_inverse_temperature, fit_shares, half_widths, target_bounds
+from fusedmlp._tabular.blending import (
+    fit_calibration,
+    fit_inverse_temperature,
+    fit_shares,
+    fit_shares_by_loss,
+    target_bounds,
+)
 from fusedmlp._tabular.ensemble import Ensemble, Members, Stage, probabilities
-from fusedmlp._tabular.training import Examples, mean_and_deviation
+from fusedmlp._tabular.regression import Robust, Standardized, row_losses
+from fusedmlp._tabular.training import Examples
 from fusedmlp._utils.arrays import View
 from fusedmlp._utils.typing import Array
+from fusedmlp.losses import Huber, SquaredError
 
 _FAVOUR_FOR_LENGTH = 0.3
 _LEAST_SHARE = 0.02  # A stage with less is not worth its time at prediction.
@@ -46,7 +55,9 @@ class Validation:
         self._held_out = held_out
         self._n_threads = n_threads
         self._trials: list[_Trial] = []
-        self._scale = 1 if examples.classes else mean_and_deviation(examples.targets, examples.weights)[1]
+        self._units = (
+            None if examples.classes else Standardized.learn(examples.loss, examples.targets, examples.weights)
+        )
 
     def add(self, members: Members, steps: float) -> None:
         """Judge a stage."""
@@ -66,21 +77,29 @@ class Validation:
         self._trials.append(_Trial(Stage(members, inverse_temperature, 1.0), steps, Predictions(rows, outputs)))
 
     def least_errors(self, stages: slice) -> tuple[float, float]:
-        """Return the Brier score or standardised squared error of some stages' best blend, before and with the last."""
-        errors = self._errors(self._trials[stages])
-        return fit_shares(errors[:-1])[1] if len(errors) > 1 else math.inf, fit_shares(errors)[1]
+        """Return the error of some stages' best blend, before and with the last.
+
+        The error is the Brier score, or else the standardised loss. A robust loss is squared, so that a given share
+        of any error means about the same.
+        """
+        trials = self._trials[stages]
+        rows = _common_rows(trials)
+        before, after = (
+            self._error(some, self._best_shares(some, rows), rows) if some else math.inf
+            for some in (trials[:-1], trials)
+        )
+        return before, after
 
     def error_of(self, ensemble: Ensemble) -> float:
         """Return that error for an ensemble of these stages, before its calibration."""
         by_members = {trial.stage.members: trial for trial in self._trials}
-        errors = self._errors([by_members[stage.members] for stage in ensemble.stages])
-        blend = sum(stage.share * each for stage, each in zip(ensemble.stages, errors, strict=True))
-        return float(np.square(blend).sum())
+        trials = [by_members[stage.members] for stage in ensemble.stages]
+        return self._error(trials, np.array([stage.share for stage in ensemble.stages]), _common_rows(trials))
 
     def blend(self, training_rows: Array, least_members: int = 1) -> tuple[Ensemble, Predictions]:
         """Return the best ensemble of the stages that have enough members, and its held-out predictions."""
         trials = [trial for trial in self._trials if len(trial.stage.members) >= least_members]
-        shares = fit_shares(self._errors(trials))[0]
+        shares = self._best_shares(trials, _common_rows(trials))
         # A held-out row is predicted by one member, and a new row by the mean of several. Longer training adds
         # the kind of error that such a mean removes, so the held-out rows undervalue it.
         shares *= np.array([trial.steps for trial in trials]) ** _FAVOUR_FOR_LENGTH
@@ -95,21 +114,42 @@ class Validation:
         if self._examples.classes:
             ensemble = Ensemble(stages, *fit_calibration(np.log(blend), targets, weights), None)
             return ensemble, Predictions(rows, ensemble.finish(blend))
-        ensemble = Ensemble(stages, 1.0, np.empty(0), target_bounds(self._examples.targets[training_rows]))
-        values = ensemble.finish(blend)
-        return replace(ensemble, half_widths=half_widths(values - targets, weights)), Predictions(rows, values)
+        bounds = target_bounds(self._examples.targets[training_rows])
+        ensemble = Ensemble(stages, 1.0, np.empty(0), bounds, quantile_ranks=self._examples.quantile_ranks)
+        return ensemble, Predictions(rows, ensemble.finish(blend))
 
     def _weights(self, rows: Array) -> Array:
         weights: Array = self._examples.weights[rows] / self._examples.weights[rows].sum()
         return weights
 
-    def _errors(self, trials: Sequence[_Trial]) -> list[Array]:
-        """Return, for each stage, what sums to its error when squared."""
-        rows = _common_rows(trials)
-        targets, roots = self._examples.targets[rows], np.sqrt(self._weights(rows))[:, np.newaxis]
-        if self._examples.classes:
-            targets = targets[:, np.newaxis] == np.arange(self._examples.classes)
-        return [(trial.predictions.of(rows) - targets) / self._scale * roots for trial in trials]
+    def _best_shares(self, trials: Sequence[_Trial], rows: Array) -> Array:
+        targets, weights = self._targets(rows), self._weights(rows)
+        predictions = [self._standardized(trial.predictions.of(rows)) for trial in trials]
+        if self._units and not isinstance(self._units.loss, SquaredError):
+            return fit_shares_by_loss(self._units.loss, np.array(predictions), targets, weights)
+        return fit_shares([(each - targets) * np.sqrt(weights)[:, np.newaxis] for each in predictions])
+
+    def _error(self, trials: Sequence[_Trial], shares: Array, rows: Array) -> float:
+        loss = self._units.loss if self._units else SquaredError()
+        blend: Any = sum(share * trial.predictions.of(rows) for trial, share in zip(trials, shares, strict=True))
+        losses = row_losses(loss, self._standardized(blend), self._targets(rows))
+        return float(np.einsum("i,ij->", self._weights(rows), losses)) ** (2 if isinstance(loss, Robust) else 1)
+
+    def _standardized(self, values: Array) -> Array:
+        return self._units.values(values) if self._units else values
+
+    def _targets(self, rows: Array) -> Array:
+        """Return what standardised predictions are compared with."""
+        targets = self._examples.targets[rows]
+        if self._units is None:
+            return np.asarray(targets[:, np.newaxis] == np.arange(self._examples.classes))
+        loss, targets = self._units.loss, self._units.values(targets)
+        if not isinstance(loss, Robust):
+            return targets
+        # Beyond every prediction, a wild target adds only a constant to the loss, which would hide a stage's gain.
+        values = self._units.values(np.concatenate([trial.predictions.values for trial in self._trials]))
+        margin = np.array(loss.delta if isinstance(loss, Huber) else 0)
+        return targets.clip(values.min(axis=0) - margin, values.max(axis=0) + margin)
 
 
 def _common_rows(trials: Sequence[_Trial]) -> Array:

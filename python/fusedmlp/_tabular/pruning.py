@@ -1,0 +1,137 @@
+"""Dropping the members that a prediction can do without.
+
+A few members, suitably weighted, often predict almost as all of them do. They are chosen to match the whole ensemble,
+and not the targets, which most of them have trained on. The targets only say how much a mismatch would cost.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from fusedmlp._tabular.blending import least_square_shares
+from fusedmlp._tabular.ensemble import Ensemble, Stage
+from fusedmlp._tabular.regression import Robust, Standardized, best_constants, row_losses
+from fusedmlp._tabular.stages import Resources
+from fusedmlp._tabular.training import Examples
+from fusedmlp._tabular.validation import Predictions
+from fusedmlp._utils.typing import Array
+from fusedmlp.losses import Deviance, SquaredError
+
+# The most that pruning may be expected to add to the loss. 1 - AUC grows about twice as fast as the log loss, and
+# the RMSE half as fast as the squared error.
+_TOLERANCE, _TOLERANCE_FOR_SQUARES = 0.0015, 0.004
+_OF_EXPLAINED = 0.01  # On a noisy table, a small share of the loss could be most of what the model has learnt.
+_FEWEST_MEMBERS = 3  # which also average out some of their errors on rows unlike training's
+_FEWEST_ROWS, _MOST_ROWS = 200, 3000
+_MOST_VALUES = 1 << 22  # of all the members' predictions
+
+
+class Pruner:
+    """Compares members on a sample of the held-out rows."""
+
+    def __init__(self, examples: Examples, predictions: Predictions, members: int, resources: Resources) -> None:
+        count = min(len(predictions.rows), _MOST_ROWS, _MOST_VALUES // (members * predictions.values.shape[1]))
+        self._rows = np.sort(np.random.default_rng(0).choice(predictions.rows, count, replace=False))
+        self._where = resources.device, resources.n_threads
+        self._matrix = examples.matrix[self._rows]
+        self._weights = examples.weights[self._rows] / examples.weights[self._rows].sum()
+        self._held_out, self._targets = predictions.of(self._rows), examples.targets[self._rows]
+        self._units = None
+        if not examples.classes:
+            self._units = Standardized.learn(examples.loss, examples.targets, examples.weights)
+            self._held_out, self._targets = map(self._units.values, (self._held_out, self._targets))
+            if isinstance(examples.loss, Robust):  # Otherwise a wild target's loss would make any other seem small.
+                self._targets = self._targets.clip(self._held_out.min(axis=0) - 1, self._held_out.max(axis=0) + 1)
+
+    def novelty(self, ensemble: Ensemble, held_out: Sequence[Array]) -> float:
+        """Return by what factor members differ more on rows that they held out, as they will on new ones."""
+        squares = np.square(self._deviations(*self._predict(ensemble))).sum(axis=2)
+        own = [np.isin(self._rows, rows) for stage in ensemble.stages for rows in held_out[: len(stage.members)]]
+        shares = _shares(ensemble)[:, np.newaxis]
+        if not (shares * squares * own).any():
+            return 1.0
+        on_own = (shares * squares * own).sum() / (shares * self._weights * own).sum()
+        return max(float(on_own / (shares * squares).sum()), 1.0)
+
+    def prune(self, ensemble: Ensemble, novelty: float) -> Ensemble:
+        """Return an ensemble of as few members as cost no more than the tolerance, each in a stage of its own."""
+        if len(self._rows) < _FEWEST_ROWS or (allowed := self._allowed()) <= 0:
+            return ensemble
+        each, whole = self._predict(ensemble)
+        deviations = self._deviations(each, whole).reshape(len(each), -1)
+        alone = _alone(ensemble)
+        # Not by BLAS, whose sums depend on its number of threads.
+        for chosen, shares in _greedy(np.einsum("ik,jk->ij", deviations, deviations)):
+            cost = self._cost(np.einsum("i,ijk->jk", shares, each[chosen]), whole, novelty)
+            if len(chosen) >= _FEWEST_MEMBERS and cost <= allowed:
+                stages = (replace(alone[i], share=float(share)) for i, share in zip(chosen, shares, strict=True))
+                return replace(ensemble, stages=tuple(stage for stage in stages if stage.share))
+        return ensemble
+
+    def _predict(self, ensemble: Ensemble) -> tuple[Array, Array]:
+        """Return each member's predictions, and their blend."""
+        singles = (replace(ensemble, stages=(stage,)) for stage in _alone(ensemble))
+        each = np.array([single.blend(self._matrix, *self._where) for single in singles])
+        if self._units:
+            each = self._units.values(each)
+        return each, np.einsum("i,ijk->jk", _shares(ensemble), each)
+
+    def _deviations(self, each: Array, whole: Array) -> Array:
+        """Return what, squared and summed, is about proportional to the cost of using a member alone."""
+        power = 1 if self._units is None else self._units.loss.power if isinstance(self._units.loss, Deviance) else 0
+        deviations: Array = (each - whole) * np.sqrt(self._weights[:, np.newaxis] / whole**power)
+        return deviations
+
+    def _loss(self, predictions: Array) -> float:
+        if self._units is None:
+            losses = -np.log(predictions[np.arange(len(predictions)), self._targets])
+        else:
+            losses = row_losses(self._units.loss, predictions, self._targets).sum(axis=1)
+        return float((self._weights * losses).sum())
+
+    def _allowed(self) -> float:
+        left = self._loss(self._held_out)
+        if self._units is None:
+            of_constant = special.entr(np.bincount(self._targets, self._weights)).sum()
+        else:
+            of_constant = self._loss(best_constants(self._units.loss, self._targets, self._weights))
+        is_squared = self._units and isinstance(self._units.loss, SquaredError)
+        return min((_TOLERANCE_FOR_SQUARES if is_squared else _TOLERANCE) * left, _OF_EXPLAINED * (of_constant - left))
+
+    def _cost(self, pruned: Array, whole: Array, novelty: float) -> float:
+        """Return the loss that is expected to be added on new rows."""
+        if self._units is None:
+            return novelty * float((self._weights * special.rel_entr(whole, pruned).sum(axis=1)).sum())
+        # The mismatch is tried both ways round, since which way it happens to lie from a row's error is only luck.
+        steps = np.sqrt(novelty), -np.sqrt(novelty)
+        if isinstance(self._units.loss, Deviance):
+            moved = [self._held_out * (pruned / whole) ** step for step in steps]
+        else:
+            moved = [self._held_out + (pruned - whole) * step for step in steps]
+        return sum(map(self._loss, moved)) / 2 - self._loss(self._held_out)
+
+
+def _alone(ensemble: Ensemble) -> list[Stage]:
+    return [Stage((member,), stage.inverse_temperature, 1.0) for stage in ensemble.stages for member in stage.members]
+
+
+def _shares(ensemble: Ensemble) -> Array:
+    return np.array([stage.share / len(stage.members) for stage in ensemble.stages for _ in stage.members])
+
+
+def _greedy(products: Array) -> Iterator[tuple[list[int], Array]]:
+    """Yield larger and larger sets of members with their best shares, from the products of their deviations."""
+    squares = products.diagonal()
+    chosen = [int(squares.argmin())]
+    while len(chosen) < len(products):
+        shares = least_square_shares(products[np.ix_(chosen, chosen)])
+        yield chosen, shares
+        # What each member would gain, if it were mixed in at its best share.
+        with_blend = np.einsum("ij,j->i", products[:, chosen], shares)
+        square = (with_blend[chosen] * shares).sum()
+        pulls = square - with_blend
+        gains = np.maximum(pulls, 0) ** 2 / np.maximum(squares - square + 2 * pulls, np.finfo(float).tiny)
+        gains[chosen] = -1
+        chosen = sorted([*chosen, int(gains.argmax())])
