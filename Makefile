@@ -10,7 +10,7 @@ BASE ?= HEAD
 BASE_COMMIT = $(shell git rev-parse $(BASE))
 BASE_VENV = build/base-$(BASE_COMMIT)
 
-.PHONY: demo test lint docs sanitize qemu-check wheel-check bench bench-print bench-tables bench-tabular bench-explain bench-quick gpu-check wheel clean
+.PHONY: demo test lint docs sanitize qemu-check wheel-check bench bench-print bench-tables bench-tabular bench-cluster bench-explain bench-quick gpu-check wheel clean
 
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
@@ -37,7 +37,7 @@ sanitize qemu-check wheel-check: build/checks/.ready
 
 # Each writes pytest-benchmark's JSON to build/, and from it the tables and plots in docs/.
 bench: .venv/.built .venv/.group-bench
-	$(BENCH) bench -k 'not (test_table or test_tabular or test_explain or test_gpu)' $(DATA_OPTIONS) --benchmark-json=build/bench.json
+	$(BENCH) bench -k 'not (test_table or test_tabular or test_cluster or test_explain or test_gpu)' $(DATA_OPTIONS) --benchmark-json=build/bench.json
 	$(BIN)/python bench/report.py build/bench.json
 
 bench-tables: .venv/.built .venv/.group-bench
@@ -47,6 +47,10 @@ bench-tables: .venv/.built .venv/.group-bench
 bench-tabular: .venv/.built .venv/.group-bench
 	$(BENCH) bench/test_tabular.py $(TABLES_OPTION) $(if $(SPLIT),--split=$(SPLIT)) --benchmark-json=build/tabular.json
 	$(BIN)/python bench/report.py build/tabular.json
+
+bench-cluster: .venv/.built .venv/.group-bench
+	$(BENCH) bench/test_cluster.py $(DATA_OPTIONS) --benchmark-json=build/cluster.json
+	$(BIN)/python bench/report.py build/cluster.json
 
 bench-explain: .venv/.built .venv/.group-bench
 	$(BENCH) bench/test_explain.py $(TABLES_OPTION) --benchmark-json=build/explain.json

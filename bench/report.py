@@ -255,6 +255,25 @@ def explanations(contests: Contests) -> Rows:
             yield name, str(info["columns"]), label, *figures, info["credit"]
 
 
+def cluster(contests: Contests) -> Rows:
+    """Tabulate a fit's time and accuracy on each set-up, and its speed-up over one worker."""
+    [contest] = contests.values()
+    one = next((result for result in contest.values() if result.info.get("workers") == 1), None)
+    yield "Set-up", "Time", "Speed-up over 1 worker", "Test accuracy"
+    for label, result in contest.items():
+        lead = f"{ratio(one, result):.2f}" if one else ""
+        yield label, duration(result.median), lead, f"{result.info['accuracy']:.1%}"
+
+
+def simulated_cluster(contests: Contests) -> Rows:
+    """Tabulate the accuracy and the traffic by the number of workers."""
+    [contest] = contests.values()
+    yield "Workers", "Test accuracy", "Steps in a round", "All the traffic of a round", "The client's part"
+    for label, result in contest.items():
+        traffic = (f"{three_digits(result.info[name] / 1e6)} MB" for name in ("round_bytes", "client_bytes"))
+        yield label, f"{result.info['accuracy']:.1%}", str(result.info["steps"]), *traffic
+
+
 # For each marker, the suite that it shows and the function that tabulates it.
 TABLES = {
     "training": ("training", training),
@@ -274,6 +293,8 @@ TABLES = {
     "quick": ("quick", partial(beside_peers, "Work")),
     "variants": ("variants", variants),
     "threads": ("threads", threads),
+    "cluster": ("cluster", cluster),
+    "simulated cluster": ("simulated cluster", simulated_cluster),
     "explanations": ("explanations", explanations),
     "findings": ("findings", findings),
     "tables": ("tables", tables),
@@ -315,7 +336,7 @@ def sections(run: Run) -> dict[str, str]:
     for name, peer in {"tables": "scikit-learn", "tabular times": "catboost", "tabular thirds": "catboost"}.items():
         if name in parts:
             parts[name] += f"\n\nMeasured on {processor(run)}, with {peer} {run.machine['versions'][peer]}."
-    for name in {"threads", "speed-ups", "explanations"} & parts.keys():
+    for name in {"threads", "cluster", "speed-ups", "explanations"} & parts.keys():
         parts[name] += f"\n\nMeasured on {processor(run)}."
     if "training" in parts:
         parts["machine"] = f"Measured on {processor(run)}, {software}."

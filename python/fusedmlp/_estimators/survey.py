@@ -131,13 +131,6 @@ class Survey:
         return np.column_stack([pivot, least, longest])
 
 
-def _size(matrix: InputMatrix, weights: Array | None) -> tuple[int, float]:
-    """Return the number of rows that have any weight, and their total weight."""
-    if weights is None:
-        return matrix.shape[0], matrix.shape[0]
-    return int(np.count_nonzero(weights)), float(weights.sum())
-
-
 def _known_steps(columns: Statistics) -> Array:
     return np.where(columns.share * columns.rows < _FEW_ROWS, np.inf, columns.step)
 

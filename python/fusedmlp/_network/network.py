@@ -1,7 +1,9 @@
 """The network: its parameters, and what can be computed from them."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
@@ -13,6 +15,7 @@ from fusedmlp._architecture import initializers
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend import problem as _problem
 from fusedmlp._backend.settings import thread_count
+from fusedmlp._dask.collections import example_row, is_collection, map_rows
 from fusedmlp._errors import ArgumentError
 from fusedmlp._network.codes import require_codes
 from fusedmlp._network.gradients import Gradients, Pullback
@@ -248,7 +251,13 @@ class Network(Pickled):
         Returns
         -------
         ndarray of shape (rows, outputs)
+            A lazy Dask array, if X is a Dask array or data frame.
         """
+        if type(X) is not np.ndarray and is_collection(X):
+            # A copy, since training may change this network before the result is computed.
+            predict = partial(copy.deepcopy(self).predict, raw=raw, n_threads=n_threads, device=device)
+            lazy: Array = map_rows(predict, X, predict(example_row("X", X)))
+            return lazy
         output = self.architecture.output if raw is False else self._output(raw)
         return self._forward(X, output, False, n_threads, device)[0]
 
@@ -467,10 +476,17 @@ def new_network(architecture: Architecture, parameters: Iterable[tuple[str, Arra
 def checked_inputs(net: Network, name: str, X: MatrixLike, n_threads: int | None, device: str) -> _arrays.Inputs:
     """Check an input matrix in full."""
     net.replicas.to_read(device)  # which refuses a device that cannot be used
-    inputs = _devices.as_inputs(name, X, net.architecture, device)
-    if not _devices.is_surely_finite(inputs, net.dtype, thread_count(n_threads)):
-        _devices.require_finite(name, inputs, net.dtype)
-    require_codes(name, inputs, net.architecture)
+    return inputs_for(net.architecture, name, X, n_threads, device)
+
+
+def inputs_for(
+    architecture: Architecture, name: str, X: MatrixLike, n_threads: int | None, device: str
+) -> _arrays.Inputs:
+    """As `checked_inputs`, where there is no network at hand."""
+    inputs = _devices.as_inputs(name, X, architecture, device)
+    if not _devices.is_surely_finite(inputs, architecture.dtype, thread_count(n_threads)):
+        _devices.require_finite(name, inputs, architecture.dtype)
+    require_codes(name, inputs, architecture)
     return inputs
 
 

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-from fusedmlp import _devices
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import make_problem
 from fusedmlp._dask.collections import example_row
 from fusedmlp._dask.partitions import Partition, Partitions
 from fusedmlp._dask.reading import read_partitions
 from fusedmlp._errors import ArgumentError
+from fusedmlp._network.network import inputs_for
 from fusedmlp._training.loop import TrainingData
 from fusedmlp._training.partitioned.data import prepare
 from fusedmlp._training.partitioned.shards import Shard
@@ -46,7 +46,5 @@ def _checked_partitions(
 def _checked(
     architecture: Architecture, loss: Loss | LossFunction, device: str, prefix: str, index: int, partition: Partition
 ) -> Shard:
-    inputs = _devices.as_inputs(prefix + "X", partition.X, architecture, device)
-    if not _devices.is_surely_finite(inputs, architecture.dtype, None):
-        _devices.require_finite(prefix + "X", inputs, architecture.dtype)
+    inputs = inputs_for(architecture, prefix + "X", partition.X, None, device)
     return Shard(make_problem(architecture, loss, inputs, partition.y, partition.sample_weight, prefix, True))

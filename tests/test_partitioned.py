@@ -254,10 +254,12 @@ def test_a_partitions_warning_reaches_the_caller_once(client):
 
 def test_predictions_are_lazy_and_of_the_model_as_it_was(client):
     model = classifier(max_iter=1).fit(X, NAMES[Y])
+    net = fm.Network([6, 3])
     (inputs,) = cut(X, rows=1000)
-    methods = (model.predict, model.predict_proba, model.predict_log_proba)
+    methods = (model.predict, model.predict_proba, model.predict_log_proba, net.predict)
     lazy, expected = [method(inputs) for method in methods], [method(X) for method in methods]
     model.partial_fit(X, NAMES[Y])
+    fm.Trainer(net).partial_fit(X, Y)
     for result, computed, wanted in zip(lazy, dask.compute(*lazy), expected, strict=True):
         assert (result.chunks[0], result.shape, result.dtype) == (inputs.chunks[0], wanted.shape, wanted.dtype)
         np.testing.assert_array_equal(computed, wanted)
