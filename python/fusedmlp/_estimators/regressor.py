@@ -26,6 +26,7 @@ from fusedmlp._estimators.targets import read_numbers
 from fusedmlp._estimators.task import Task
 from fusedmlp._network.network import MatrixLike, read_only
 from fusedmlp._training.history import History
+from fusedmlp._training.metrics import mean_r2, variances_of
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
 from fusedmlp._utils.arrays import FLOAT64
@@ -267,12 +268,12 @@ class _Regression(Task):
     def default_score(self, y: Array, problem: Problem) -> Callable[[Array], float]:
         # R² is the same in standardised units.
         targets, weights = problem.targets.astype(FLOAT64), problem.sample_weight
-        variances = np.average((targets - np.average(targets, 0, weights)) ** 2, 0, weights)
+        variances = variances_of(targets, weights)
 
         def r2(raw: Array) -> float:
             with np.errstate(all="ignore"):
                 errors = np.average(((_exp(raw) if problem.output == "exp" else raw) - targets) ** 2, 0, weights)
-                return float(np.where(variances > 0, 1 - errors / variances, errors == 0).mean())
+                return mean_r2(errors, variances)
 
         return r2
 

@@ -44,6 +44,7 @@ class Chunks:
         self, source: Source, n_rows: int | None, to_problem: Callable[..., Problem], dtype: np.dtype[Any], device: str
     ) -> None:
         self.latest: Epochs | None = None  # It holds our copy of a chunk.
+        self.before_chunk: Callable[[Problem], None] | None = None
         self._source = source
         self._expected_rows = None if n_rows is None else checks.integer("n_rows", n_rows)
         self._to_problem = to_problem
@@ -66,6 +67,8 @@ class Chunks:
             for chunk in self._problems(reader):
                 if rows and time.perf_counter() >= deadline:
                     return total_loss / (total_weight or 1), False
+                if self.before_chunk:
+                    self.before_chunk(chunk)
                 size = chunk.rows
                 weight = size * chunk.mean_weight
                 state.advance_to(epoch + 1)  # Only now, so that a missing file does not use up an epoch.

@@ -4,11 +4,13 @@ A score is higher when it is better, so the score of a loss is its negative.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from fusedmlp._backend.protocols import Replica
 from fusedmlp._training.loop import Loop, WholeData
+from fusedmlp._training.state import TrainingState
+from fusedmlp._utils.typing import Parameters
 
 
 class Plateau(NamedTuple):
@@ -39,18 +41,45 @@ class BestWeights:
             self.replica.restore(self.checkpoint)
 
 
+@dataclass(slots=True)
+class BestAverage:
+    """The average of the parameters as it was after the best epoch. Its context restores that on exit."""
+
+    state: TrainingState
+    _kept: tuple[Parameters | None, float] | None = None
+
+    def keep(self) -> None:
+        """Copy the average, if training has one."""
+        self._kept = None
+        if self.state.settings.ema is not None:
+            optimizer = self.state.learner.get_state()
+            self._kept = optimizer.average, optimizer.average_count
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._kept is not None:
+            learner = self.state.learner
+            average, count = self._kept
+            learner.set_state(replace(learner.get_state(), average=average, average_count=count))
+
+
 class LowestLoss:
     """The trainer's rule, which follows the validation loss if there is one, and otherwise the training loss.
 
     The training loss of an epoch of one step belongs to the weights before that step, so those are the ones kept.
     """
 
-    def __init__(self, loop: Loop, tol: float = 0.0, weights: BestWeights | None = None) -> None:
+    def __init__(
+        self, loop: Loop, tol: float = 0.0, weights: BestWeights | None = None, average: BestAverage | None = None
+    ) -> None:
         self.plateau = Plateau()
         self.latest = math.inf
         self._loop = loop
         self._tol = tol
         self._weights = weights
+        self._average = average
         self._at_start: Any = None
         self._is_one_step_past_best = False
 
@@ -78,10 +107,12 @@ class LowestLoss:
             history.best_epoch = len(history.loss) - 1
         if is_best and self._weights:
             self._weights.checkpoint = self._weights.replica.checkpoint() if self._at_start is None else self._at_start
+            if self._average:
+                self._average.keep()
 
     def judge_last_step(self) -> None:
         """Keep the current weights, if no epoch has scored them and they prove to be the best."""
         if self._weights and self._is_one_step_past_best and isinstance(self._loop.data, WholeData):
-            self.latest = self._loop.mean_loss(self._loop.data.problem)
+            self.latest = self._weights.replica.mean_loss(self._loop.data.problem, self._loop.state.settings.n_threads)
             if -self.latest >= self.plateau.best:
                 self._weights.checkpoint = None

@@ -132,6 +132,16 @@ class Epochs:
             self._shuffled = key, step
 
 
+def rate_of_epoch(rate: float | Callable[[float], float], epoch: int) -> float:
+    """Return the learning rate for a call of one step, which is a whole epoch."""
+    if not callable(rate):
+        return rate
+    value = float(_rates(rate, np.array([float(epoch)]))[0])
+    if value == 0:
+        _require_rate_left(rate, epoch, epoch + 1)
+    return value
+
+
 def _rates(rate: Callable[[float], float], epochs: Array) -> Array:
     if isinstance(rate, Schedule):
         rates = arrays.cast(rate.rates(epochs), epochs.dtype)
@@ -146,8 +156,9 @@ def _require_rate_left(rate: Callable[[float], float], start: float, end: float)
     if start > 0 and not _rates(rate, start + shares * (end - start)).any() and _rates(rate, shares * start).any():
         raise UnusableResultError(
             f"The learning rate's schedule has ended: it is 0 from epoch {start:g}, where this call begins, so nothing "
-            "would be learnt. A schedule counts the epochs of all of a trainer's calls, and each partial_fit is one "
-            "epoch unless you pass n_rows. Assign trainer.optimizer with a longer schedule, or make a new Trainer."
+            "would be learnt. A schedule counts the epochs of all of a trainer's calls, and each call to step "
+            "is one epoch, as is each partial_fit unless you pass n_rows. Assign trainer.optimizer with a longer "
+            "schedule, or make a new Trainer."
         )
 
 

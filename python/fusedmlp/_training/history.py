@@ -25,6 +25,8 @@ class History:
     stop_reason : {"epochs", "converged", "patience", "time_limit", "callback"} or None
         "converged" and "patience" say that the training or the validation loss stopped improving.
         None while the fit is still running.
+    metrics, validation_metrics : dict of list of float
+        The trainer's `metrics` by name, after each epoch, on the training rows and on the validation rows.
     """
 
     loss: list[float] = field(default_factory=list)
@@ -32,3 +34,8 @@ class History:
     seconds: list[float] = field(default_factory=list)
     best_epoch: int = 0
     stop_reason: StopReason | None = None
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    validation_metrics: dict[str, list[float]] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(vars(History()) | state)  # A pickle from before the metrics has none.

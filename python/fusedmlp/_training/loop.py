@@ -2,18 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NoReturn, Protocol, TypeVar
+from typing import NoReturn, Protocol
 
 from fusedmlp._backend.problem import Problem
 from fusedmlp._errors import DivergenceError
 from fusedmlp._training.epochs import Epochs, Report, Span, key_from_row
+from fusedmlp._training.evaluation import ChunkSample, Evaluation, Rows
 from fusedmlp._training.history import History
+from fusedmlp._training.metrics import Scorer
 from fusedmlp._training.state import TrainingState
-from fusedmlp._utils.typing import Parameters
-
-T = TypeVar("T")
 
 
 class TrainingData(Protocol):
@@ -28,17 +27,7 @@ class TrainingData(Protocol):
         """
 
 
-class RemoteValidation(Protocol):
-    """Validation rows that are not in this process's memory."""
-
-    def mean_loss(self, parameters: Parameters, n_threads: int | None) -> float:
-        """Return the loss of these parameters over all the rows."""
-
-    def judge(self, parameters: Parameters, n_threads: int | None, function: Callable[..., T]) -> T:
-        """Return ``function(raw outputs, targets, sample weights)``. The outputs are None if they overflow."""
-
-
-Validation = Problem | RemoteValidation
+Validation = Rows
 
 
 @dataclass(slots=True)
@@ -87,6 +76,7 @@ class Loop:
     validation: Validation | None = None
     start: float = field(default_factory=time.perf_counter)
     deadline: float = math.inf  # on the perf_counter clock
+    metrics: tuple[Scorer, Rows | ChunkSample] | None = None  # with the training rows to work them out on
     history: History = field(default_factory=History)
 
     def epochs(self, report: Report = lambda share: None) -> Iterator[bool]:
@@ -103,8 +93,8 @@ class Loop:
             history.loss.append(loss)
             if not math.isfinite(loss):
                 self._diverged(f"the loss became {loss}")
-            if self.validation is not None:
-                deadline = self.deadline - self._validate(self.validation)  # This leaves time for the last validation.
+            if self.validation is not None or self.metrics is not None:
+                deadline = self.deadline - self._evaluate()  # This leaves time for the last evaluation.
             history.seconds.append(time.perf_counter() - self.start)
             yield is_whole
             report(0.0)
@@ -114,13 +104,6 @@ class Loop:
                 history.stop_reason = "epochs"
             elif history.stop_reason is None and time.perf_counter() >= deadline:
                 history.stop_reason = "time_limit"
-
-    def mean_loss(self, problem: Validation) -> float:
-        """Return the loss of the current weights, without dropout or penalty."""
-        replica, n_threads = self.state.net.replicas.home, self.state.settings.n_threads
-        if isinstance(problem, Problem):
-            return replica.mean_loss(problem, n_threads)
-        return problem.mean_loss(replica.get_parameters(), n_threads)
 
     def require_finite_weights(self) -> None:
         """Check the final weights, whose loss no step has computed."""
@@ -134,14 +117,22 @@ class Loop:
         if last - first > (growth - 1) * abs(first) > 0:
             self._diverged(f"the loss never fell below its first value, {first:.4g}, and rose to {last:.4g}")
 
-    def _validate(self, validation: Validation) -> float:
-        """Record the validation loss, and return the seconds that it took."""
+    def _evaluate(self) -> float:
+        """Record the validation loss and the metrics, and return the seconds that they took."""
         start = time.perf_counter()
-        loss = self.mean_loss(validation)
-        # An outlying row that overflows only makes its epoch a bad one, but the first epoch must give a best loss.
-        if not math.isfinite(loss) and not self.history.validation_loss:
-            self._diverged(f"the validation loss became {loss} (does it have outlying rows?)")
-        self.history.validation_loss.append(loss if math.isfinite(loss) else math.inf)
+        evaluation, history = Evaluation(self.state), self.history
+        if self.validation is not None:
+            loss = evaluation.mean_loss(self.validation)
+            # An outlying row that overflows only makes its epoch a bad one, but the first epoch must give a best loss.
+            if not math.isfinite(loss) and not history.validation_loss:
+                self._diverged(f"the validation loss became {loss} (does it have outlying rows?)")
+            history.validation_loss.append(loss if math.isfinite(loss) else math.inf)
+        if self.metrics is not None:
+            scorer, training_rows = self.metrics
+            for rows, curves in ((training_rows, history.metrics), (self.validation, history.validation_metrics)):
+                if rows is not None:
+                    for name, score in evaluation.scores(rows, scorer).items():
+                        curves.setdefault(name, []).append(score)
         return time.perf_counter() - start
 
     def _diverged(self, symptom: str) -> NoReturn:

@@ -61,9 +61,11 @@ class ProgressBar:
             self._bar = tqdm(
                 total=self._epochs, initial=epochs_done, bar_format=_FORMAT, dynamic_ncols=True, file=sys.stderr
             )
-        latest = {"loss": self._history.loss, "validation": self._history.validation_loss}
+        history = self._history
+        latest = [("loss", history.loss), *history.metrics.items(), ("validation", history.validation_loss)]
+        latest += [(f"validation {name}", values) for name, values in history.validation_metrics.items()]
         self._bar.n = epochs_done
-        self._bar.set_postfix_str(", ".join(f"{name} {values[-1]:.4g}" for name, values in latest.items() if values))
+        self._bar.set_postfix_str(", ".join(f"{name} {values[-1]:.4g}" for name, values in latest if values))
 
     def __exit__(self, *error: object) -> None:
         if self._bar is not None:

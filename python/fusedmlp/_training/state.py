@@ -8,7 +8,7 @@ import numpy as np
 from fusedmlp import _devices
 from fusedmlp._backend.protocols import Learner, Replica
 from fusedmlp._backend.settings import Settings
-from fusedmlp._network.network import Network
+from fusedmlp._network.network import Network, new_network
 from fusedmlp._utils.typing import Parameters
 
 
@@ -32,6 +32,7 @@ class TrainingState:
 
     __slots__ = (
         "_replica",
+        "device",
         "epochs",
         "has_trained",
         "key",
@@ -51,6 +52,7 @@ class TrainingState:
         self.settings = settings or Settings(net.architecture)
         # The learner stays on the CPU until there is a step to take, so that a saved model loads without its GPU.
         self._replica: Replica = net.replicas.cpu
+        self.device = "cpu"  # where the learner is
         self.learner: Learner = _devices.new_learner(self._replica)
         self.epochs = 0  # An unfinished epoch counts.
         self.rows_into_epoch = 0  # if `partial_fit` has left the last epoch unfinished
@@ -74,6 +76,12 @@ class TrainingState:
             learner = _devices.new_learner(replica)
             learner.set_state(self.learner.get_state())
             self.learner, self._replica = learner, replica
+        self.device = device
+
+    def averaged_net(self) -> Network:
+        """Return a new network with the average of the parameters or, before the first step, with the parameters."""
+        parameters = self.learner.get_average() or self.net.replicas.home.get_parameters()
+        return new_network(self.net.architecture, parameters.items())
 
     def advance_to(self, epochs: int, rows_into_epoch: int = 0) -> None:
         """Count rows just before training on them, so that training after an interrupt does not repeat a shuffle."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, Self, TypeVar, overload
@@ -14,14 +14,18 @@ from fusedmlp._backend.problem import Problem, make_problem, require_built_in, r
 from fusedmlp._backend.settings import Settings
 from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError, warn_caller
+from fusedmlp._network.gradients import Pullback
 from fusedmlp._network.network import MatrixLike, Network, checked_inputs
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._public import Pickled
 from fusedmlp._training.callbacks import call_back, check_callbacks
 from fusedmlp._training.chunks import Chunks, check_source
-from fusedmlp._training.early_stopping import BestWeights, LowestLoss
+from fusedmlp._training.early_stopping import BestAverage, BestWeights, LowestLoss
+from fusedmlp._training.evaluation import ChunkSample, Rows
+from fusedmlp._training.given_gradient import checked_gradients, take_step
 from fusedmlp._training.history import History
 from fusedmlp._training.loop import Loop, PartialData, TrainingData, Validation, WholeData
+from fusedmlp._training.metrics import Metric, MetricsLike, Scorer, check_metrics
 from fusedmlp._training.partitioned import for_trainer as partitioned
 from fusedmlp._training.progress import Progress, ProgressBar, check_progress
 from fusedmlp._training.state import TrainingState, WeightSeen
@@ -32,7 +36,18 @@ from fusedmlp.losses import Loss, LossFunction, LossLike
 T = TypeVar("T")
 Callback = Callable[["Trainer", History], object]
 
-SETTINGS = ("optimizer", "batch_size", "shuffle", "l2", "dropout", "clip_norm", "layer_rates", "n_threads")
+SETTINGS = (
+    "optimizer",
+    "batch_size",
+    "shuffle",
+    "l2",
+    "dropout",
+    "clip_norm",
+    "layer_rates",
+    "ema",
+    "lazy",
+    "n_threads",
+)
 _DEFAULT_OPTIMIZER = Adam()
 _FAILURES = (DivergenceError, UnusableResultError)  # These undo a call. An error of the user's own keeps the training.
 _MOST_GROWTH = 2  # of a loss that never fell
@@ -67,8 +82,8 @@ class Trainer(Pickled):
     ----------
     net : Network
     loss : str, Loss or callable, optional
-        By default "cross_entropy" for a softmax or sigmoid output, "squared_error" for identity, "poisson" for
-        exp and "perceptron" for step. See `fusedmlp.losses`.
+        By default "cross_entropy" for a softmax or sigmoid output, "poisson" for exp, "perceptron" for step, and
+        "squared_error" for the others. See `fusedmlp.losses`.
     optimizer : Adam or SGD, default Adam()
     batch_size : int or None, default 128
         Rows a step. None, or more than there are, means all of them.
@@ -82,6 +97,15 @@ class Trainer(Pickled):
         Scale each step's gradient, the penalty's included, down to at most this Euclidean norm.
     layer_rates : sequence of float, optional
         A factor on the learning rate for each layer. 0 freezes it.
+    ema : float, optional
+        Keep an exponential average of the weights, which decays by this factor at each step, such as 0.999.
+        `averaged_net` has it. The validation loss and the metrics are then those of the average.
+    lazy : bool or "auto", default "auto"
+        Whether a step changes only those rows of the first layer's weights that its batch reads. "auto" does so for
+        an embedding, True also for a dense layer on sparse inputs, and False never.
+    metrics : sequence or dict of str or callable, default ()
+        What `fit` records after each epoch, beside the loss: "accuracy", "auc", "mae", "rmse", "r2", or a function
+        ``f(y, predictions)`` that returns a number. A dict gives each its name.
     seed : int, optional
         Fixes the shuffles and the dropout.
     n_threads : int, optional
@@ -92,13 +116,13 @@ class Trainer(Pickled):
 
     Notes
     -----
-    `optimizer`, `batch_size`, `shuffle`, `l2`, `dropout`, `clip_norm`, `layer_rates` and `n_threads` are also
-    attributes. Assigning to one, even from a callback, takes effect from the next epoch. A new optimizer
-    inherits the moments of the old if it keeps the same kind. `device` may be assigned between calls, and the
-    optimizer's state goes with it.
+    `optimizer`, `batch_size`, `shuffle`, `l2`, `dropout`, `clip_norm`, `layer_rates`, `ema`, `lazy` and `n_threads`
+    are also attributes. Assigning to one, even from a callback, takes effect from the next epoch. A new optimizer
+    inherits the moments of the old if it keeps the same kind. `metrics` and `device` may be assigned between calls,
+    and the optimizer's state follows the device.
     """
 
-    __slots__ = ("__weakref__", "_device", "_loss", "_state")
+    __slots__ = ("__weakref__", "_device", "_loss", "_metrics", "_state")
 
     optimizer = _Setting[Optimizer]()
     batch_size = _Setting[int | None]()
@@ -107,6 +131,8 @@ class Trainer(Pickled):
     dropout = _Setting[tuple[float, ...]]()
     clip_norm = _Setting[float | None]()
     layer_rates = _Setting[tuple[float, ...]]()
+    ema = _Setting[float | None]()
+    lazy = _Setting[bool | str]()
     n_threads = _Setting[int | None]()
 
     def __init__(
@@ -121,6 +147,9 @@ class Trainer(Pickled):
         dropout: float | Sequence[float] = 0.0,
         clip_norm: float | None = None,
         layer_rates: Sequence[float] | None = None,
+        ema: float | None = None,
+        lazy: bool | str = "auto",
+        metrics: MetricsLike = (),
         seed: int | None = None,
         n_threads: int | None = None,
         device: str = "cpu",
@@ -129,15 +158,42 @@ class Trainer(Pickled):
             checks.refuse("net", net, "a fusedmlp.Network")
         self._loss = resolve_loss(loss, net.architecture)
         settings = Settings(
-            net.architecture, optimizer, batch_size, shuffle, l2, dropout, clip_norm, layer_rates, n_threads
+            net.architecture,
+            optimizer,
+            batch_size,
+            shuffle,
+            l2,
+            dropout,
+            clip_norm,
+            layer_rates,
+            n_threads,
+            ema=ema,
+            lazy=lazy,
         )
         self._state = TrainingState(net, checks.seed(seed), settings)
         self._device = self._checked_device(device)
+        self.metrics = metrics
 
     @property
     def net(self) -> Network:
         """The network being trained."""
         return self._state.net
+
+    @property
+    def averaged_net(self) -> Network:
+        """A new network with the exponential average of the weights so far. It needs `ema`."""
+        if self.ema is None:
+            raise AttributeError("This trainer keeps no average of the weights. Give it one, such as ema=0.999.")
+        return self._state.averaged_net()
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics, by their names in the history. Assign to replace them."""
+        return dict(self._metrics)
+
+    @metrics.setter
+    def metrics(self, metrics: MetricsLike) -> None:
+        self._metrics = check_metrics(metrics, self.net.output, self._loss)
 
     @property
     def loss(self) -> Loss | LossFunction:
@@ -168,7 +224,7 @@ class Trainer(Pickled):
 
     @property
     def epochs(self) -> int:
-        """The epochs run over all calls. One that was cut short, or is unfinished, counts."""
+        """The epochs run over all calls. One that was cut short, or is unfinished, counts, and so does a `step`."""
         return self._state.epochs
 
     def fit(
@@ -249,14 +305,16 @@ class Trainer(Pickled):
         data = self._training_data(X, y, sample_weight, n_rows, epochs)
         held_out = None if validation is None else self._validation_problem(validation)
         loop = Loop(state, data, epochs, _ADVICE, held_out, start, start + seconds)
+        if self._metrics:
+            loop.metrics = Scorer(self._metrics, self.net.output), self._rows_to_score(data, (X, y, sample_weight))
         history = loop.history
 
         with Transaction(*_FAILURES) as transaction, ProgressBar(progress, epochs, history) as bar:
             transaction.begin_training(state, self._device)
             if isinstance(data, WholeData):
                 state.weight_seen = WeightSeen(data.problem.rows, data.problem.mean_weight)
-            with BestWeights(state.net.replicas.home) as best:
-                lowest = LowestLoss(loop, tol, best if restore_best else None)
+            with BestWeights(state.net.replicas.home) as best, BestAverage(state) as best_average:
+                lowest = LowestLoss(loop, tol, best if restore_best else None, best_average)
                 lowest.begin_epoch()
                 for is_whole in loop.epochs(bar.show):
                     lowest.end_epoch(is_whole)
@@ -306,6 +364,37 @@ class Trainer(Pickled):
                 loop.require_finite_weights()
         return loop.history.loss[0]
 
+    def step(self, gradients: Pullback | Mapping[str, ArrayLike]) -> None:
+        """Update the network once, so as to lower whatever these are the gradients of.
+
+        The optimizer, `l2`, `clip_norm`, `layer_rates` and `ema` apply as in `fit`. Each call counts as one epoch of
+        the learning rate's schedule.
+
+        Parameters
+        ----------
+        gradients : Gradients, Pullback or dict of array-like
+            What `Network.gradients` or `Network.vjp` returned, or an array for each of the network's `parameters`.
+
+        Raises
+        ------
+        DivergenceError
+            If the weights stop being finite. The step is undone.
+        """
+        state = self._state
+        arrays = checked_gradients(gradients, state.net.architecture, self._device)
+        with Transaction(*_FAILURES) as transaction:
+            transaction.begin_training(state, self._device)
+            take_step(state, arrays, _ADVICE)
+
+    def _rows_to_score(self, data: TrainingData, given: partitioned.Given) -> Rows | ChunkSample:
+        if isinstance(data, WholeData):
+            return data.problem
+        if isinstance(data, Chunks):
+            sample = ChunkSample(self._state)
+            data.before_chunk = sample.add
+            return sample
+        return partitioned.validation(self.net.architecture, self._loss, given)
+
     def _training_data(self, X: Any, y: Any, weights: Any, n_rows: int | None, epochs: int) -> TrainingData:
         if y is not None or hasattr(X, "shape"):
             if n_rows is not None:
@@ -335,7 +424,7 @@ class Trainer(Pickled):
         return self._problem(X, y, sample_weight, "validation ")
 
     def __repr__(self) -> str:
-        arguments = (f"{name}={getattr(self, name)!r}" for name in ("loss", *SETTINGS, "seed", "device"))
+        arguments = (f"{name}={getattr(self, name)!r}" for name in ("loss", *SETTINGS, "metrics", "seed", "device"))
         return f"Trainer({self.net!r}, {', '.join(arguments)})"
 
 
