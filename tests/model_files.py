@@ -42,7 +42,8 @@ def data_for(model):
     """The rows on which the files in tests/saved were trained."""
     X, y = fm.datasets.make_stairs(40)
     if isinstance(model, fm.Network | fm.Trainer):
-        return X / 127.5 - 1, y
+        has_codes = getattr(model, "net", model).architecture.embedding
+        return np.c_[X[:, :3] / 127.5 - 1, X[:, 3] // 86] if has_codes else X / 127.5 - 1, y
     if is_tabular(model):
         return _every_kind_of_column(X), np.where(y, "ja", "nein") if hasattr(model, "predict_proba") else X[:, :2]
     if hasattr(model, "predict_proba"):

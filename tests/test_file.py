@@ -4,6 +4,7 @@ import datetime
 import errno
 import inspect
 import os
+import pickle
 import signal
 import stat
 import sys
@@ -19,6 +20,7 @@ from fusedmlp._file import atomic, container, values
 from fusedmlp._file import trainer as trainer_file
 from model_files import read, reloaded
 from support import HIDDEN, OBJECTIVES, assert_same_bits, objective_id, posix, random_data, random_network, run_python
+from test_layers import STACKS, case
 
 IS_ROOT = os.name == "posix" and os.geteuid() == 0
 OPTIMIZERS = [
@@ -351,3 +353,16 @@ def test_other_packages_load_on_first_use(path):
         loaded()
     """
     assert run_python(code).stdout == ";safetensors;"
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_every_kind_of_layer_is_saved_and_pickled_with_its_training(stack, tmp_path):
+    net, X, y = case(*STACKS[stack], "float32", 20)
+    trainer = fm.Trainer(net, batch_size=8, seed=0)
+    trainer.fit(X, y, epochs=1)
+    twins = reloaded(trainer, tmp_path), pickle.loads(pickle.dumps(trainer))
+    trainer.fit(X, y, epochs=1)
+    for twin in twins:
+        twin.fit(X, y, epochs=1)
+        assert repr(twin.net) == repr(net)
+        np.testing.assert_equal(dict(twin.net.parameters), dict(net.parameters))

@@ -23,6 +23,7 @@ NETWORK, TRAINER, CLASSIFIER, REGRESSOR, TABULAR, _ = FILES = [
     SAVED / f"{name}-1.safetensors"
     for name in ("network", "trainer", "classifier", "regressor", "tabular_classifier", "tabular_regressor")
 ]
+FILES.append(LAYERS := SAVED / "layers-2.safetensors")
 ALTERED = "(is truncated, or )?was altered"
 contents = st.sampled_from(FILES).map(lambda path: path.read_bytes())
 
@@ -172,6 +173,9 @@ def replaced(document, place, value):
         (NETWORK, "unused", np.ones(1), "nothing refers to the tensor 'unused'"),
         (NETWORK, "output", {"$tensor": "layers.0.biases"}, "used twice"),
         (NETWORK, "output", {"$os.system": {}}, "one that the format defines"),
+        (LAYERS, "network.inputs", 2**30, r"layers.2.weights must be float64 of shape \(1, 10737"),
+        (LAYERS, "network.stack", [{"type": "checks"}], "stack.0.type must be one of"),
+        (LAYERS, "network.stack", [{"type": "Dense", "units": 2}], "stack.0.activation is missing"),
         (TRAINER, "l2", np.nan, "l2 must be a finite number"),
         (TRAINER, "progress.square_sum.1.weights", np.ones((2, 1)), r"must be float64 of shape \(3, 1\)"),
         (TRAINER, "progress.beta_sums", np.ones(2), r"beta_sums must be float64 of shape \(2, 2\)"),

@@ -2,7 +2,9 @@
 
 Run from the repository's root: PYTHONPATH=tests python tests/saved/make.py
 
-Once a version is released its files are a promise. Never write them again: raise `FORMAT_VERSION` first.
+It writes only the models that have no file yet.
+
+Once a version is released its files are a promise. Never replace them: raise `FORMAT_VERSION` first.
 """
 
 import json
@@ -16,12 +18,21 @@ import saved_models
 from fusedmlp._file.upgrade import FORMAT_VERSION
 from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
 from fusedmlp._tabular.recipe import Recipe
+from fusedmlp.layers import Activation, Dense, Embedding, LayerNorm, Periodic, Residual, Scale
 from model_files import SAVED, data_for, predictions, train_on
 from sklearn.exceptions import ConvergenceWarning
 
 
 def network(path):
     fm.save(fm.Network([4, 3, 3, 2], activation=["gelu", "tanh"], seed=0), path)
+
+
+def layers(path):
+    block = Residual([LayerNorm(1e-3), Residual([Dense(3, "mish")]), Activation("tanh"), Dense(3)])
+    stack = [Periodic(1, 2, 2), Embedding(3, 2), Scale(), Dense(3), block, Dense(2)]
+    model = fm.Trainer(fm.Network.from_layers(4, stack, dtype="float64", seed=0), batch_size=16, seed=0)
+    model.fit(*data_for(model), epochs=3)
+    fm.save(model, path)
 
 
 def trainer(path):
@@ -65,22 +76,27 @@ warnings.simplefilter("ignore", ConvergenceWarning)
 recipes = Recipe((3,), "silu", 0.1, 0.1), Recipe((2, 2), "relu", 0.3, 0)  # tiny, to keep the files small
 EFFORTS["fast"] = Effort(tuple(series_of(recipe, 30) for recipe in recipes), 0.01, 2)
 
-for make in (network, trainer, classifier, regressor, tabular_classifier, tabular_regressor):
+for make in (network, layers, trainer, classifier, regressor, tabular_classifier, tabular_regressor):
     name = make.__name__
+    if path_of(name, "json").exists():
+        continue
     make(path_of(name, "safetensors"))
     model = fm.load(path_of(name, "safetensors"))
     path_of(name, "pickle").write_bytes(pickle.dumps(model))
     write_json(name, {"loaded": predictions(model), "trained_on": predictions(train_on(model))})
 
 for name, (make, X) in saved_models.MODELS.items():
+    if path_of(name, "json").exists():
+        continue
     model = make()
     fm.save(model, path_of(name, "safetensors"))
     path_of(name, "pickle").write_bytes(pickle.dumps(model))
     write_json(name, saved_models.answers(model, X))
 
-models = saved_models.with_own_code()
-others = {"settings": saved_models.settings(), "models": models}
-path_of("others", "pickle").write_bytes(pickle.dumps(others))
-joblib.dump(others, path_of("others", "joblib"))
-predictors = {name: model for name, model in models.items() if name != "trainer"}
-write_json("others", {name: saved_models.answers(model, saved_models.UNIT) for name, model in predictors.items()})
+if not path_of("others", "json").exists():
+    models = saved_models.with_own_code()
+    others = {"settings": saved_models.settings(), "models": models}
+    path_of("others", "pickle").write_bytes(pickle.dumps(others))
+    joblib.dump(others, path_of("others", "joblib"))
+    predictors = {name: model for name, model in models.items() if name != "trainer"}
+    write_json("others", {name: saved_models.answers(model, saved_models.UNIT) for name, model in predictors.items()})

@@ -1,5 +1,6 @@
 """A network in a file, and anything else that has an array for each of its parameters."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fusedmlp import layers
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
@@ -23,21 +25,42 @@ class NotFiniteError(ArgumentError):
 
 def describe_state(net: Network) -> dict[str, Any]:
     """Return a network's fields."""
-    return {
-        "dtype": net.dtype.name,
-        "activations": list(net.activation),
-        "output": net.output,
-        "layers": net.architecture.by_layer(net.replicas.home.get_parameters()),
-    }
+    architecture = net.architecture
+    form: dict[str, Any] = {"activations": list(architecture.activations)}
+    if not architecture.is_dense:
+        form = {"inputs": architecture.inputs, "stack": list(map(_describe_layer, architecture.layers))}
+    arrays = architecture.by_layer(net.replicas.home.get_parameters())
+    return {"dtype": net.dtype.name, **form, "output": net.output, "layers": arrays}
+
+
+def _describe_layer(layer: layers.Layer) -> dict[str, Any]:
+    arguments = {field.name: getattr(layer, field.name) for field in dataclasses.fields(layer)}
+    if isinstance(layer, layers.Residual):
+        arguments["layers"] = list(map(_describe_layer, layer.layers))
+    return {"type": type(layer).__name__, **arguments}
 
 
 def restore_state(net: Network, fields: Fields) -> None:
-    """Undo `describe_state`. The sizes are those of the tensors, so they can claim no more than the file holds."""
-    dtype = fields.choice("dtype", ("float32", "float64"))
-    shapes = [layer.array("weights", dtype, (None, None), finite=False).shape for layer in fields.children("layers")]
-    sizes = [shape[0] for shape in shapes[:1]] + [shape[1] for shape in shapes]
-    architecture = Architecture.from_arguments(sizes, fields.get("activations", list), fields.get("output", str), dtype)
+    """Undo `describe_state`. Nothing is allocated until the file has shown a tensor of every shape that it claims."""
+    dtype, output = fields.choice("dtype", ("float32", "float64")), fields.get("output", str)
+    if "stack" in fields:
+        stack = list(map(_build_layer, fields.children("stack")))
+        architecture = Architecture.from_layers(fields.get("inputs"), stack, output, dtype)
+    else:
+        shapes = [each.array("weights", dtype, (None, None), finite=False).shape for each in fields.children("layers")]
+        sizes = [shape[0] for shape in shapes[:1]] + [shape[1] for shape in shapes]
+        architecture = Architecture.from_arguments(sizes, fields.get("activations", list), output, dtype)
     initialize(net, architecture, build_parameters(fields, "layers", architecture, architecture.dtype).items())
+
+
+def _build_layer(fields: Fields) -> layers.Layer:
+    """Undo `_describe_layer`. A layer checks its own arguments."""
+    kind = getattr(layers, fields.choice("type", layers.__all__))
+    arguments = {field.name: fields.get(field.name) for field in dataclasses.fields(kind)}
+    if kind is layers.Residual:
+        arguments["layers"] = list(map(_build_layer, fields.children("layers")))
+    layer: layers.Layer = kind(**arguments)
+    return layer
 
 
 describe = describe_state  # A network has nothing else.
@@ -57,9 +80,9 @@ def supply(net: Network, arguments: dict[str, Any]) -> Network:
     return net
 
 
-def describe_layers(layers: Iterable[tuple[Array, Array]]) -> list[dict[str, Array]]:
+def describe_layers(pairs: Iterable[tuple[Array, Array]]) -> list[dict[str, Array]]:
     """Return the fields of each layer's weights and biases."""
-    return [{"weights": weights, "biases": biases} for weights, biases in layers]
+    return [{"weights": weights, "biases": biases} for weights, biases in pairs]
 
 
 def require_finite(tensors: Mapping[str, Array]) -> None:
@@ -68,13 +91,15 @@ def require_finite(tensors: Mapping[str, Array]) -> None:
         raise NotFiniteError("The model cannot be saved: its weights or its optimizer's state are not finite.")
 
 
-def build_parameters(fields: Fields, key: str, architecture: Architecture, dtype: DTypeLike) -> Parameters:
-    """Read an array for each parameter of the dense layers, from a list with the fields of each of those."""
-    layers, first, depth = fields.children(key), architecture.first_dense, len(architecture.shapes)
-    if len(layers) != depth:
-        raise ValueError(f"{fields.name(key)} must have the network's {depth} layers, but has {len(layers)}.")
+def build_parameters(
+    fields: Fields, key: str, architecture: Architecture, dtype: DTypeLike, first: int = 0
+) -> Parameters:
+    """Read an array for each parameter, from a list with the fields of each weighted layer from the `first` on."""
+    children, count = fields.children(key), len(architecture.weighted_layers) - first
+    if len(children) != count:
+        raise ValueError(f"{fields.name(key)} must have the network's {count} layers, but has {len(children)}.")
     return {
-        name: layers[layer - first].array(role, dtype, shape)
+        name: children[layer - first].array(role, dtype, shape)
         for name, (layer, role, shape) in architecture.parameters.items()
         if layer >= first
     }

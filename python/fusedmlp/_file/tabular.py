@@ -257,7 +257,7 @@ def _build_stage(fields: Fields, features: Features, outputs: int, output: str) 
 
 
 def _build_member(fields: Fields, architecture: Architecture) -> Member:
-    parameters = network.build_parameters(fields, "layers", architecture, np.float32)
+    parameters = network.build_parameters(fields, "layers", architecture, np.float32, architecture.first_dense)
     for name, (layer, _, shape) in architecture.parameters.items():
         if field := _WEIGHTS_FIELD.get(type(architecture.layers[layer])):
             parameters[name] = fields.array(field, np.float32, shape)
