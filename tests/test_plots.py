@@ -16,6 +16,7 @@ import pytest
 import stairs
 import stairs_pictures
 from fusedmlp import plots
+from fusedmlp.layers import Activation, Dense, Embedding, LayerNorm, Residual
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from sklearn.exceptions import NotFittedError
@@ -255,3 +256,24 @@ def test_the_pages_code_runs():
     exec(code, names := {})
     assert names["left"].has_data()
     assert names["right"].has_data()
+
+
+def test_a_diagram_of_other_layers_shows_each_one_and_each_skip():
+    block = Residual([LayerNorm(), Residual([Dense(64, "gelu")]), Activation("relu")])
+    net = fm.Network.from_layers(4, [Dense(64), block, Dense(2)])
+    ax = plots.diagram(net, input_labels=AWKWARD)
+    captions = ["Dense 64", "LayerNorm", "Dense 64, gelu", "+", "relu", "+", "Dense 2", "output: softmax"]
+    assert [text.get_text() for text in ax.texts] == [f"inputs 4 ({', '.join(AWKWARD)})", *captions]
+    assert ax.texts[0].get_text() in drawn_texts(ax)
+    _, inner, outer = (line.get_xydata() for line in ax.lines)
+    assert (inner[[0, -1], 1].tolist(), outer[[0, -1], 1].tolist()) == ([2.5, 4], [1.5, 6])
+    assert inner[1, 0] < outer[1, 0]
+
+
+def test_weight_images_show_the_first_dense_layer():
+    net = fm.Network.from_layers(4, [LayerNorm(), Dense(3)])
+    np.testing.assert_array_equal(
+        plots.weight_images(net).images[1].get_array().ravel(), net.parameters["1.weights"][:, 1]
+    )
+    with pytest.raises(fm.ArgumentError, match=r"Embedding.*replaces the inputs"):
+        plots.weight_images(fm.Network.from_layers(4, [Embedding(3, 2), Dense(3)]))

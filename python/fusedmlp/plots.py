@@ -19,7 +19,7 @@ from fusedmlp._network.network import Network
 from fusedmlp._training.history import History
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array
-from fusedmlp.layers import Dense
+from fusedmlp.layers import Activation, Dense, Layer, Residual
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +30,7 @@ __all__ = ["contributions", "diagram", "importances", "loss_curves", "weight_ima
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _POSITIVE, _NEGATIVE, _COLOURS = "#2166ac", "#b2182b", "RdBu"  # The first two are from the ends of the third.
+_DENSE_COLOUR = "#d1e5f0"
 _MOST_DRAWN_UNITS = 32
 _MOST_WRITTEN_WEIGHTS = 16  # in one layer
 _SHARE_ON_SCALE = 0.99  # of the weights. A rarely used pixel can have a huge one, which would wash out the rest.
@@ -90,7 +91,7 @@ def diagram(
     input_labels: Iterable[object] | None = None,
     output_labels: Iterable[object] | None = None,
 ) -> Axes:
-    """Draw a small network's units and weights.
+    """Draw a small network's units and weights or, if it has other layers than dense ones, its layers and skips.
 
     A positive weight is blue and a negative one red, and its line is as strong as it is large within its layer.
     Where there is room, weights are written on their lines and biases in their units.
@@ -98,7 +99,7 @@ def diagram(
     Parameters
     ----------
     model : Network, MLPClassifier or MLPRegressor
-        With at most 32 units in each layer. An estimator's weights are those for unscaled X.
+        With at most 32 units in each layer, if all are dense. An estimator's weights are those for unscaled X.
     ax : matplotlib.axes.Axes, optional
     input_labels, output_labels : sequence, optional
         One for each unit. By default, an estimator's column names and classes.
@@ -109,13 +110,15 @@ def diagram(
     """
     net = _network(model)
     sizes, tallest = net.sizes, max(net.sizes)
+    inputs = _labels("input_labels", input_labels, sizes[0], getattr(model, "feature_names_in_", ()))
+    outputs = _labels("output_labels", output_labels, sizes[-1], _classes(model, net))
+    if not net.architecture.is_dense:
+        return _draw_layers(ax, net, inputs, outputs)
     if tallest > _MOST_DRAWN_UNITS:
         raise ArgumentError(
             f"A diagram has room for {_MOST_DRAWN_UNITS} units in a layer, but the sizes are {list(sizes)}. "
             "weight_images can show the first layer."
         )
-    inputs = _labels("input_labels", input_labels, sizes[0], getattr(model, "feature_names_in_", ()))
-    outputs = _labels("output_labels", output_labels, sizes[-1], _classes(model, net))
     ax = _axes(ax, min(2.6 * len(sizes) - 1, 12), min(max(0.7 * tallest + 1, 2.5), 7))
     ax.set(xlim=(-0.15, len(sizes) - 0.85), ylim=(0, 1))
     ax.set_axis_off()
@@ -124,14 +127,13 @@ def diagram(
     heights = [0.5 - (np.arange(size) - (size - 1) / 2) / min(tallest, 1.5 * size) for size in sizes]
     diameter = min(0.75 * points[1] / tallest, 0.3 * points[0] / len(sizes), 32)
     _draw_units(ax, 0, heights[0], diameter, "inputs", "0.88")
-    arrays = net.architecture.by_layer(net.replicas.home.get_parameters())
-    for i, (layer, own) in enumerate(zip(net.architecture.layers, arrays, strict=True), 1):
-        if not isinstance(layer, Dense):
-            raise NotImplementedError(f"A diagram cannot show the layer {layer}.")
-        _draw_weights(ax, i - 1, own["weights"], heights[i - 1], heights[i], points / (len(sizes) - 0.7, 1))
-        _draw_units(ax, i, heights[i], diameter, net.output if i == len(arrays) else layer.activation, "white")
+    for i, (weights, biases, name) in enumerate(
+        zip(net.weights, net.biases, (*net.activation, net.output), strict=True), 1
+    ):
+        _draw_weights(ax, i - 1, weights, heights[i - 1], heights[i], points / (len(sizes) - 0.7, 1))
+        _draw_units(ax, i, heights[i], diameter, name, "white")
         if diameter >= 24:
-            for height, bias in zip(heights[i], own["biases"], strict=True):
+            for height, bias in zip(heights[i], biases, strict=True):
                 _write(ax, _short(bias), (i, height), (0, 0), fontsize=8)
     for x, labels, side in ((0, inputs, -1), (len(sizes) - 1, outputs, 1)):
         for text, height in zip(labels, heights[x], strict=False):
@@ -147,7 +149,7 @@ def weight_images(
     units: Iterable[int] | None = None,
     labels: Iterable[object] | None = None,
 ) -> Axes:
-    """Draw the weights into each unit of the first layer as an image, all on one colour scale that is white at 0.
+    """Draw the weights into each unit of the first dense layer as an image, on one colour scale that is white at 0.
 
     The largest hundredth of the weights may lie beyond the scale's ends, which are then drawn as arrows.
 
@@ -168,7 +170,9 @@ def weight_images(
     matplotlib.axes.Axes
     """
     net = _network(model)
-    weights = net.weights[0]
+    weights = net.architecture.by_layer(dict(net.parameters))[net.architecture.first_dense]["weights"]
+    if len(weights) != net.sizes[0] or net.architecture.embedding:
+        raise ArgumentError(f"weight_images needs a weight for each input, but {net.layers[0]} replaces the inputs.")
     height, width = _image_shape(shape, len(weights))
     chosen = _units(units, weights.shape[1])
     names = (len(net.sizes) == 2 and _classes(model, net)) or range(weights.shape[1])
@@ -386,6 +390,54 @@ def _image_shape(shape: Sequence[int] | None, inputs: int) -> tuple[int, int]:
         if height * width == inputs:
             return height, width
     checks.refuse("shape", shape, f"(height, width), whose product is the network's {inputs} inputs")
+
+
+def _draw_layers(ax: Axes | None, net: Network, inputs: list[str], outputs: list[str]) -> Axes:
+    """Draw a box for each layer, from the top down, and a line from where each skip begins to its sum."""
+    boxes = [(_with_labels(f"inputs {net.sizes[0]}", inputs), "0.88")]
+    skips: list[tuple[int, int, int]] = []  # each with the boxes at its ends, and how many skips it encloses in depth
+
+    def add(stack: Sequence[Layer]) -> int:
+        depth = 0
+        for layer in stack:
+            if isinstance(layer, Residual):
+                start, own_depth = len(boxes) - 1, add(layer.layers) + 1
+                skips.append((start, len(boxes), own_depth))
+                depth = max(depth, own_depth)
+            boxes.append((_caption(layer), _DENSE_COLOUR if isinstance(layer, Dense) else "white"))
+        return depth
+
+    add(net.layers)
+    boxes.append((_with_labels(f"output: {net.output}", outputs), "0.88"))
+    ax = _axes(ax, 4, min(0.4 * len(boxes) + 0.2, 40))
+    ax.set(xlim=(-1, 1), ylim=(len(boxes) - 0.5, -0.5))
+    ax.set_axis_off()
+    size = min(0.4 * ax.bbox.height * 72 / ax.figure.dpi / len(boxes), 10)
+    line: dict[str, Any] = {"color": "0.2", "linewidth": 1}
+    ax.plot([0, 0], [0, len(boxes) - 1], **line)
+    for start, end, depth in skips:
+        side = 0.95 - 0.4 / depth
+        ax.plot([0, side, side, 0], [start + 0.5, start + 0.5, end, end], **line)
+    for row, (text, colour) in enumerate(boxes):
+        frame = {"boxstyle": "circle,pad=0.1" if text == "+" else "round", "facecolor": colour, "edgecolor": "0.2"}
+        _write(ax, text, (0, row), (0, 0), fontsize=size, bbox=frame)
+    return ax
+
+
+def _caption(layer: Layer) -> str:
+    match layer:
+        case Residual():
+            return "+"
+        case Activation(name):
+            return name
+        case Dense(units, activation):
+            return f"Dense {units}" + ("" if activation == "identity" else f", {activation}")
+    return type(layer).__name__
+
+
+def _with_labels(text: str, labels: list[str]) -> str:
+    shown = labels if len(labels) <= 4 else [*labels[:2], "\N{HORIZONTAL ELLIPSIS}", labels[-1]]
+    return f"{text} ({', '.join(shown)})" if labels else text
 
 
 def _draw_units(ax: Axes, x: int, heights: Array, diameter: float, name: str, colour: str) -> None:
