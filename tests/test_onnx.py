@@ -13,6 +13,7 @@ from problems import KINDS, assert_near, estimator, few_epochs, outputs, problem
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from support import FUNCTIONS, HIDDEN, assert_close, random_data, random_network, run_python
+from test_layers import STACKS, case
 
 pytestmark = few_epochs
 
@@ -34,6 +35,18 @@ def test_a_network(activation, output, dtype):
     (actual,) = run(net, X).values()
     assert actual.dtype == dtype
     assert_close(actual, net.predict(X), dtype)
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_every_kind_of_layer(stack, dtype):
+    net, X, _ = case(*STACKS[stack], dtype, 9)
+    assert_close(run(net, X)["output"], net.predict(X), dtype, 256)
+
+
+def test_a_code_that_is_no_level_gives_nan(dtype):
+    net, X, _ = case(*STACKS["both"], dtype, 7)
+    X[1:, -2] = 5, -1, 0.5, np.nan, 1e30, np.inf
+    assert np.isnan(run(net, X)["output"]).all(axis=1).tolist() == [False] + [True] * 6
 
 
 @pytest.mark.parametrize("activation", HIDDEN)

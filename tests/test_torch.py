@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 from support import FUNCTIONS, assert_close, assert_same_bits, parameters, random_data, random_network
+from test_layers import STACKS, case
 from torch import nn
+from torch.nn import functional
 from torch.nn.utils import parametrizations, prune
 
 
@@ -53,6 +55,130 @@ def test_a_model_as_people_write_one(kind):
     assert_close(net.predict(X), forward(sequential.float(), X), "float32")
 
 
+class Model(nn.Module):
+    """A user's own module, whose forward is a function of (model, x)."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.a, self.b, self.c = nn.Linear(4, 6), nn.Linear(6, 6), nn.Linear(6, 6)
+        self.head, self.one = nn.Linear(6, 3), nn.Linear(6, 1)
+        self.norm, self.batch_norm, self.first_norm = nn.LayerNorm(6, eps=0.01), nn.BatchNorm1d(6), nn.BatchNorm1d(4)
+        self.bare_norm, self.drop = nn.LayerNorm(6, elementwise_affine=False), nn.Dropout(0.5)
+        self.relu = nn.ReLU(inplace=True)
+        generator = torch.Generator().manual_seed(0)
+        for tensor in (*self.parameters(), *self.buffers()):
+            if tensor.is_floating_point():
+                tensor.data = torch.randn(tensor.shape, generator=generator, dtype=torch.float64) / 2
+        for norm in (self.batch_norm, self.first_norm):
+            norm.running_var.abs_()
+
+    def forward(self, x, unused=None):
+        return self.function(self, x)
+
+
+def pre_norm(m, x):
+    x = m.a(x.view(x.size(0), -1))
+    x = x + m.c(m.drop(functional.gelu(m.b(m.norm(x)))))
+    return functional.log_softmax(m.head(x), dim=1)
+
+
+def post_norm(m, x):
+    identity = out = torch.tanh(m.a(torch.flatten(x, 1)))
+    out = m.c(m.b(out).relu())
+    out += identity
+    return m.head(m.norm(m.relu(out))).log_softmax(-1)
+
+
+def nested(m, x):
+    x = m.a(x.reshape(x.shape[0], -1))
+    y = functional.dropout(m.b(x).sin(), 0.5, m.training) + x
+    return nn.functional.log_softmax(m.head(torch.add(x, m.c(m.norm(y)))), 1)
+
+
+def changes_what_it_skips_from(m, x):
+    x = m.a(x)
+    return m.head(x + m.b(m.relu(m.drop(x))))
+
+
+def adds_in_place_under_two_names(m, x):
+    same = x = m.a(x)
+    x += m.b(x)
+    return m.head(same + m.c(x))
+
+
+def uses_only_the_side_effect(m, x):
+    x = m.a(x)
+    x.relu_()
+    return m.head(x)
+
+
+@pytest.mark.parametrize("function", [pre_norm, post_norm, nested])
+def test_gradients_and_steps_match_pytorchs(function):
+    model = Model(function).eval()
+    net = fm.from_torch(model)
+    X, y = random_data(net, 20)
+    assert net.output == "softmax"
+    assert_close(net.predict(X), np.exp(forward(model, X)), "float64")
+
+    def in_our_order(tensor_of):
+        used = [model.a, model.b, model.c, model.head]
+        used.insert({pre_norm: 1, nested: 2, post_norm: 3}[function], model.norm)
+        return np.concatenate([tensor_of(each).detach().numpy().T.ravel() for m in used for each in m.parameters()])
+
+    def flat(arrays):
+        return np.concatenate([array.ravel() for array in arrays.values()])
+
+    optimizer, trainer = torch.optim.Adam(model.parameters(), 0.01), fm.Trainer(net, optimizer=fm.Adam(0.01))
+    for _ in range(3):
+        optimizer.zero_grad()
+        functional.nll_loss(model(torch.from_numpy(X)), torch.from_numpy(y)).backward()
+        np.testing.assert_allclose(flat(net.gradients(X, y).parameters), in_our_order(lambda p: p.grad), 0, 1e-9)
+        optimizer.step()
+        trainer.partial_fit(X, y)
+        np.testing.assert_allclose(flat(net.parameters), in_our_order(lambda p: p), 0, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        changes_what_it_skips_from,
+        adds_in_place_under_two_names,
+        uses_only_the_side_effect,
+        lambda m, x: m.head(m.batch_norm(m.a(m.first_norm(x))).relu()),
+        lambda m, x: m.head(m.drop(m.batch_norm(functional.elu(m.a(x))))),
+        lambda m, x: m.head(m.bare_norm(functional.leaky_relu(functional.mish(m.a(x.view(-1, 4).tanh()))))),
+        lambda m, x: torch.sigmoid(m.one(functional.silu(m.a(x), inplace=True)).squeeze(-1)),
+        lambda m, x: functional.softplus(m.one(m.a(x))).view(-1),
+        lambda m, x: functional.relu(m.a(x)),
+        lambda m, x: m.a(x).exp(),
+    ],
+)
+def test_a_module_predicts_as_it_did(function):
+    model, X = Model(function).eval(), np.random.default_rng(0).normal(size=(9, 4))
+    assert_close(fm.from_torch(model).predict(X), forward(model, X).reshape(9, -1), "float64", 256)
+
+
+def test_a_bare_layer_and_a_module_that_is_training():
+    assert fm.from_torch(nn.Linear(3, 2)).sizes == (3, 2)
+    model = Model(nested)
+    model.drop.eval()
+    modes = [each.training for each in model.modules()]
+    net = fm.from_torch(model)
+    assert [each.training for each in model.modules()] == modes
+    assert net.layers == fm.from_torch(model.eval()).layers
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_every_kind_of_layer_there_and_back(stack, dtype):
+    net, X, _ = case(*STACKS[stack], dtype, 9)
+    sequential = fm.to_torch(net)
+    assert_close(forward(sequential, X), net.predict(X), dtype, 256)
+    back = fm.from_torch(sequential)
+    assert (back.layers, back.output) == (net.layers, net.output)
+    np.testing.assert_equal(dict(back.parameters), dict(net.parameters))
+
+
 class Doubled(nn.Sequential):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -61,15 +187,15 @@ class Doubled(nn.Sequential):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (nn.BatchNorm1d(3), r"'1', BatchNorm1d\(3.*no such layer"),
-        (nn.Sequential(nn.SELU()), r"'1.0', SELU"),
-        (nn.ELU(0.5), "'1', ELU.*only with alpha=1"),
-        (nn.Softplus(beta=2), "'1', Softplus.*only with beta=1"),
+        (nn.BatchNorm1d(3), r"'1', BatchNorm1d\(3.*Call model.eval\(\)"),
+        (nn.BatchNorm1d(3, track_running_stats=False).eval(), "'1', BatchNorm1d.*no running statistics"),
+        (nn.Sequential(nn.ReLU(), nn.BatchNorm1d(3), nn.ReLU()).eval(), "'1.1', BatchNorm1d.*next to a linear layer"),
+        (nn.LayerNorm((3, 3)), "'1', LayerNorm.*one axis"),
+        (nn.Sequential(nn.SELU()), r"'1.0', SELU.*no such layer"),
         (nn.LeakyReLU(0.2), r"'1', LeakyReLU.*only with negative_slope=0.01"),
         (nn.GELU("tanh"), "'1', GELU.*only with approximate='none'"),
-        (nn.Softmax(dim=0), "'1', Softmax.*only with dim=-1"),
-        (nn.Softmax(dim=1), "'1', Softmax.*only after its last linear layer"),
-        (nn.Sequential(nn.ReLU(), nn.Tanh()), "'1.1', Tanh.*straight after a linear layer"),
+        (nn.LogSoftmax(dim=0), "'1', LogSoftmax.*only with dim=-1"),
+        (nn.Softmax(dim=1), "'1', Softmax.*only at its end"),
         (nn.Flatten(), "'1', Flatten"),
         (nn.Linear(4, 3), "'1', Linear.*before it has 3 outputs"),
         (nn.Linear(3, 3, device="meta"), "'1', Linear.*no real numbers"),
@@ -80,19 +206,56 @@ class Doubled(nn.Sequential):
     ],
 )
 def test_a_layer_that_we_lack_is_refused_by_name(layer, message):
-    with pytest.raises(fm.ArgumentError, match=f"^Layer {message}"):
+    with pytest.raises(fm.ArgumentError, match=f"^(Layer|The call of mul in layer) {message}"):
         fm.from_torch(nn.Sequential(nn.Linear(2, 3), layer, nn.Linear(3, 2)))
+
+
+def crossing_skips(m, x):
+    x = m.a(x)
+    y = m.b(x)
+    return m.c(x + m.norm(y)) + y
+
+
+def skip_round_a_batch_norm(m, x):
+    x = m.a(x)
+    return x + m.batch_norm(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (crossing_skips, "call of add in the model, Model.*one chain"),
+        (skip_round_a_batch_norm, "'batch_norm'.*no skip between them"),
+        (lambda m, x: m.b(h := m.a(x)) + m.c(h), "Layer 'c', Linear.*one chain"),
+        (lambda m, x: (h := m.a(x)) + h, "call of add"),
+        (lambda m, x: m.a(x) + 1, "call of add"),
+        (lambda m, x: m.a(x) + m.a.bias, "call of add"),
+        (lambda m, x: torch.add(h := m.a(x), m.b(h), alpha=2), "call of add"),
+        (lambda m, x: (h := m.a(x)) + m.one(h), "takes 6 columns and ends with 1"),
+        (lambda m, x: torch.cat([m.a(x), x], 1), "call of cat"),
+        (lambda m, x: m.a(x[:, :4]), "call of getitem"),
+        (lambda m, x: m.a(x.T), "call of getattr"),
+        (lambda m, x: m.a(x.flatten()), "call of flatten"),
+        (lambda m, x: m.a(x).view(-1), "call of view.*single output"),
+        (lambda m, x: functional.dropout(m.a(x)), "training=self.training"),
+        (lambda m, x: functional.leaky_relu(m.a(x), 0.2), "call of leaky_relu.*negative_slope=0.01"),
+        (lambda m, x: m.a(x).relu().softmax(1), "call of softmax.*no activation just before"),
+        (lambda m, x: (m.a(x), x), "must return one tensor"),
+        (lambda m, x: m.a(x) if x.sum() > 0 else x, "cannot follow the forward of Model"),
+        (lambda m, x: x.relu(), "no linear layer"),
+    ],
+)
+def test_a_call_that_we_lack_is_refused_by_name(function, message):
+    with pytest.raises(fm.ArgumentError, match=message):
+        fm.from_torch(Model(function).eval())
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fm.from_torch(nn.Sequential(nn.ReLU(), nn.Linear(2, 2))), "'0', ReLU"),
-        (lambda: fm.from_torch(nn.Sequential(nn.Linear(2, 2), nn.ReLU())), "'1', ReLU.*output function"),
-        (lambda: fm.from_torch(nn.Sequential(nn.Linear(2, 2), nn.LogSoftmax(1))), "'1', LogSoftmax"),
         (lambda: fm.from_torch(nn.Sequential(nn.Linear(2, 2), nn.Sigmoid()), output="exp"), "conflicts with output"),
         (lambda: fm.from_torch(nn.Sequential()), "no linear layer"),
-        (lambda: fm.from_torch(Doubled(nn.Linear(2, 2))), "no forward of its own, not 'Doubled'"),
+        (lambda: fm.from_torch(nn.Linear(2, 2).state_dict()), "takes a torch.nn.Module, not 'OrderedDict'"),
         (lambda: fm.to_torch(fm.Trainer(fm.Network([2, 2]))), "Pass trainer.net"),
     ],
 )

@@ -67,13 +67,14 @@ def to_torch(net: Network, *, raw: bool = False) -> Any:
     return pytorch.to_sequential(net, checks.flag("raw", raw))
 
 
-def from_torch(sequential: Any, *, output: str | None = None) -> Network:
+def from_torch(module: Any, *, output: str | None = None) -> Network:
     """Copy a PyTorch model, as it predicts in evaluation mode.
 
     Parameters
     ----------
-    sequential : torch.nn.Sequential
-        Of linear layers and activations. Any layer that a `Network` cannot match is refused by name.
+    module : torch.nn.Module
+        Its `forward` must be a chain of linear layers, norms and activations, with any skips of the form ``x + f(x)``.
+        Whatever a `Network` cannot match is refused by name. A last ``LogSoftmax`` becomes the output "softmax".
     output : str, optional
         The output function for a model that ends in a linear layer, such as "softmax" after logits. By default
         there is none, so that the predictions are the model's own.
@@ -84,9 +85,9 @@ def from_torch(sequential: Any, *, output: str | None = None) -> Network:
         In float64 if any parameter is, and otherwise in float32.
     """
     _require("torch", "fm.from_torch")
-    from fusedmlp._export import pytorch
+    from fusedmlp._export.from_pytorch import from_module
 
-    return pytorch.from_sequential(sequential, output)
+    return from_module(module, output)
 
 
 def _require(package: str, function: str) -> None:

@@ -1,6 +1,7 @@
 """A network in ONNX, in the operators that ONNX Runtime has for both float types."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -8,7 +9,7 @@ from numpy.typing import DTypeLike
 from fusedmlp._export.onnx_graph import Graph, Term
 from fusedmlp._network.network import Network
 from fusedmlp._utils.typing import Array
-from fusedmlp.layers import COSINE_ROWS, Dense, Embedding, Periodic, Scale
+from fusedmlp.layers import COSINE_ROWS, Embedding, Periodic
 
 _LEAKY_SLOPE = 0.01
 
@@ -21,38 +22,77 @@ def add_model(graph: Graph, net: Network) -> None:
 
 def raw_outputs(graph: Graph, net: Network, inputs: Term) -> Term:
     """Add the layers, without the output function."""
+    architecture = net.architecture
     # A graph cannot refuse a row that is not finite, and an activation may hide it. x - x is NaN for those alone.
-    return add_layers(graph, net, [inputs]) + (inputs - inputs).apply("ReduceSum", [1])
+    fault = (inputs - inputs).apply("ReduceSum", [1])
+    first, levels = architecture.layers[0], architecture.embedding.levels if architecture.embedding else ()
+    start, count = (first.first, first.columns) if isinstance(first, Periodic) else (0, 0)
+    edges = (0, start, start + count, architecture.inputs - len(levels), architecture.inputs)
+    parts = [_columns(inputs, *ends, architecture.inputs) for ends in pairwise(edges)]
+    if codes := parts[-1]:  # Nor can it refuse a code that is no level.
+        number = net.dtype.type
+        nearest = codes.apply("Round").apply("Max", number(0)).apply("Min", np.array(levels, net.dtype) - 1)
+        is_level = codes.apply("Equal", nearest)
+        fault += is_level.choose(number(0), number(np.nan)).apply("ReduceSum", [1])
+        parts[-1] = is_level.choose(codes, number(0)).cast(np.int64)
+    return add_layers(graph, net, parts) + fault
+
+
+def _columns(matrix: Term, start: int, end: int, width: int) -> Term | None:
+    if start == end:
+        return None
+    return matrix if end - start == width else matrix.apply("Slice", [start], [end], [1])
 
 
 def add_layers(graph: Graph, net: Network, parts: list[Term | None]) -> Term:
-    """Add each layer in turn.
+    """Add each of the network's operations in turn.
 
-    The rows come as matrices that lie side by side. Dense layers take one. The input layers take three: the plain
-    numbers, the periodic numbers and the codes, with None for any that has no columns.
+    The rows come as matrices that lie side by side, with None for any that has no columns. The second has the numbers
+    for a `Periodic` layer, and the last has the codes for an `Embedding`, as integers.
     """
-    arrays = net.architecture.by_layer(net.replicas.home.get_parameters())
-    for layer, own in zip(net.architecture.layers, arrays, strict=True):
-        match layer, parts:
-            case Periodic(), [plain, numbers, codes]:
-                parts = [plain, numbers and _periodic(graph, layer, own["weights"], numbers), codes]
-            case Embedding(), [plain, numbers, codes]:
-                parts = [plain, numbers, codes and _embedding(graph, layer, own["weights"], codes)]
-            case Scale(), _:
-                parts = [graph.apply("Concat", *filter(None, parts), axis=1) * own["weights"]]
-            case Dense(), [Term() as values]:
-                parts = [function(layer.activation, values.apply("Gemm", own["weights"], own["biases"]), net.dtype)]
-            case _:
-                raise NotImplementedError(f"fm.to_onnx lacks the layer {layer}.")
-    assert parts[0]
-    return parts[0]
+    architecture, parts = net.architecture, list(parts)
+    arrays = architecture.by_layer(net.replicas.home.get_parameters())
+    fronts = 0
+    for layer, own in zip(architecture.weighted_layers, arrays, strict=True):
+        if isinstance(layer, Periodic):
+            parts[1] = parts[1] and _periodic(graph, layer, own["weights"], parts[1])
+        elif isinstance(layer, Embedding):
+            parts[-1] = parts[-1] and _embedding(graph, layer, own["weights"], parts[-1])
+        else:
+            break
+        fronts += 1
+    present = [part for part in parts if part]
+    values = graph.apply("Concat", *present, axis=1) if len(present) > 1 else present[0]
+
+    tensors = {fronts: values}
+    for index, operation in enumerate(architecture.operations[fronts:], fronts + 1):
+        own = arrays[operation.layer]
+        match operation.kind:
+            case "dense":
+                values = values.apply("Gemm", own["weights"], own["biases"])
+            case "normalize":
+                values = _normalized(values, *np.array([operation.width, operation.epsilon], net.dtype))
+            case "scale":
+                values = values * own["weights"] + own["biases"] if "biases" in own else values * own["weights"]
+            case "add":
+                values += tensors[operation.skip]
+        values = tensors[index] = function(operation.activation, values, net.dtype)
+    return values
+
+
+def _normalized(x: Term, width: np.floating, epsilon: np.floating) -> Term:
+    """ONNX's own LayerNormalization has its epsilon, and by default its statistics, in float32."""
+    centred = x - x.apply("ReduceSum", [1]) / width
+    variance = (centred * centred).apply("ReduceSum", [1]) / width
+    return centred / ((variance + epsilon).apply("Sqrt") + (variance - variance))  # which is NaN after an overflow
 
 
 def _periodic(graph: Graph, layer: Periodic, weights: Array, numbers: Term) -> Term:
     frequencies, phases, *amplitudes = weights.reshape(layer.cosines, COSINE_ROWS, layer.columns).swapaxes(0, 1)
     turns = numbers.apply("Unsqueeze", [1]) * frequencies + phases
-    # Whole turns go first, since a large angle would lose digits.
-    cosines = ((turns - turns.apply("Round")) * weights.dtype.type(2 * np.pi)).apply("Cos")
+    # Whole turns go first, since a large angle would lose digits. Older runtimes have Sin in float64, but not Cos.
+    number = weights.dtype.type
+    cosines = ((turns - turns.apply("Round") + number(0.25)) * number(2 * np.pi)).apply("Sin")
     return graph.apply("Concat", *((cosines * each).apply("ReduceSum", [1], keepdims=0) for each in amplitudes), axis=1)
 
 

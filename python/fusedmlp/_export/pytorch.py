@@ -1,15 +1,15 @@
-"""Networks to and from `torch.nn.Sequential`."""
+"""A network as a `torch.nn.Sequential`, with modules of our own for what PyTorch lacks."""
 
-from collections.abc import Iterator
-from typing import Any, NoReturn
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
-from fusedmlp._architecture.architecture import ACTIVATIONS, OUTPUTS
-from fusedmlp._errors import ArgumentError
+from fusedmlp import layers
 from fusedmlp._network.network import Network
-from fusedmlp.layers import Dense
+from fusedmlp._utils.typing import Array
 
 
 class Exp(nn.Module):
@@ -36,8 +36,44 @@ class Step(nn.Module):
         return (z > 0).to(z.dtype)
 
 
+class Residual(nn.Sequential):
+    """Its input, plus what its modules make of that."""
+
+    def forward(self, x: Any) -> Any:
+        """Return the sum."""
+        return x + super().forward(x)
+
+
+class OwnLayer(nn.Module):
+    """A layer of `fusedmlp.layers` that has a matrix of weights, and no counterpart in PyTorch."""
+
+    def __init__(self, layer: Any, inputs: int, outputs: int, weights: Array) -> None:
+        super().__init__()
+        self.layer = layer
+        self.inputs, self.outputs = inputs, outputs
+        self.weight = _parameter(weights)
+
+    def extra_repr(self) -> str:
+        """Show the layer."""
+        return repr(self.layer)
+
+    def forward(self, x: Any) -> Any:
+        """Compute what the layer's own documentation says."""
+        match self.layer:
+            case layers.Periodic(first, columns, cosines):
+                rows = self.weight.view(cosines, layers.COSINE_ROWS, columns)
+                waves = torch.cos(2 * math.pi * (x[:, None, first : first + columns] * rows[:, 0] + rows[:, 1]))
+                sums = (waves[:, :, None] * rows[:, 2:]).sum(1).flatten(1)
+                return torch.cat([x[:, :first], sums, x[:, first + columns :]], 1)
+            case layers.Embedding(levels):
+                first = self.inputs - len(levels)
+                tables = enumerate(self.weight.split(levels), first)
+                return torch.cat([x[:, :first], *(nn.functional.embedding(x[:, i].long(), t) for i, t in tables)], 1)
+        return x * self.weight
+
+
 # Each function's layer, and the values of its settings that match ours. The first is the one that we make.
-_LAYERS: dict[str, tuple[Any, dict[str, tuple[object, ...]]]] = {
+FUNCTIONS: dict[str, tuple[Any, dict[str, tuple[object, ...]]]] = {
     "sigmoid": (nn.Sigmoid, {}),
     "tanh": (nn.Tanh, {}),
     "relu": (nn.ReLU, {}),
@@ -57,97 +93,47 @@ _LAYERS: dict[str, tuple[Any, dict[str, tuple[object, ...]]]] = {
 
 def to_sequential(net: Network, raw: bool) -> Any:
     """Do `to_torch`'s work."""
-    modules = []
-    arrays = net.architecture.by_layer(net.replicas.home.get_parameters())
-    for layer, own in zip(net.architecture.layers, arrays, strict=True):
-        if not isinstance(layer, Dense):
-            raise NotImplementedError(f"fm.to_torch lacks the layer {layer}.")
-        linear = nn.Linear(*own["weights"].shape, device="meta")  # which draws nothing from the user's random numbers
-        linear.weight = nn.Parameter(torch.from_numpy(own["weights"].T.copy()))
-        linear.bias = nn.Parameter(torch.from_numpy(own["biases"]))
-        modules += [linear, *_modules_for(layer.activation)]
-    return nn.Sequential(*modules, *_modules_for("identity" if raw else net.output))
-
-
-def _modules_for(function: str) -> list[Any]:
-    if function == "identity":
-        return []
-    kind, settings = _LAYERS[function]
-    return [kind(**{name: values[0] for name, values in settings.items()})]
-
-
-def from_sequential(sequential: Any, output: str | None) -> Network:
-    """Do `from_torch`'s work."""
-    if not _is_sequential(sequential):
-        raise ArgumentError(
-            f"fm.from_torch takes a torch.nn.Sequential with no forward of its own, not {type(sequential).__name__!r}."
-        )
-    linears: list[Any] = []
-    functions: list[str] = []  # one after each linear layer
-    last = ("", sequential)
-    for name, layer in _layers(sequential):
-        if type(layer) is nn.Linear:
-            if functions and functions[-1] not in ACTIVATIONS:
-                _refuse(*last, "a network has that function only after its last linear layer")
-            if linears and layer.weight.shape[1] != (width := len(linears[-1].weight)):
-                _refuse(name, layer, f"the linear layer before it has {width} outputs")
-            if layer.weight.is_meta or not layer.weight.is_floating_point():
-                _refuse(name, layer, "it has no real numbers for weights")
-            linears.append(layer)
-            functions.append("identity")
-        elif type(layer) is not nn.Flatten or linears or (layer.start_dim, layer.end_dim) != (1, -1):
-            function, last = _function_of(name, layer), (name, layer)
-            if functions[-1:] != ["identity"]:
-                _refuse(name, layer, "each activation must come straight after a linear layer")
-            functions[-1] = function
-    if not linears:
-        raise ArgumentError("The model has no linear layer.")
-    *activations, own_output = functions
-    if own_output not in OUTPUTS:
-        _refuse(*last, f"a network's output function must be one of {', '.join(OUTPUTS)}")
-    if output is not None and own_output not in ("identity", output):
-        _refuse(*last, f"it conflicts with output={output!r}")
-
-    is_wide = any(parameter.dtype == torch.float64 for parameter in sequential.parameters())
-    dtype = "float64" if is_wide else "float32"
-    biases = [torch.zeros(len(layer.weight), device="cpu") if layer.bias is None else layer.bias for layer in linears]
-    return Network.from_weights(
-        [_array(layer.weight, dtype).T for layer in linears],
-        [_array(bias, dtype) for bias in biases],
-        activation=activations,
-        output=own_output if output is None else output,
-        dtype=dtype,
+    architecture = net.architecture
+    arrays = architecture.by_layer(net.replicas.home.get_parameters())
+    weighted = [(i, each) for i, each in enumerate(architecture.operations) if each.layer >= 0]
+    modules = (
+        _module_for(architecture.weighted_layers[each.layer], architecture.widths[i], each.width, arrays[each.layer])
+        for i, each in weighted
     )
+    return nn.Sequential(*_nested(net.layers, modules), *_function("identity" if raw else net.output))
 
 
-def _layers(sequential: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the layers that act in evaluation mode, in order, out of any nesting."""
-    for name, layer in sequential.named_modules(remove_duplicate=False):  # One ReLU may serve in several places.
-        has_hooks = layer._forward_hooks or layer._forward_pre_hooks  # noqa: SLF001
-        if has_hooks or "forward" in vars(layer):
-            _refuse(name, layer, "it has a hook, as pruning and weight_norm add, that may change its values")
-        if not _is_sequential(layer) and type(layer) not in (nn.Identity, nn.Dropout):
-            yield name, layer
+def _nested(stack: Sequence[layers.Layer], modules: Iterator[Any]) -> Iterator[Any]:
+    """Put the weighted layers' modules in their places, among the activations and the residual blocks."""
+    for layer in stack:
+        if isinstance(layer, layers.Residual):
+            yield Residual(*_nested(layer.layers, modules))
+        elif isinstance(layer, layers.Activation):
+            yield from _function(layer.name)
+        else:
+            yield next(modules)
+            yield from _function(getattr(layer, "activation", "identity"))
 
 
-def _is_sequential(layer: Any) -> bool:
-    return isinstance(layer, nn.Sequential) and type(layer).forward is nn.Sequential.forward
+def _module_for(layer: layers.Layer, inputs: int, outputs: int, arrays: dict[str, Array]) -> Any:
+    module: Any
+    if isinstance(layer, layers.Dense):
+        module = nn.Linear(inputs, outputs, device="meta")  # which draws nothing from the user's random numbers
+    elif isinstance(layer, layers.LayerNorm):
+        module = nn.LayerNorm(inputs, layer.epsilon, device="meta")
+    else:
+        return OwnLayer(layer, inputs, outputs, arrays["weights"])
+    module.weight = _parameter(arrays["weights"].T)
+    module.bias = _parameter(arrays["biases"])
+    return module
 
 
-def _function_of(name: str, layer: Any) -> str:
-    for function, (kind, settings) in _LAYERS.items():
-        if type(layer) is kind:
-            for setting, values in settings.items():
-                if getattr(layer, setting) not in values:
-                    _refuse(name, layer, f"fusedmlp has it only with {setting}={values[0]!r}")
-            return function
-    _refuse(name, layer, "fusedmlp has no such layer")
+def _parameter(array: Array) -> Any:
+    return nn.Parameter(torch.from_numpy(array.copy()))
 
 
-def _array(tensor: Any, dtype: str) -> Any:
-    return tensor.detach().cpu().to(getattr(torch, dtype)).numpy()
-
-
-def _refuse(name: str, layer: Any, reason: str) -> NoReturn:
-    which = f"Layer {name!r}" if name else "The model"
-    raise ArgumentError(f"{which}, {type(layer).__name__}({layer.extra_repr()}), cannot be converted: {reason}.")
+def _function(name: str) -> list[Any]:
+    if name == "identity":
+        return []
+    kind, settings = FUNCTIONS[name]
+    return [kind(**{setting: values[0] for setting, values in settings.items()})]
