@@ -11,7 +11,7 @@ from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
 from fusedmlp._tabular.folds import entity_folds
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._tabular.recipe import Recipe
-from fusedmlp._tabular.related import find_related_rows, neighbors
+from fusedmlp._tabular.related import find_related_rows, interval_factor, neighbors
 from model_files import reloaded
 from raw_tables import outputs, table
 from scipy.signal import lfilter
@@ -96,6 +96,7 @@ def search(X, y):
         (dummies, THRICE, "key"),
         (visits, np.random.default_rng(0).integers(PEOPLE, size=1500), "key"),
         (visits, np.arange(50).repeat(40), "key"),
+        (visits, np.tile(np.arange(15), 40), "key"),
         (only_an_identifier(int), THRICE, "key"),
         (only_an_identifier("P-{}".format), THRICE, "key"),
         (only_an_identifier("P-{}".format), THRICE[:600], "key"),
@@ -146,6 +147,8 @@ def unrelated_tables():
         np.column_stack([log[:, :2], generator.standard_normal((5000, 4))]),
         drift,
     )
+    town = generator.integers(25, size=1000)
+    yield "towns", pd.DataFrame({"town": pd.Categorical(town), "x": line}), line + np.sin(town)
     yield "a class for each entity", visits(THRICE[THRICE < 40])[0], THRICE[THRICE < 40]
 
 
@@ -257,13 +260,15 @@ def remeasured(who, noise, fresh):
 
 
 @pytest.mark.parametrize(
-    ("people", "each", "noise", "fresh"), [(PEOPLE, 4, 0.03, 8), (PEOPLE, 4, 0.15, 0), (50, 40, 0.1, 3)]
+    ("people", "each", "noise", "fresh"),
+    [(PEOPLE, 4, 0.03, 8), (PEOPLE, 4, 0.15, 0), (50, 40, 0.1, 3), (20, 50, 0.05, 3)],
 )
 def test_visits_that_share_no_value_are_kept_together(people, each, noise, fresh):
     who = np.random.default_rng(0).permutation(np.arange(people).repeat(each))
     found = search(*remeasured(who, noise, fresh))
     assert found.report["relation"] == "near copies"
-    assert len(set(zip(who, found.entities.groups, strict=True))) < 1.15 * people
+    pieces = np.unique(np.column_stack([who, found.entities.groups]), axis=0, return_counts=True)[1]
+    assert np.sort(pieces)[-people:].sum() > 0.95 * len(who)
     assert found.report["entities"] > 0.6 * people
 
 
@@ -274,6 +279,13 @@ def test_scores_and_intervals_of_a_slow_series_hold_for_a_new_run(fit):
     lower, upper = model.predict_interval(X, 0.9)
     assert 0.84 < np.mean((lower <= y) & (y <= upper)) < 0.96
     assert model.oof_score_ == pytest.approx(model.score(X, y), abs=0.15)
+
+
+def test_a_shuffled_series_is_held_out_in_long_stretches():
+    X, y = sensor_log(1000)
+    order = np.random.default_rng(0).permutation(1000)
+    groups = search(X[order], y[order]).entities.groups[np.argsort(order)]
+    assert np.mean(groups[5:] == groups[:-5]) > 0.4  # Groups drawn at random would give 0.05.
 
 
 def test_the_copies_of_a_row_of_a_series_stay_in_its_block():
@@ -295,12 +307,25 @@ def test_an_address_with_an_effect_is_used_but_not_stored(fit, tmp_path):
     assert_agrees(model, X)
 
 
-def test_the_serial_numbers_of_new_entities_are_not_on_another_scale(fit):
+@pytest.mark.parametrize("groups", [None, THRICE])
+def test_the_serial_numbers_of_new_entities_are_not_on_another_scale(groups):
     X, y = only_an_identifier(lambda i: 1000 + i)(THRICE)
-    model = fit(fm.TabularRegressor, X, y)
+    model = fm.TabularRegressor(effort="fast", cv=2, random_state=0).fit(X, y, groups=groups)
     with pytest.warns(UserWarning, match="'dose' is on another scale") as caught:
         model.predict(X.assign(patient=10 * X["patient"], dose=1000 * X["dose"]))
     assert "patient" not in str(caught[0].message)
+
+
+def test_a_new_group_is_no_surprise_in_the_column_that_names_it():
+    X, y = only_an_identifier(lambda i: "abcde"[i % 5])(THRICE)
+    model = fm.TabularRegressor(effort="fast", cv=2, random_state=0).fit(X, y, groups=X["patient"])
+    assert np.isfinite(model.predict(X.assign(patient="f"))).all()  # A warning would fail the test.
+
+
+def test_intervals_widen_by_how_few_independent_errors_there_are():
+    groups = np.arange(1000) % 20
+    assert interval_factor(np.where(groups % 2, 1e200, -1e200), groups) == pytest.approx(1 + 5 / 20)
+    assert interval_factor(np.random.default_rng(0).standard_normal(1000), groups) < 1.01
 
 
 def test_two_folds_leave_the_known_rows_to_a_refit(tmp_path):

@@ -1,7 +1,7 @@
 """Tables as people have them, read into vectors of numbers and of category codes."""
 
 from fusedmlp._columns.categories import MISSING, RARE, Category
-from fusedmlp._columns.identifiers import drop_identifiers, without_scales_of_serial_numbers
+from fusedmlp._columns.identifiers import drop_identifiers
 from fusedmlp._columns.inference import Column, Ignored
 from fusedmlp._columns.parsed import ParsedTable
 from fusedmlp._columns.quantities import Number, NumberWithText
@@ -26,5 +26,4 @@ __all__ = [
     "Vectors",
     "drop_identifiers",
     "read_target",
-    "without_scales_of_serial_numbers",
 ]

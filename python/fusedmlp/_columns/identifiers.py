@@ -5,8 +5,6 @@ noise, and its levels would put people's names into the model. One that does say
 """
 
 import re
-from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +12,6 @@ from fusedmlp._columns.categories import FIRST_LEVEL, Category
 from fusedmlp._columns.cells import Vector
 from fusedmlp._columns.parsed import ParsedTable, identities_of
 from fusedmlp._columns.quantities import Number
-from fusedmlp._columns.schema import Schema
 
 _FEWEST_ROWS = 20  # Fewer whole numbers are often all different by chance.
 _FEWEST_UNNAMED_ROWS = 100  # for a counter whose name says nothing
@@ -62,17 +59,6 @@ def drop_identifiers(table: ParsedTable, targets: Vector, weights: Vector) -> Pa
             hashed, new_codes = column.hashed()
             table = table.with_column(position, hashed, new_codes[vector])
     return table
-
-
-def without_scales_of_serial_numbers(table: ParsedTable, key: Collection[int], entities: int) -> Schema:
-    """Return the schema, with no scale for a column of the key that numbers the entities: new ones lie beyond it."""
-    profiles = list(table.schema.profiles or ())
-    for i, (feature, vector) in enumerate(zip(table.schema.features, table.vectors, strict=True)):
-        if feature.column in key and not feature.levels and _are_whole(vector):
-            values = np.unique(vector)
-            if len(values) > 0.9 * entities and values[-1] - values[0] < 10 * len(values):
-                profiles[i] = replace(profiles[i], sizes=())
-    return replace(table.schema, profiles=tuple(profiles))
 
 
 def _has_personal_levels(codes: Vector) -> bool:

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from fusedmlp import _devices
 from fusedmlp._backend.problem import sample_weights
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._columns import ParsedTable, Schema, drop_identifiers, without_scales_of_serial_numbers
+from fusedmlp._columns import ParsedTable, Schema, drop_identifiers
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.wild_targets import warn_of_wild_targets
@@ -26,7 +26,14 @@ from fusedmlp._tabular.fitted import Fitted, Memory, attach, fitted_of
 from fusedmlp._tabular.folds import Fold, entity_folds, leave_rows_unused, make_folds
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._tabular.regression import Robust
-from fusedmlp._tabular.related import RelatedRows, Report, find_related_rows
+from fusedmlp._tabular.related import (
+    RelatedRows,
+    Report,
+    expecting_new_groups,
+    find_related_rows,
+    group_numbers,
+    interval_factor,
+)
 from fusedmlp._tabular.search import Result, Search, StopReason
 from fusedmlp._tabular.stages import Resources
 from fusedmlp._tabular.time_limit import TimeLimit
@@ -150,11 +157,16 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
             in_key = np.array([feature.column in entities.key for feature in table.schema.features])
             known = KnownEntities.learn(matrix, np.flatnonzero(in_key[list(features.owners)]), entities.examples)
             memory = Memory(known, result.known[0])
-        schema = table.schema
-        if entities:
-            schema = without_scales_of_serial_numbers(table, entities.columns, int(entities.groups.max()) + 1)
+        schema, (ensemble, held_out) = table.schema, result.new
+        if entities or groups is not None:
+            group_of = entities.groups if entities else group_numbers(groups)
+            schema = expecting_new_groups(table, group_of)
+            if ensemble.half_widths is not None:
+                errors = held_out.values[:, 0] - targets[held_out.rows, 0]
+                factor = interval_factor(errors, group_of[held_out.rows])
+                ensemble = replace(ensemble, half_widths=ensemble.half_widths * factor)
         background = learn_background(schema.features, table.vectors, related.weights)
-        attach(self, Fitted(schema, features, result.new[0], memory, target_shape, loss, background))
+        attach(self, Fitted(schema, features, ensemble, memory, target_shape, loss, background))
         self._report(result, examples, related.report, first_row=0 if X_val is None else table.rows)
 
     def _with_validation_set(

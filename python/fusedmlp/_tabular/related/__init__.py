@@ -1,7 +1,7 @@
 """Finding the rows that describe one entity, such as a customer or a patient, so that folds can keep them together.
 
 `entities` chooses among the searches of `keys`, `synthetic` and `autocorrelation`, which read the table through
-`rows`.
+`rows`. `new_groups` adapts the fitted model to what was found.
 """
 
 from collections.abc import Callable
@@ -12,11 +12,20 @@ import numpy as np
 
 from fusedmlp._columns import ParsedTable
 from fusedmlp._tabular.related.entities import Entities, Relation, find_entities
+from fusedmlp._tabular.related.new_groups import expecting_new_groups, group_numbers, interval_factor
 from fusedmlp._tabular.related.rows import Rows
 from fusedmlp._tabular.related.synthetic import interpolated_rows
 from fusedmlp._utils.typing import Array
 
-__all__ = ["Entities", "RelatedRows", "Report", "find_related_rows"]
+__all__ = [
+    "Entities",
+    "RelatedRows",
+    "Report",
+    "expecting_new_groups",
+    "find_related_rows",
+    "group_numbers",
+    "interval_factor",
+]
 
 
 class Report(TypedDict):

@@ -4,18 +4,21 @@ A network can predict such a row from its neighbours, which a new person or a la
 """
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
-from fusedmlp._tabular.related.neighbors import LEAST_ROWS, Neighbors, components, distances_to
+from fusedmlp._tabular.related.neighbors import LEAST_ROWS, Neighbors, distances_to
 from fusedmlp._tabular.related.rows import Rows, sample_of
 from fusedmlp._utils.typing import Array
 
-LEAST_BLOCKS = 10
+_LEAST_BLOCKS = 10
 _LEAST_CORRELATION = 0.3  # between the residuals of related rows
 _LEAST_Z_SCORE = 4.5
 _THINNING = 6  # A second try takes one row in so many.
 _FINEST = 0.05  # Smaller differences, in deviations of a column, all count as agreement.
-_SHELL = 1.5  # the distance, in radii of a cluster, up to which rows are the nearest strangers
-_LEAST_LINKED = 0.25  # of the rows
+# Distances to the farthest and the nearest of a row's neighbours, as shares of those in an even cloud.
+_LEAST_FAR, _MOST_NEAR = 0.85, 0.8
+_LEAST_GAIN = 3.0  # standard errors
+_LINKS = 12  # from each row to its nearest, along which clusters may join
 _LARGEST_CLUSTER = 0.1  # of the rows
 _LEAST_VALUES = 20  # A column with fewer is a category, or a setting that an experiment steps through.
 _NEARBY_ROWS = 32
@@ -24,32 +27,25 @@ _RANGES_PER_BLOCK = 20  # so that few rows are within the correlation's range of
 
 
 def clusters_of_neighbors(rows: Rows) -> Array | None:
-    """Return each row's cluster, if the residuals are alike within a radius and no longer just beyond it.
-
-    Where closeness is real signal, the likeness fades slowly, and chains of such neighbours join most of the rows.
-    """
-    if len(rows.targets) < LEAST_ROWS:
-        return None
+    """Return each row's cluster, if the rows lie in small clumps or strands within which the residuals are alike."""
     # Among a few values, strangers agree nearly as often as relatives do.
     has_many_values = np.array([_has_many_values(column) for column in rows.neighbors.points.T])
-    if has_many_values.sum() < 2:
+    if len(rows.targets) < LEAST_ROWS or has_many_values.sum() < 2:
         return None
-    neighbors = measured = rows.neighbors.scaled(has_many_values.astype(np.float32))
+    neighbors = measured = rows.neighbors.at(rows.neighbors.points[:, has_many_values])
     for _ in range(2):
-        neighbors = measured.scaled(1 / np.maximum(_usual_differences(measured.points, *neighbors.of_sample), _FINEST))
-    radius = _range_of_correlation(neighbors, rows.residuals)
-    if radius is None and len(rows.targets) > _THINNING * LEAST_ROWS:
-        # An entity may have more rows than a search has neighbours.
-        some = np.flatnonzero(np.random.default_rng(0).random(len(rows.targets)) < 1 / _THINNING)
-        radius = _range_of_correlation(neighbors.among(some), rows.residuals[some])
-    if radius is None:
-        return None
-    inside = distances_to(neighbors.points, *neighbors.of_sample) <= radius
-    ranks = neighbors.graph(lambda distances: distances <= radius)
-    # Entities that touch are parted by keeping only the links that are among the closest of both their rows.
-    closest = ranks - ranks * (ranks > np.quantile(inside.sum(axis=1), 0.5, method="higher").clip(1))
-    candidates = map(components, (ranks, closest.minimum(closest.T)))
-    return next((each for each in candidates if np.bincount(each).max() < _LARGEST_CLUSTER * len(each)), None)
+        differences = _usual_differences(measured.points, *neighbors.of_sample)
+        # Rows that share values exactly may only be of one category. That is for the search for keys to judge.
+        if np.count_nonzero(differences) < 2:
+            return None
+        neighbors = measured.at((measured.points / np.maximum(differences, _FINEST))[:, differences > 0])
+    # An entity may have more rows than a search has neighbours.
+    some = np.flatnonzero(np.random.default_rng(0).random(len(rows.targets)) < 1 / _THINNING)
+    if _are_clumped(neighbors, rows.residuals) or _are_clumped(
+        neighbors.at(neighbors.points[some]), rows.residuals[some]
+    ):
+        return _merged(neighbors, rows.residuals)
+    return None
 
 
 def _usual_differences(points: Array, rows: Array, nearest: Array) -> Array:
@@ -60,21 +56,48 @@ def _usual_differences(points: Array, rows: Array, nearest: Array) -> Array:
     return np.asarray(np.median(differences[np.arange(len(rows)), relatives], axis=0))
 
 
-def _range_of_correlation(neighbors: Neighbors, residuals: Array) -> float | None:
-    """Return the distance at which the likeness of residuals ends, if it ends abruptly and among the nearest rows."""
+def _are_clumped(neighbors: Neighbors, residuals: Array) -> bool:
+    """Tell whether only the nearest rows are nearer than in an even cloud, and only they have like residuals.
+
+    Where closeness is real signal, the rows are either spread evenly, or crowded at every scale.
+    """
+    if len(residuals) < LEAST_ROWS:
+        return False
     rows, nearest = neighbors.of_sample
     products = (residuals[nearest] * residuals[rows, np.newaxis]).mean(axis=2)
-    if not _are_correlated(products[:, 0]):
-        return None
-    distances = distances_to(neighbors.points, rows, nearest)
-    # This radius best parts the pairs that are as alike as the nearest from those that are not alike at all.
-    order = np.argsort(distances, axis=None, kind="stable")
-    radius = distances.flat[order[np.cumsum(products.flat[order] - products[:, 0].mean() / 2).argmax()]]
-    inside = distances <= radius
-    if inside[:, 0].mean() < _LEAST_LINKED or inside.mean() > 0.5:
-        return None
-    shell = ~inside & (distances <= _SHELL * np.median(np.where(inside, np.inf, distances).min(axis=1)))
-    return float(radius) if products[shell].mean() < products[inside].mean() / 4 else None
+    if not _are_correlated(products[:, 0]) or products[:, -8:].mean() > products[:, 0].mean() / 3:
+        return False
+    # Shuffling along each principal axis keeps the cloud's outline, and undoes its clumps.
+    centred = neighbors.points - neighbors.points.mean(axis=0)
+    rotated = np.einsum("ij,jk->ik", centred, np.linalg.eigh(np.einsum("ij,ik->jk", centred, centred))[1])
+    even = neighbors.at(np.random.default_rng(0).permuted(rotated, axis=0))
+    found, expected = (np.median(distances_to(each.points, *each.of_sample), axis=0) for each in (neighbors, even))
+    near, far = (found / expected)[[0, -1]]
+    return bool(far > _LEAST_FAR and near < _MOST_NEAR * far)
+
+
+def _merged(neighbors: Neighbors, residuals: Array) -> Array:
+    """Join each cluster to its nearest, as Borůvka's algorithm does, while the rows that meet have like residuals."""
+    starts, ends = neighbors.links(lambda distances: distances <= distances[:, [_LINKS - 1]])
+    clusters, wanted = np.arange(len(residuals)), None
+    sets, largest = DisjointSet(range(len(residuals))), _LARGEST_CLUSTER * len(residuals)
+    while True:
+        sizes = np.bincount(clusters)[clusters]
+        is_open = (clusters[starts] != clusters[ends]) & (sizes[starts] + sizes[ends] <= largest)
+        if not is_open.any():
+            return clusters
+        starts, ends = starts[is_open], ends[is_open]
+        shortest = np.sort(np.unique(clusters[starts], return_index=True)[1])
+        products = (residuals[starts[shortest]] * residuals[ends[shortest]]).mean(axis=1)
+        # The links are taken up to the length at which their rows stop being a third as alike as nearest neighbours.
+        wanted = wanted or products.mean() / 3
+        chosen = shortest[: np.cumsum(products - wanted).argmax() + 1]
+        if products[: len(chosen)].sum() <= _LEAST_GAIN * products.std() * len(chosen) ** 0.5:
+            return clusters
+        for start, end in zip(starts[chosen].tolist(), ends[chosen].tolist(), strict=True):
+            if sets.subset_size(start) + sets.subset_size(end) <= largest:
+                sets.merge(start, end)
+        clusters = np.array([sets[row] for row in range(len(clusters))])
 
 
 def blocks_of_adjacent_rows(rows: Rows) -> Array | None:
@@ -97,9 +120,9 @@ def blocks_of_adjacent_rows(rows: Rows) -> Array | None:
     lag, first = 2, products(1).mean()
     if first * np.mean(abs(nearest[:, 0] - sample) <= _NEARBY_ROWS) < _LEAST_LEAK:
         return None
-    while lag * _RANGES_PER_BLOCK * LEAST_BLOCKS < count and products(lag).mean() > first / 3:
+    while lag * _RANGES_PER_BLOCK * _LEAST_BLOCKS < count and products(lag).mean() > first / 3:
         lag *= 2
-    return np.arange(count) * max(count // (_RANGES_PER_BLOCK * lag), LEAST_BLOCKS) // count
+    return np.arange(count) * max(count // (_RANGES_PER_BLOCK * lag), _LEAST_BLOCKS) // count
 
 
 def _is_slow(vector: Array) -> bool:

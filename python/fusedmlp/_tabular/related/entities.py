@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from fusedmlp._tabular.related.autocorrelation import LEAST_BLOCKS, blocks_of_adjacent_rows, clusters_of_neighbors
+from fusedmlp._tabular.related.autocorrelation import blocks_of_adjacent_rows, clusters_of_neighbors
 from fusedmlp._tabular.related.keys import LEAST_ENTITIES, Key, KeySearch
 from fusedmlp._tabular.related.rows import Rows, numbered
 from fusedmlp._tabular.related.synthetic import near_copies
@@ -56,7 +56,7 @@ class Entities:
 
 def find_entities(rows: Rows, identifiers: Mapping[int, Array]) -> Entities | None:
     """Return the entities, if rows share any. `identifiers` has the codes of the columns that give no feature."""
-    if len(rows.targets) <= LEAST_ENTITIES:
+    if len(rows.targets) <= 3 * LEAST_ENTITIES:
         return None
     candidates = _Search(rows).candidates(identifiers)
     found = next((each for each in candidates if _can_be_held_out(each, rows.targets)), None)
@@ -157,8 +157,7 @@ class _Search:
 def _can_be_held_out(entities: Entities, targets: Array) -> bool:
     """Tell whether there are enough groups, also in a class: where an entity is a class, it must be trained on."""
     groups = entities.groups
-    least = LEAST_BLOCKS if entities.relation == "adjacent rows" else LEAST_ENTITIES
-    if not least <= groups.max() + 1 < len(groups):
+    if not LEAST_ENTITIES <= groups.max() + 1 < len(groups):
         return False
     if targets.ndim > 1:
         return True
@@ -175,14 +174,16 @@ def _are_alike(residuals: Array, entities: Array) -> bool:
     sizes = np.bincount(entities)
     shared = sizes > 1
     row_squares = (residuals**2).sum(axis=1)
-    if np.count_nonzero(shared) < LEAST_ENTITIES / 2 or not row_squares.any():
+    if np.count_nonzero(shared) < LEAST_ENTITIES or not row_squares.any():
         return False
     sums = np.column_stack([np.bincount(entities, column)[shared] for column in residuals.T])
     squares, sizes = np.bincount(entities, row_squares)[shared], sizes[shared]
     means = sums / sizes[:, np.newaxis]
     within = ((sums**2).sum(axis=1) - squares) / (sizes * (sizes - 1))
     excess = (within - (means * np.roll(means, 1, axis=0)).sum(axis=1)) / row_squares.mean()
-    return bool(excess.mean() > max(_LEAST_CORRELATION, _LEAST_Z_SCORE * excess.std() / len(excess) ** 0.5))
+    # A few entities differ too much among themselves for any sure result, though each has many rows.
+    margin = min(_LEAST_Z_SCORE / len(excess) ** 0.5, 0.5) * excess.std()
+    return bool(excess.mean() > max(_LEAST_CORRELATION, margin))
 
 
 def _is_rounded(vector: Array) -> bool:

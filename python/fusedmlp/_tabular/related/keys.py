@@ -14,7 +14,8 @@ import numpy as np
 
 from fusedmlp._utils.typing import Array
 
-LEAST_ENTITIES = 30  # Fewer are an ordinary category.
+LEAST_ENTITIES = 10  # Fewer leave too little to train on while some are held out.
+_LEAST_LEVELS = 30  # With fewer, one or two columns are an ordinary category, and whole rows are equal by design.
 _LEAST_REPEATS = 0.02  # the share of rows that repeat an earlier row's key; fewer change no result
 
 # The shares of a key's matches that chance may explain. On a full grid of values, the estimate is 0.5.
@@ -73,7 +74,7 @@ class Key:
     @property
     def repeats_enough(self) -> bool:
         """Whether so many rows repeat a value that it could matter."""
-        return self.repeats >= max(_LEAST_REPEATS * len(self.hashes), LEAST_ENTITIES / 3)
+        return self.repeats >= max(_LEAST_REPEATS * len(self.hashes), LEAST_ENTITIES)
 
     @property
     def shared(self) -> float:
@@ -105,7 +106,7 @@ class KeySearch:
     def has_copies(self, targets: Array | None) -> bool:
         """Tell whether whole rows are equal beyond chance. `targets` numbers the targets, unless they are a column."""
         key = self.whole
-        if not key.repeats_enough or len(key.sizes) < LEAST_ENTITIES or len(key.columns) < 2:
+        if not key.repeats_enough or len(key.sizes) < _LEAST_LEVELS or len(key.columns) < 2:
             return False
         most = _SURE
         if targets is not None:
@@ -123,9 +124,7 @@ class KeySearch:
         for column in sorted(columns, key=self._levels.__getitem__, reverse=True):
             self._check_time()
             key = self._keys[column]
-            if LEAST_ENTITIES <= self._levels[column] < len(key.hashes) and self._names_entities(
-                key, targets_are_alike
-            ):
+            if _LEAST_LEVELS <= self._levels[column] < len(key.hashes) and self._names_entities(key, targets_are_alike):
                 return key
         return None
 
@@ -135,7 +134,9 @@ class KeySearch:
         if len(key.columns) <= _FEW_COLUMNS:
             # Rows that were drawn at random would fill the levels less evenly.
             is_even = key.sizes.var() < key.sizes.mean() / 3
-            if not (2 <= usual_size <= _FEW_ROWS and (is_even or len(key.sizes) >= _MANY_ENTITIES)):
+            if len(key.sizes) < _LEAST_LEVELS or not (
+                2 <= usual_size <= _FEW_ROWS and (is_even or len(key.sizes) >= _MANY_ENTITIES)
+            ):
                 return False
         elif usual_size <= _FEW_ROWS:
             return True
@@ -149,7 +150,7 @@ class KeySearch:
         columns = [column for column, levels in self._levels.items() if 1 < levels < (1 - _LEAST_REPEATS) * rows]
         columns.sort(key=lambda column: _match_chance(self._codes[column]))
         del columns[_MOST_COLUMNS:]
-        if len(columns) < 2 or rows <= LEAST_ENTITIES:
+        if len(columns) < 2 or rows <= _LEAST_LEVELS:
             return set()
         codes = [self._codes[column].astype(np.min_scalar_type(self._levels[column])) for column in columns]
         anchors = np.random.default_rng(0).permutation(rows)[:_ANCHORS]

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from fusedmlp import kernels
 from fusedmlp._utils.typing import Array
@@ -26,13 +24,9 @@ class Neighbors:
         self._n_threads = n_threads
         self._check_time = check_time
 
-    def among(self, rows: Array) -> "Neighbors":
-        """Return the search among some of the rows, which it numbers anew."""
-        return Neighbors(self.points[rows], self._n_threads, self._check_time)
-
-    def scaled(self, factors: Array) -> "Neighbors":
-        """Return the search with each coordinate multiplied by its factor."""
-        return Neighbors(self.points * factors, self._n_threads, self._check_time)
+    def at(self, points: Array) -> "Neighbors":
+        """Return a search like this one among other points."""
+        return Neighbors(np.ascontiguousarray(points), self._n_threads, self._check_time)
 
     @cached_property
     def of_sample(self) -> tuple[Array, Array]:
@@ -48,18 +42,18 @@ class Neighbors:
             for rows in np.array_split(np.arange(len(leaf)), -(-len(leaf) // 256)):
                 yield leaf[rows], leaf[self._nearest(points, rows)]
 
-    def graph(self, are_linked: Callable[[Array], Array]) -> sparse.csr_array:
-        """Return the rank, from 1, of each neighbour that `are_linked` picks, given the distances of some rows'."""
-        count = len(self.points)
-        graph = sparse.csr_array((count, count), dtype=np.intp)
-        for seed in range(1 if count <= _LEAF_ROWS else 3):
-            links = []
+    def links(self, are_linked: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """Return the rows and neighbours that `are_linked` picks from some rows' distances, the closest pairs first."""
+        starts, ends, lengths = [], [], []
+        for seed in range(1 if len(self.points) <= _LEAF_ROWS else 3):
             for rows, nearest in self.of_all(seed):
-                places, ranks = np.nonzero(are_linked(distances_to(self.points, rows, nearest)))
-                links.append([ranks + 1, rows[places], nearest[places, ranks]])
-            ranks, starts, ends = np.concatenate(links, axis=1)
-            graph = graph.maximum(sparse.csr_array((ranks, (starts, ends)), shape=graph.shape))
-        return graph
+                distances = distances_to(self.points, rows, nearest)
+                places, ranks = np.nonzero(are_linked(distances))
+                starts.append(rows[places].astype(np.int32))
+                ends.append(nearest[places, ranks].astype(np.int32))
+                lengths.append(distances[places, ranks].astype(np.float32))
+        order = np.argsort(np.concatenate(lengths), kind="stable")
+        return np.concatenate(starts)[order], np.concatenate(ends)[order]
 
     def _leaves(self, rows: Array, generator: np.random.Generator) -> Iterator[Array]:
         """Cut the rows as a random projection tree does."""
@@ -90,11 +84,6 @@ class Neighbors:
         distances = distances_to(points, rows, candidates.clip(max=len(points) - 1))
         distances[(candidates >= len(points)) | (candidates == rows[:, np.newaxis])] = np.inf
         return np.take_along_axis(candidates, np.argsort(distances, axis=1)[:, :NEIGHBORS], axis=1)
-
-
-def components(graph: sparse.csr_array) -> Array:
-    """Return each row's connected component."""
-    return np.asarray(csgraph.connected_components(graph > 0, directed=False)[1])
 
 
 def distances_to(points: Array, rows: Array, others: Array) -> Array:

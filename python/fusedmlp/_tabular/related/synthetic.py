@@ -6,8 +6,10 @@ Each search first tries a sample of rows, so that an ordinary table costs little
 from functools import partial
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
-from fusedmlp._tabular.related.neighbors import LEAST_ROWS, NEIGHBORS, Neighbors, components, distances_to
+from fusedmlp._tabular.related.neighbors import LEAST_ROWS, NEIGHBORS, Neighbors, distances_to
 from fusedmlp._tabular.related.rows import MOST_DIMENSIONS, Rows, sample_of
 from fusedmlp._utils.typing import Array
 
@@ -48,7 +50,9 @@ def near_copies(table: Rows) -> Array | None:
     def are_before_gap(distances: Array) -> Array:
         return np.arange(NEIGHBORS) < _count_before_gap(distances, dimensions, _GAP)[:, np.newaxis]
 
-    return components(neighbors.graph(are_before_gap))
+    starts, ends = neighbors.links(are_before_gap)
+    graph = sparse.coo_array((np.ones(len(starts), bool), (starts, ends)), shape=(len(targets),) * 2)
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1])
 
 
 def _count_before_gap(distances: Array, dimensions: float, least_gap: float) -> Array:
@@ -79,8 +83,8 @@ def interpolated_rows(rows: Rows) -> Array:
     if len(exact) < 2:
         return none
     # The oversampler may or may not have been given scaled columns.
-    unscaled = np.array([(vector - vector.mean()).astype(np.float32) for vector in numbers]).T.copy()
-    searches = [rows.neighbors, Neighbors(unscaled, rows.n_threads, rows.check_time)]
+    unscaled = np.array([(vector - vector.mean()).astype(np.float32) for vector in numbers]).T
+    searches = [rows.neighbors, rows.neighbors.at(unscaled)]
     return _interpolated(searches, np.array(exact).T, rows.targets)
 
 
@@ -99,7 +103,7 @@ def _interpolated(searches: list[Neighbors], values: Array, labels: Array) -> Ar
     for seed in range(2):  # Once most such rows are gone, the originals of the others are among their neighbours.
         left = np.flatnonzero(~found)
         for search in searches if len(left) >= LEAST_ROWS else ():
-            for rows, nearest in search.among(left).of_all(seed):
+            for rows, nearest in search.at(search.points[left]).of_all(seed):
                 found[left[rows]] |= are_new[left[rows]] & are_between(left[rows], left[nearest])
     sizes = np.bincount(labels)
     shares = np.bincount(labels, found) / np.maximum(sizes, 1)
