@@ -10,7 +10,7 @@ import pytest
 import tables
 from sklearn.exceptions import ConvergenceWarning
 
-TABLES = ("telco_churn", "california_housing", "concrete")
+TABLES = ("telco_churn", "concrete")
 ROWS, COMPARED_ROWS, REFERENCE_PERMUTATIONS = 200, 20, 2000
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fusedmlp._errors import ArgumentError
 from fusedmlp._explain.explanation import Explanation, column_names
-from fusedmlp._explain.shapley import Explainer, Predictor
+from fusedmlp._explain.shapley import Explainer, Predictor, mean_sizes
 from fusedmlp._utils import checks, machine
 from fusedmlp._utils.typing import Array
 
@@ -123,8 +123,8 @@ class ExplainMixin:
             )
         if prepared.importances is None:
             # A mean over the rows needs fewer permutations than one row's values do.
-            explainer = prepared.explainer(subject.predictor, _default_permutations(subject.predictor) // 4)
-            sizes = abs(explainer.values(subject.predictor, prepared.background)).mean(axis=0)
+            predictor = subject.predictor
+            sizes = mean_sizes(predictor, prepared.background, _default_permutations(predictor) // 4)
             importances = np.zeros(self.n_features_in_)
             importances[subject.used_columns] = _shares(_shares(sizes).sum(axis=1))  # Outputs may differ in units.
             prepared.importances = importances

@@ -144,3 +144,9 @@ class Explainer:
         values = self.walks.mean_changes(predictor, rows)
         values -= self.offsets
         return values
+
+
+def mean_sizes(predictor: Predictor, background: Array, n_permutations: int) -> Array:
+    """Return the mean size of the Shapley values of a background's own rows: (columns, outputs)."""
+    changes = Walks.draw(predictor, background, n_permutations // 2).mean_changes(predictor, background)
+    return np.asarray(abs(changes - changes.mean(axis=0)).mean(axis=0))  # An `Explainer` subtracts the same.

@@ -29,7 +29,7 @@ def learn_background(features: Sequence[Feature], vectors: Sequence[Array], weig
     sample = np.random.default_rng(0).permutation(np.flatnonzero(weights))[:_SAMPLE_ROWS]
     weights = weights[sample] / weights[sample].max()
     effective_rows = weights.sum() ** 2 / (weights**2).sum()
-    rows = min(max(int(effective_rows / _ROWS_PER_MADE_UP_ROW), 1), MOST_ROWS)
+    rows = min(max(int(effective_rows / _ROWS_PER_MADE_UP_ROW), 2), MOST_ROWS)
     background = resemble(_stacked([vector[sample] for vector in vectors]), rows, weights)
     for feature, column in zip(features, background.T, strict=True):
         if not feature.levels and (present := ~np.isnan(column)).any():
