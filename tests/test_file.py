@@ -3,6 +3,7 @@
 import datetime
 import errno
 import inspect
+import json
 import os
 import pickle
 import signal
@@ -170,7 +171,7 @@ def test_what_cannot_be_stored_is_named_and_nothing_is_written(path):
 def test_values_keep_their_types(value, path):
     atomic.write(path, container.pack(*values.encode({"value": value})))
     text, tensors = container.unpack(path)
-    assert repr(values.decode(container.parse(text), tensors)["value"]) == repr(value)
+    assert repr(values.decode(json.loads(text), tensors)["value"]) == repr(value)
 
 
 def test_an_overflowed_model_does_not_replace_a_checkpoint(path):

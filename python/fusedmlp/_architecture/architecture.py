@@ -170,16 +170,19 @@ class Architecture:
         return layers
 
     def pairs(self, arrays: Parameters) -> LayerArrays:
-        """Return the weights and biases of each dense layer."""
-        dense = [arrays[name] for name in self._dense_names()]
-        return list(zip(dense[::2], dense[1::2], strict=True))
+        """Return the weights and biases of each layer that has both: the dense ones, and any `LayerNorm`."""
+        paired = [arrays[name] for name in self.paired_names]
+        return list(zip(paired[::2], paired[1::2], strict=True))
 
     def named(self, pairs: LayerArrays) -> Parameters:
         """Undo `pairs`."""
-        return dict(zip(self._dense_names(), (array for pair in pairs for array in pair), strict=True))
+        return dict(zip(self.paired_names, (array for pair in pairs for array in pair), strict=True))
 
-    def _dense_names(self) -> list[str]:
-        return [name for name, each in self.parameters.items() if isinstance(self.weighted_layers[each.layer], Dense)]
+    @property
+    def paired_names(self) -> list[str]:
+        """The names of the parameters in `pairs`."""
+        layers = self.weighted_layers
+        return [name for name, each in self.parameters.items() if isinstance(layers[each.layer], (Dense, LayerNorm))]
 
 
 def stack(

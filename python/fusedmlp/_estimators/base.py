@@ -3,6 +3,7 @@
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -30,6 +31,7 @@ from fusedmlp._public import Pickled
 from fusedmlp._training.transaction import Transaction
 from fusedmlp._utils.arrays import FLOAT64
 from fusedmlp._utils.typing import Array
+from fusedmlp.layers import Dense, Residual
 
 CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
 
@@ -108,13 +110,15 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
         Returns
         -------
         list of ndarray
-            One of shape (n_samples, size), in float64, for each hidden layer.
+            One of shape (n_samples, size), in float64, for each hidden layer. With `norm` or `residual`, these are the
+            layer's sums, before its normalisation and activation.
         """
         scaled = state_of(self).scaled
         matrix = read_matrix(self, "X", X)
         results = [np.empty((matrix.shape[0], size)) for size in scaled.net.sizes[1:-1]]
+        is_wanted = [isinstance(layer, Dense | Residual) for layer in scaled.net.layers[:-1]]
         for first, values in scaled.forward(matrix, True, (self.device, thread_count(self.n_threads))):
-            for result, block in zip(results, values[:-1], strict=True):
+            for result, block in zip(results, compress(values, is_wanted), strict=True):
                 result[first : first + len(block)] = block
         return results
 
@@ -140,7 +144,10 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
 
     @property
     def coefs_(self) -> list[Array]:
-        """Each layer's weights, of shape (fan_in, fan_out), read-only. Assign to the list or to an item."""
+        """Each layer's weights, of shape (fan_in, fan_out), read-only. Assign to the list or to an item.
+
+        With `norm`, each normalisation is a layer too, and its weights are a vector.
+        """
         return _Layers(self, "coefs_", [weights for weights, _ in state_of(self).scaled.user_layers()])
 
     @coefs_.setter

@@ -95,6 +95,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         The type of the network's arithmetic. "auto" is float64 for "lbfgs" and otherwise float32.
     dropout : float or sequence of float, default 0.0
         The chance that a hidden unit is dropped, for all hidden layers or one each.
+    norm : {"layer"}, optional
+        Put a `fusedmlp.layers.LayerNorm` before each hidden activation.
+    residual : bool, default False
+        Add each hidden layer's sums to those of the next, where the two have the same width. Deep networks need it.
     scoring : str, callable or None, default None
         The validation score: "loss", the name of a scikit-learn scorer, or ``scorer(estimator, X, y)``.
         None is the accuracy.
@@ -187,6 +191,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         standardize: bool | str = "auto",
         dtype: DTypeLike = "auto",
         dropout: float | Sequence[float] = 0.0,
+        norm: str | None = None,
+        residual: bool = False,
         scoring: str | Callable[..., float] | None = None,
         callbacks: Sequence[Callable[[Any, History], object]] | None = None,
         progress: Progress = False,

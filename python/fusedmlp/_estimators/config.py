@@ -28,6 +28,8 @@ _REGRESSION_LOSSES = {name: kind for name, kind in losses.BY_NAME.items() if {"i
 _FIXED_DURING_A_FIT = (
     "hidden_layer_sizes",
     "activation",
+    "norm",
+    "residual",
     "loss",
     "solver",
     "max_iter",
@@ -45,6 +47,8 @@ class Config:
 
     hidden_layer_sizes: tuple[int, ...]
     activation: str  # by the network's name for it
+    norm: str | None
+    residual: bool
     loss: Loss | LossFunction  # in the user's units
     solver: str
     alpha: float
@@ -86,6 +90,8 @@ class Config:
         return cls(
             hidden_layer_sizes=hidden,
             activation="sigmoid" if activation == "logistic" else activation,
+            norm=None if e.norm is None else checks.choice("norm", e.norm, ("layer",)),
+            residual=checks.flag("residual", e.residual),
             loss=loss,
             solver=solver,
             alpha=checks.number("alpha", e.alpha),

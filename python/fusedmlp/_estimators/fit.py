@@ -115,9 +115,10 @@ class Fit:
         config, random_state = self.config, self.estimator.random_state
         outputs, output = self.task.output_layer()
         if self.earlier is None:
-            hidden = config.hidden_layer_sizes
-            sizes = (columns, *hidden, outputs)
-            architecture = Architecture.dense(sizes, (config.activation,) * len(hidden), output, config.dtype)
+            sizes = (columns, *config.hidden_layer_sizes, outputs)
+            architecture = Architecture.from_arguments(
+                sizes, config.activation, output, config.dtype, config.norm, config.residual
+            )
             state = State.draw(architecture, config, random_state, self.task.scales_targets)
         else:
             state = self.earlier.resumed(config, output, random_state, shares_weights)

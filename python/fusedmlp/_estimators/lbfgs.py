@@ -21,19 +21,20 @@ def train_by_lbfgs(monitor: Monitor, problem: Problem) -> str | None:
     """Minimise the loss over all the rows. Return why it stopped short of converging, if it did."""
     estimator, config = monitor.estimator, monitor.config
     net = monitor.state.scaled.net
-    shapes = net.architecture.shapes
     history = History()
     start = time.perf_counter()
-    n_weights = sum(map(math.prod, shapes))
-    ends = np.cumsum([*map(math.prod, shapes), *net.sizes[1:]])
+    layers = layers_of(net)
+    shapes = [array.shape for arrays in zip(*layers, strict=True) for array in arrays]
+    ends = np.cumsum(list(map(math.prod, shapes)))
+    # The penalty is on the matrices alone, and not on the weights of a normalisation.
+    penalised = np.flatnonzero(np.repeat([len(shape) == 2 for shape in shapes], np.diff(ends, prepend=0)))
     l2 = config.alpha / (problem.rows * monitor.mean_weight)
-    accepted = _flat(layers_of(net))
+    accepted = _flat(layers)
     first_loss = math.nan
 
     def move_to(vector: Array) -> None:
-        parts = [vector[first:end] for first, end in zip([0, *ends], ends, strict=False)]
-        layers = [(parts[index].reshape(shape), parts[len(shapes) + index]) for index, shape in enumerate(shapes)]
-        net.replicas.assign(net.architecture.named(layers).items())
+        parts = [vector[first:end].reshape(shape) for first, end, shape in zip([0, *ends], ends, shapes, strict=False)]
+        net.replicas.assign(net.architecture.named(list(zip(parts, parts[len(layers) :], strict=False))).items())
 
     def loss_and_gradient(vector: Array) -> tuple[float, Array]:
         nonlocal first_loss
@@ -41,9 +42,9 @@ def train_by_lbfgs(monitor: Monitor, problem: Problem) -> str | None:
         loss, gradients, _ = net.replicas.home.gradients(problem, False, config.n_threads)
         on_host = {name: to_host(name, array, config.device) for name, array in gradients.items()}
         gradient = _flat(net.architecture.pairs(on_host))
-        weights = vector[:n_weights]
+        weights = vector[penalised]
         with np.errstate(all="ignore"):
-            gradient[:n_weights] += l2 * weights
+            gradient[penalised] += l2 * weights
             loss += l2 / 2 * float(np.square(weights).sum())
         if math.isfinite(loss) and np.isfinite(gradient).all():
             first_loss = loss if math.isnan(first_loss) else first_loss

@@ -54,6 +54,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         Likewise.
     validation_fraction, beta_1, beta_2, epsilon, n_iter_no_change, max_fun, dtype, dropout, callbacks, progress
         Likewise.
+    norm, residual
+        Likewise.
     standardize : "auto" or bool, default "auto"
         "auto" centres and scales the columns and targets that are far from unit scale, True all of them, and
         False none.
@@ -120,6 +122,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         standardize: bool | str = "auto",
         dtype: DTypeLike = "auto",
         dropout: float | Sequence[float] = 0.0,
+        norm: str | None = None,
+        residual: bool = False,
         scoring: str | Callable[..., float] | None = None,
         callbacks: Sequence[Callable[[Any, History], object]] | None = None,
         progress: Progress = False,

@@ -1,7 +1,7 @@
 """A network that works in standardised units, and how it looks in the user's."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fusedmlp import _devices
 from fusedmlp._estimators.input_matrix import InputMatrix
 from fusedmlp._estimators.scaling import Scaling
-from fusedmlp._network.network import Network, refuse_overflow
+from fusedmlp._network.network import Network, checked_layers, new_network, refuse_overflow
 from fusedmlp._utils.arrays import BLOCK_VALUES, FLOAT64
 from fusedmlp._utils.typing import Array, LayerArrays
 
@@ -105,5 +105,6 @@ def layers_of(net: Network) -> LayerArrays:
 
 def like(net: Network, layers: LayerArrays, dtype: np.dtype[Any]) -> Network:
     """Return a network of the same form, with other parameters."""
+    architecture = net.architecture if dtype == net.dtype else replace(net.architecture, dtype=dtype)
     weights, biases = zip(*layers, strict=True)
-    return Network.from_weights(weights, biases, activation=net.activation, output=net.output, dtype=dtype)
+    return new_network(architecture, architecture.named(checked_layers(architecture, weights, biases)).items())

@@ -1,7 +1,7 @@
 """What a fitted estimator keeps for prediction, and for carrying on from where it stopped."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -89,8 +89,11 @@ class State:
         standardize = inputs.survey is not None and (inputs.every_column or "auto")
         if config.hidden_layer_sizes != architecture.sizes[1:-1]:
             raise _cannot_change("hidden_layer_sizes", f"{architecture.sizes[1:-1]}")
-        if architecture.activations and config.activation != architecture.activations[0]:
-            raise _cannot_change("activation", repr(net.activation[0]))
+        if config.hidden_layer_sizes:
+            asked = {"activation": config.activation, "norm": config.norm, "residual": config.residual}
+            for (name, value), fitted in zip(asked.items(), shorthands_of(architecture), strict=True):
+                if value != fitted:
+                    raise _cannot_change(name, repr(fitted))
         if config.standardize != standardize:
             raise _cannot_change("standardize", repr(standardize))
         if output != architecture.output:
@@ -167,7 +170,7 @@ class State:
         """Take a user's `coefs_` and `intercepts_`, which are in the user's units."""
         net = self.scaled.net
         names = ("coefs_", "intercepts_")
-        wide = Architecture.dense(net.sizes, net.activation, net.output, FLOAT64)
+        wide = replace(net.architecture, dtype=FLOAT64)
         layers = [(np.array(w, FLOAT64), np.array(b, FLOAT64)) for w, b in checked_layers(wide, weights, biases, names)]
         with np.errstate(all="ignore"):
             own_weights, own_biases = zip(*self.scaled.with_user_layers(layers), strict=True)
@@ -175,6 +178,18 @@ class State:
         net.replicas.assign(net.architecture.named(own).items())
         self.scaled.layers = layers
         self.origin = "user"
+
+
+def shorthands_of(architecture: Architecture) -> tuple[str, str | None, bool]:
+    """Return the `activation`, `norm` and `residual` that made an estimator's hidden layers."""
+    if architecture.is_dense:
+        return (*architecture.activations, "identity")[0], None, False
+    activations = {operation.kind: operation.activation for operation in architecture.operations}
+    return (
+        activations.get("activate", "identity"),
+        "layer" if "normalize" in activations else None,
+        "add" in activations,
+    )
 
 
 def state_of(estimator: Any) -> State:

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from fusedmlp import _estimators
+from fusedmlp._architecture.architecture import stack
 from fusedmlp._estimators import MLPClassifier
 from fusedmlp._estimators.base import CURVES, BaseMLP
 from fusedmlp._estimators.holdout import Holdout
 from fusedmlp._estimators.scaled_network import ScaledNetwork
-from fusedmlp._estimators.state import BestSoFar, State, Stopping, attach, state_of
+from fusedmlp._estimators.state import BestSoFar, State, Stopping, attach, shorthands_of, state_of
 from fusedmlp._file import columns, estimator, network, scaling, trainer
 from fusedmlp._file.estimator import supply as supply
 from fusedmlp._file.fields import Fields
@@ -86,8 +87,9 @@ def restore_state(model: BaseMLP, fields: Fields) -> None:
         described.choice("output", ("identity", "exp"))
         if formats := columns.build_target_formats(fields):
             model.target_formats_ = formats
-    if len(set(net.activation)) > 1:
-        checks.refuse("network.activations", net.activation, "all the same")
+    activation, norm, residual = shorthands_of(net.architecture)
+    if net.layers != stack(net.sizes, [activation] * (len(net.sizes) - 2), norm is not None, residual):
+        raise ValueError("the network's layers must be those that an estimator's parameters can describe.")
     state = _build_state(fields, net, model.random_state)
     state.labels = labels
     if "feature_moments" in fields:

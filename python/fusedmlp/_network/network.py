@@ -516,10 +516,10 @@ def read_only(array: Array) -> Array:
 def checked_layers(
     architecture: Architecture, weights: Any, biases: Any, names: tuple[str, str] = ("weights", "biases")
 ) -> LayerArrays:
-    """Check a user's weights and biases for the dense layers."""
-    shapes, dtype = architecture.shapes, architecture.dtype
-    matrices = _checked_arrays(names[0], weights, shapes, dtype)
-    vectors = _checked_arrays(names[1], biases, [shape[1:] for shape in shapes], dtype)
+    """Check a user's weights and biases for each layer that has both."""
+    shapes = [architecture.parameters[name].shape for name in architecture.paired_names]
+    matrices = _checked_arrays(names[0], weights, shapes[::2], architecture.dtype)
+    vectors = _checked_arrays(names[1], biases, shapes[1::2], architecture.dtype)
     return list(zip(matrices, vectors, strict=True))
 
 
