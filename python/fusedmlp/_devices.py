@@ -88,6 +88,17 @@ def to_host(name: str, value: Any, device: str) -> Any:
     return value if array is None else array.get()
 
 
+def overwrite(array: Any, values: Array, device: str) -> None:
+    """Copy values from the host into a contiguous result of their shape and type, which may be on this GPU."""
+    if isinstance(array, np.ndarray):
+        array[:] = values
+        return
+    gpu = _require_gpu(device)
+    with gpu.active():
+        gpu.send(array, np.ascontiguousarray(values))
+        gpu.wait()
+
+
 def read_view(matrix: Any, rows: Array | None, offset: Array, factor: Array, dtype: np.dtype[Any]) -> Any:
     """Choose rows and scale columns of a CuPy matrix, on its own GPU. If that changes nothing, it is not copied."""
     from fusedmlp._cuda import arrays

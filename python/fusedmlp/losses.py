@@ -124,7 +124,7 @@ class Quantile(Loss):
     ----------
     quantile : float or sequence of float, default 0.5
         Between 0 and 1. A sequence has one for each output; a `y` of one column then serves them all.
-        `MLPRegressor` sorts those predictions so that they never cross. Sort a bare network's with `numpy.sort`.
+        A model that is trained so sorts its predictions, and they never cross.
     """
 
     quantile: float | Sequence[float] = 0.5

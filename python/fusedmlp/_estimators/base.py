@@ -135,7 +135,9 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
         scaled = state_of(self).scaled
         if self.placeholders_:
             warn_caller(f"The network takes X only after these placeholders are replaced: {self.placeholders_}.")
-        return like(scaled.net, scaled.user_layers(), FLOAT64)
+        net = like(scaled.net, scaled.user_layers(), FLOAT64)
+        net.quantile_ranks = self._state.quantile_ranks
+        return net
 
     @classmethod
     def from_sklearn(cls, fitted: Any, **parameters: Any) -> Self:

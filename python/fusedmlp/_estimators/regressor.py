@@ -25,6 +25,7 @@ from fusedmlp._estimators.state import State, state_of
 from fusedmlp._estimators.targets import read_numbers
 from fusedmlp._estimators.task import Task
 from fusedmlp._network.network import MatrixLike, read_only
+from fusedmlp._network.quantiles import in_order, quantile_ranks
 from fusedmlp._training.history import History
 from fusedmlp._training.metrics import mean_r2, variances_of
 from fusedmlp._training.progress import Progress
@@ -199,9 +200,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
                 raise ArgumentError("The predictions for this X overflow: it lies far outside the training data.")
         else:
             predicted = raw * scaling.scale + scaling.offset
-        if (ranks := self._state.quantile_ranks) is not None:  # Sorting can only lower the pinball loss.
-            predicted = np.sort(predicted, axis=1)[:, ranks]
-        return _squeezed(predicted)
+        return _squeezed(in_order(predicted, self._state.quantile_ranks))
 
     def _subject(self) -> MLPSubject:
         return MLPSubject(self, self._predicted)
@@ -283,9 +282,7 @@ class _Regression(Task):
 
     def quantile_ranks(self, y: Array) -> Array | None:
         # For one target, `read_y` has broadcast its column, so that the columns share their memory.
-        if not isinstance(self._loss, losses.Quantile) or np.size(self._loss.quantile) == 1 or y.strides[1] != 0:
-            return None
-        return np.argsort(np.argsort(self._loss.quantile))
+        return quantile_ranks(self._loss, y[:, 0] if y.strides[1] == 0 else y)
 
 
 def _score(loss: object, formats: tuple[TargetFormat, ...], y: Any, predicted: Array, sample_weight: Any) -> float:

@@ -16,7 +16,7 @@ from torch import fx, nn
 from fusedmlp import layers
 from fusedmlp._architecture.architecture import OUTPUTS, Architecture
 from fusedmlp._errors import ArgumentError
-from fusedmlp._export.pytorch import FUNCTIONS, OwnLayer, Sine
+from fusedmlp._export.pytorch import FUNCTIONS, OwnLayer, Sine, SortQuantiles
 from fusedmlp._network.network import Network, checked_parameters, new_network
 from fusedmlp._utils.typing import Array
 
@@ -65,6 +65,10 @@ def from_module(module: Any, output: str | None) -> Network:
     """Do `from_torch`'s work."""
     if not isinstance(module, nn.Module):
         raise ArgumentError(f"fm.from_torch takes a torch.nn.Module, not {type(module).__name__!r}.")
+    if type(module) is nn.Sequential and len(module) > 1 and type(module[-1]) is SortQuantiles:
+        net = from_module(module[:-1], output)
+        net.quantile_ranks = np.array(module[-1].ranks, np.int64)
+        return net
     chain = _Chain(module)
     if not chain.has_linear:
         raise ArgumentError("The model has no linear layer.")

@@ -9,7 +9,7 @@ from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import state_of
 from fusedmlp._estimators.targets import Labels
 from fusedmlp._export.onnx_graph import Graph, Term
-from fusedmlp._export.onnx_network import function, raw_outputs
+from fusedmlp._export.onnx_network import function, in_order, raw_outputs
 from fusedmlp._utils.typing import Array
 
 
@@ -38,13 +38,6 @@ def _add_numbers(graph: Graph, standardised: Term, targets: Scaling, quantile_ra
         graph.output("prediction", values.apply("Squeeze", [1]), np.float64)
     else:
         graph.output("prediction", values, np.float64, len(targets.scale))
-
-
-def in_order(values: Term, quantile_ranks: Array | None) -> Term:
-    """Sort each row's quantiles of one target, if that is what they are, into these places."""
-    if quantile_ranks is None:
-        return values
-    return values.apply("TopK", [len(quantile_ranks)], results=2, largest=0).apply("Gather", quantile_ranks, axis=1)
 
 
 def _add_classes(graph: Graph, raw: Term, labels: Labels) -> None:

@@ -17,7 +17,15 @@ _LEAKY_SLOPE = 0.01
 def add_model(graph: Graph, net: Network) -> None:
     """Add the graph of `Network.predict`."""
     inputs = graph.input("X", net.dtype, net.sizes[0])
-    graph.output("output", function(net.output, raw_outputs(graph, net, inputs), net.dtype), net.dtype, net.sizes[-1])
+    values = function(net.output, raw_outputs(graph, net, inputs), net.dtype)
+    graph.output("output", in_order(values, net.quantile_ranks), net.dtype, net.sizes[-1])
+
+
+def in_order(values: Term, quantile_ranks: Array | None) -> Term:
+    """Sort each row's quantiles of one target, if that is what they are, into these places."""
+    if quantile_ranks is None:
+        return values
+    return values.apply("TopK", [len(quantile_ranks)], results=2, largest=0).apply("Gather", quantile_ranks, axis=1)
 
 
 def raw_outputs(graph: Graph, net: Network, inputs: Term) -> Term:

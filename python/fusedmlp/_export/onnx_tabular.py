@@ -3,10 +3,10 @@
 import numpy as np
 
 from fusedmlp._export.onnx_columns import add_columns
-from fusedmlp._export.onnx_estimators import add_label, in_order
+from fusedmlp._export.onnx_estimators import add_label
 from fusedmlp._export.onnx_features import Rows, add_features
 from fusedmlp._export.onnx_graph import Graph, Term
-from fusedmlp._export.onnx_network import add_layers
+from fusedmlp._export.onnx_network import add_layers, in_order
 from fusedmlp._tabular import TabularClassifier, TabularRegressor
 from fusedmlp._tabular.ensemble import LEAST_PROBABILITY, LEAST_TRIMMED, Ensemble, Member
 from fusedmlp._tabular.fitted import fitted_of

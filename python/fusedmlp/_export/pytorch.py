@@ -36,6 +36,18 @@ class Step(nn.Module):
         return (z > 0).to(z.dtype)
 
 
+class SortQuantiles(nn.Module):
+    """Keeps several quantiles of one target from crossing."""
+
+    def __init__(self, ranks: list[int]) -> None:
+        super().__init__()
+        self.ranks = ranks
+
+    def forward(self, x: Any) -> Any:
+        """Sort each row, and give each output the value of its rank."""
+        return x.sort(dim=-1).values[..., self.ranks]
+
+
 class Residual(nn.Sequential):
     """Its input, plus what its modules make of that."""
 
@@ -100,7 +112,8 @@ def to_sequential(net: Network, raw: bool) -> Any:
         _module_for(architecture.weighted_layers[each.layer], architecture.widths[i], each.width, arrays[each.layer])
         for i, each in weighted
     )
-    return nn.Sequential(*_nested(net.layers, modules), *_function("identity" if raw else net.output))
+    sort = [] if raw or net.quantile_ranks is None else [SortQuantiles(net.quantile_ranks.tolist())]
+    return nn.Sequential(*_nested(net.layers, modules), *_function("identity" if raw else net.output), *sort)
 
 
 def _nested(stack: Sequence[layers.Layer], modules: Iterator[Any]) -> Iterator[Any]:

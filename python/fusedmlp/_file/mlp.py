@@ -19,7 +19,6 @@ from fusedmlp._network.network import Network
 from fusedmlp._training.early_stopping import Plateau
 from fusedmlp._utils import checks
 from fusedmlp._utils.not_stored import NotStored
-from fusedmlp._utils.typing import Array
 from fusedmlp.losses import BY_NAME
 
 _COUNTS = ("n_iter_", "t_")
@@ -178,17 +177,8 @@ def _build_state(fields: Fields, net: Network, random_state: object) -> State:
         None if checksums is None else (checksums.integer("rows"), checksums.integer("targets")),
         training.choice("shaped_by", ("stream", "fit", "user")),
         _build_best(training.optional_child("best_epoch"), net),
-        _build_quantile_ranks(fields, net.sizes[-1]),
+        network.build_quantile_ranks(fields, net.sizes[-1]),
     )
-
-
-def _build_quantile_ranks(fields: Fields, outputs: int) -> Array | None:
-    if fields.get("quantile_ranks") is None:
-        return None
-    ranks = fields.array("quantile_ranks", np.int64, (outputs,))
-    if sorted(ranks) != list(range(outputs)):
-        raise ValueError(f"{fields.name('quantile_ranks')} must hold each number from 0 to {outputs - 1}.")
-    return ranks
 
 
 def _build_split(fields: Fields) -> Holdout:

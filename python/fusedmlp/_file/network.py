@@ -30,6 +30,8 @@ def describe_state(net: Network) -> dict[str, Any]:
     if not architecture.is_dense:
         form = {"inputs": architecture.inputs, "stack": list(map(_describe_layer, architecture.layers))}
     arrays = architecture.by_layer(net.replicas.home.get_parameters())
+    if net.quantile_ranks is not None:
+        form["quantile_ranks"] = net.quantile_ranks
     return {"dtype": net.dtype.name, **form, "output": net.output, "layers": arrays}
 
 
@@ -51,6 +53,18 @@ def restore_state(net: Network, fields: Fields) -> None:
         sizes = [shape[0] for shape in shapes[:1]] + [shape[1] for shape in shapes]
         architecture = Architecture.from_arguments(sizes, fields.get("activations", list), output, dtype)
     initialize(net, architecture, build_parameters(fields, "layers", architecture, architecture.dtype).items())
+    if "quantile_ranks" in fields:
+        net.quantile_ranks = build_quantile_ranks(fields, net.sizes[-1])
+
+
+def build_quantile_ranks(fields: Fields, outputs: int) -> Array | None:
+    """Read the outputs' ranks among the quantiles of one target, or null."""
+    if fields.get("quantile_ranks") is None:
+        return None
+    ranks = fields.array("quantile_ranks", np.int64, (outputs,))
+    if sorted(ranks) != list(range(outputs)):
+        raise ValueError(f"{fields.name('quantile_ranks')} must hold each number from 0 to {outputs - 1}.")
+    return ranks
 
 
 def _build_layer(fields: Fields) -> layers.Layer:

@@ -17,6 +17,7 @@ from fusedmlp._backend import problem as _problem
 from fusedmlp._backend.settings import thread_count
 from fusedmlp._dask.collections import example_row, is_collection, map_rows
 from fusedmlp._errors import ArgumentError
+from fusedmlp._network import quantiles
 from fusedmlp._network.codes import require_codes
 from fusedmlp._network.gradients import Gradients, Pullback
 from fusedmlp._network.replicas import Replicas
@@ -63,9 +64,10 @@ class Network(Pickled):
     (1, 3)
     """
 
-    __slots__ = ("__weakref__", "architecture", "replicas")
-    # These two are for the rest of this package, and are no part of the public interface.
+    __slots__ = ("__weakref__", "architecture", "quantile_ranks", "replicas")
+    # These three are for the rest of this package, and are no part of the public interface.
     architecture: Architecture
+    quantile_ranks: Array | None  # Training sets these, if the outputs are several quantiles of one target.
     replicas: Replicas
 
     def __init__(
@@ -242,7 +244,7 @@ class Network(Pickled):
         ----------
         X : array-like or sparse matrix of shape (rows, inputs)
         raw : bool, default False
-            Leave out the output function, which gives logits in place of probabilities.
+            Leave out the output function, which gives logits in place of probabilities. Quantiles stay unsorted.
         n_threads : int, optional
             By default, chosen from the work and the cores allowed.
         device : str, default "cpu"
@@ -259,7 +261,8 @@ class Network(Pickled):
             lazy: Array = map_rows(predict, X, predict(example_row("X", X)))
             return lazy
         output = self.architecture.output if raw is False else self._output(raw)
-        return self._forward(X, output, False, n_threads, device)[0]
+        values = self._forward(X, output, False, n_threads, device)[0]
+        return values if self.quantile_ranks is None or raw else self._sorted(values, device)
 
     def activations(self, X: MatrixLike, *, n_threads: int | None = None, device: str = "cpu") -> tuple[Array, ...]:
         """Compute every layer's values.
@@ -277,7 +280,8 @@ class Network(Pickled):
         tuple of ndarray
             One of shape (rows, width) for each of `layers`. The last is what `predict` returns.
         """
-        return tuple(self._forward(X, self.output, True, n_threads, device))
+        *hidden, last = self._forward(X, self.output, True, n_threads, device)
+        return *hidden, self._sorted(last, device)
 
     def gradients(
         self,
@@ -353,6 +357,8 @@ class Network(Pickled):
         rows, output_gradient = matrix.shape[0], _devices.to_host("output_gradient", output_gradient, device)
         gradient = _problem.one_per_row("output_gradient", output_gradient, rows, self.dtype)
         gradient = _problem.one_per_output("output_gradient", gradient, self.sizes[-1])
+        if (sources := self._sources(X, raw, n_threads, device)) is not None:
+            gradient = np.take_along_axis(gradient, sources.argsort(axis=1), axis=1)
         # Dividing by a mean weight of 1 / rows turns the mean over the rows into their sum.
         problem = _problem.Problem(matrix, gradient, _problem.Linear(), output, None, 1 / rows)
         return self._differentiate(problem, inputs, n_threads, device)[1]
@@ -378,7 +384,8 @@ class Network(Pickled):
             It is 0 for the columns that hold an embedding's codes.
         """
         output, matrix = self._smooth_output(raw), checked_inputs(self, "X", X, n_threads, device)
-        return self._finite(self.replicas.to_read(device).jacobian(matrix, output, thread_count(n_threads)))
+        derivatives = self.replicas.to_read(device).jacobian(matrix, output, thread_count(n_threads))
+        return self._of_predictions(derivatives, self._sources(X, raw, n_threads, device), device)
 
     def jvp(
         self,
@@ -411,11 +418,27 @@ class Network(Pickled):
         if direction.shape != matrix.shape:
             raise ArgumentError(f"tangent must have the shape of X, {matrix.shape}, but has shape {direction.shape}.")
         _arrays.require_finite("tangent", direction, self.dtype)
-        return self._finite(self.replicas.to_read(device).jvp(matrix, direction, output, thread_count(n_threads)))
+        derivatives = self.replicas.to_read(device).jvp(matrix, direction, output, thread_count(n_threads))
+        return self._of_predictions(derivatives, self._sources(X, raw, n_threads, device), device)
 
-    def _finite(self, derivatives: Array) -> Array:
+    def _sorted(self, outputs: Array, device: str) -> Array:
+        if self.quantile_ranks is not None:
+            quantiles.rearrange(outputs, quantiles.sources_of(outputs, self.quantile_ranks, device), device)
+        return outputs
+
+    def _sources(self, X: MatrixLike, raw: bool, n_threads: int | None, device: str) -> Array | None:
+        """Return which output each of `predict`'s values is, if it sorts them."""
+        if self.quantile_ranks is None or raw:
+            return None
+        outputs = self._forward(X, self.output, False, n_threads, device)[0]
+        return quantiles.sources_of(outputs, self.quantile_ranks, device)
+
+    def _of_predictions(self, derivatives: Array, sources: Array | None, device: str) -> Array:
+        """Check the derivatives of the outputs, and put them in the order of the predictions."""
         if not _is_finite(derivatives):
             refuse_overflow(self, "derivatives")
+        if sources is not None:
+            quantiles.rearrange(derivatives, sources, device)
         return derivatives
 
     def _smooth_output(self, raw: bool) -> str:
@@ -462,6 +485,7 @@ class Network(Pickled):
 def initialize(net: Network, architecture: Architecture, parameters: Iterable[tuple[str, Array]]) -> None:
     """Give a network its architecture, and then the checked values of its named parameters."""
     net.architecture = architecture
+    net.quantile_ranks = None
     net.replicas = Replicas(architecture)
     net.replicas.assign(parameters)
 

@@ -10,6 +10,7 @@ from fusedmlp import _devices
 from fusedmlp._backend.protocols import Group, Replica
 from fusedmlp._errors import DivergenceError
 from fusedmlp._network.network import Network
+from fusedmlp._network.quantiles import in_order
 from fusedmlp._utils.arrays import BLOCK_VALUES, Inputs
 from fusedmlp._utils.typing import Array
 
@@ -122,7 +123,7 @@ class Ensemble:
         """Calibrate the weighted sum of the stages, or clip it and put any quantiles in order."""
         if self.bounds is not None:
             blend = np.minimum(np.maximum(blend, self.bounds[0]), self.bounds[1])
-            return blend if self.quantile_ranks is None else np.sort(blend, axis=1)[:, self.quantile_ranks]
+            return in_order(blend, self.quantile_ranks)
         return probabilities(self.inverse_temperature * np.log(blend) + self.shifts)
 
     def interval(self, matrix: Array, predictions: Array, step: int, device: str, n_threads: int | None) -> Array:

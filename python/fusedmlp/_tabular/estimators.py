@@ -20,6 +20,7 @@ from fusedmlp._estimators.targets import (
     read_labels,
     read_numbers,
 )
+from fusedmlp._network.quantiles import quantile_ranks
 from fusedmlp._tabular.base import BaseTabular, Table
 from fusedmlp._tabular.blending import COVERAGE_STEPS
 from fusedmlp._tabular.fitted import fitted_of
@@ -310,7 +311,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         targets = _for_each_output("y", given, loss)
         if targets.size == given.size:
             return targets, given.shape[1:], None
-        return targets, targets.shape[1:], np.argsort(np.argsort(loss.setting))
+        return targets, targets.shape[1:], quantile_ranks(loss, given)
 
     def _read_y(self, name: str, y: Any, shape: tuple[int, ...], loss: Loss) -> Array:
         rows, outputs = shape

@@ -1,7 +1,7 @@
 """Judging the network after an epoch: its validation loss, and its metrics."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -50,6 +50,7 @@ class Evaluation:
 
     def scores(self, rows: "Rows | ChunkSample", scorer: Scorer) -> dict[str, float]:
         """Return the metrics."""
+        scorer = replace(scorer, quantile_ranks=self._net.quantile_ranks)
         if isinstance(rows, ChunkSample):
             return scorer(*rows.take())
         if isinstance(rows, Problem):

@@ -10,6 +10,7 @@ import numpy as np
 
 from fusedmlp import kernels
 from fusedmlp._errors import ArgumentError, checking_a_result
+from fusedmlp._network.quantiles import in_order
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss, LossFunction
@@ -55,6 +56,7 @@ class Scorer:
 
     metrics: dict[str, Metric]
     output: str
+    quantile_ranks: Array | None = None
 
     def __call__(self, raw: Array | None, y: Array, weights: Array | None) -> dict[str, float]:
         """Return each metric, or NaN if the outputs have overflowed."""
@@ -79,7 +81,7 @@ class Scorer:
 
     def _predictions(self, raw: Array) -> Array:
         predictions: Array = getattr(kernels, self.output)(raw)
-        return predictions
+        return in_order(predictions, self.quantile_ranks)
 
     def _accuracy(self, raw: Array, y: Array, weights: Array | None) -> float:
         if y.ndim > 1 and (raw.shape[1] == 1 or self.output in _INDEPENDENT_LABELS):

@@ -81,7 +81,9 @@ class TrainingState:
     def averaged_net(self) -> Network:
         """Return a new network with the average of the parameters or, before the first step, with the parameters."""
         parameters = self.learner.get_average() or self.net.replicas.home.get_parameters()
-        return new_network(self.net.architecture, parameters.items())
+        net = new_network(self.net.architecture, parameters.items())
+        net.quantile_ranks = self.net.quantile_ranks
+        return net
 
     def advance_to(self, epochs: int, rows_into_epoch: int = 0) -> None:
         """Count rows just before training on them, so that training after an interrupt does not repeat a shuffle."""
@@ -93,10 +95,10 @@ class TrainingState:
         """Copy all that a call may change."""
         self.has_trained = False
         progress = self.epochs, self.rows_into_epoch, self.weight_seen, self.outer_velocity
-        return self.learner.checkpoint(), self.settings, progress
+        return self.learner.checkpoint(), self.settings, self.net.quantile_ranks, progress
 
     def restore(self, checkpoint: tuple[Any, ...]) -> None:
         """Go back to a checkpoint. Each can be restored only once."""
-        saved, self.settings, progress = checkpoint
+        saved, self.settings, self.net.quantile_ranks, progress = checkpoint
         self.epochs, self.rows_into_epoch, self.weight_seen, self.outer_velocity = progress
         self.learner.restore(saved)

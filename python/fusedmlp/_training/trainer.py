@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Generic, Self, TypeVar, overload
 
 from numpy.typing import ArrayLike
@@ -16,6 +15,7 @@ from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError, warn_caller
 from fusedmlp._network.gradients import Pullback
 from fusedmlp._network.network import MatrixLike, Network, checked_inputs
+from fusedmlp._network.quantiles import quantile_ranks
 from fusedmlp._optimizers import Adam, Optimizer
 from fusedmlp._public import Pickled
 from fusedmlp._training.callbacks import call_back, check_callbacks
@@ -311,6 +311,8 @@ class Trainer(Pickled):
 
         with Transaction(*_FAILURES) as transaction, ProgressBar(progress, epochs, history) as bar:
             transaction.begin_training(state, self._device)
+            if y is not None:
+                state.net.quantile_ranks = quantile_ranks(self._loss, y)
             if isinstance(data, WholeData):
                 state.weight_seen = WeightSeen(data.problem.rows, data.problem.mean_weight)
             with BestWeights(state.net.replicas.home) as best, BestAverage(state) as best_average:
@@ -358,6 +360,7 @@ class Trainer(Pickled):
         loop = Loop(state, PartialData(problem, n_rows) if n_rows else WholeData(problem), 1, _ADVICE)
         with Transaction(*_FAILURES) as transaction:
             transaction.begin_training(state, self._device)
+            state.net.quantile_ranks = quantile_ranks(self._loss, y)
             state.weight_seen = state.weight_seen.including(problem.rows, problem.mean_weight)
             problem.mean_weight = state.weight_seen.mean or 1.0
             for _ in loop.epochs():
@@ -405,7 +408,12 @@ class Trainer(Pickled):
         if weights is not None:
             raise ArgumentError("With a source of chunks, weights go in each chunk: (X, y, sample_weight).")
         check_source(X, n_rows, epochs, rate_changes=callable(self.optimizer.learning_rate))
-        return Chunks(X, n_rows, partial(self._problem, weightless_allowed=True), self.net.dtype, self._device)
+        return Chunks(X, n_rows, self._chunk_problem, self.net.dtype, self._device)
+
+    def _chunk_problem(self, X: Any, y: Any, weights: Any) -> Problem:
+        problem = self._problem(X, y, weights, weightless_allowed=True)
+        self.net.quantile_ranks = quantile_ranks(self._loss, y)
+        return problem
 
     def _problem(self, X: Any, y: Any, weights: Any, prefix: str = "", weightless_allowed: bool = False) -> Problem:
         net, device = self._state.net, self._device
