@@ -39,7 +39,8 @@ def pytest_addoption(parser):
     parser.addoption("--fashion", type=Path, default=DEBIAN_FASHION, help="the folder of Fashion-MNIST's four files")
     parser.addoption("--base", help="the Python of another build of fusedmlp, to compare with")
     parser.addoption("--tables", type=Path, help="a folder of tables: see tables.py")
-    parser.addoption("--split", choices=["four_fifths", "thirds"], default="four_fifths", help="for test_tabular.py")
+    parser.addoption("--models", type=Path, help="a folder that keeps test_tabular_prediction's models between runs")
+    parser.addoption("--split", choices=["thirds", "four_fifths"], default="thirds", help="for test_tabular.py")
 
 
 def pytest_configure(config):

@@ -274,6 +274,26 @@ def simulated_cluster(contests: Contests) -> Rows:
         yield label, f"{result.info['accuracy']:.1%}", str(result.info["steps"]), *traffic
 
 
+TABULAR_FORMS = {
+    "dict": "A row as a dict",
+    "list": "As a list",
+    "frame": "As a frame",
+    "text": "4,000 rows with text",
+    "categories": "With categoricals",
+}
+
+
+def tabular_prediction(contests: Contests) -> Rows:
+    """Tabulate our time to predict each form of input, and our speed over CatBoost's."""
+    by_table: dict[str, dict[str, str]] = {}
+    for contest in contests.values():
+        info = contest[OURS].info
+        by_table.setdefault(info["table"], {})[info["form"]] = f"{time_of(contest, OURS)} ({speed_up(contest)})"
+    yield "Table", *TABULAR_FORMS.values()
+    for name, cells in by_table.items():
+        yield name, *(cells.get(form, "") for form in TABULAR_FORMS)
+
+
 # For each marker, the suite that it shows and the function that tabulates it.
 TABLES = {
     "training": ("training", training),
@@ -301,6 +321,7 @@ TABLES = {
     "tabular errors": ("tabular", tabular_errors),
     "tabular times": ("tabular", tabular_times),
     "tabular thirds": ("tabular thirds", tabular_thirds),
+    "tabular prediction": ("tabular prediction", tabular_prediction),
 }
 GPU_WORK = {
     "train": "A step of a settled epoch:",
@@ -333,7 +354,8 @@ def sections(run: Run) -> dict[str, str]:
     versions = ", ".join(f"{name} {version}" for name, version in run.machine["versions"].items())
     software = f"with Python {run.machine['python_version']}, {versions}"
     # These have commands of their own, so they may come from another machine than the rest of their page.
-    for name, peer in {"tables": "scikit-learn", "tabular times": "catboost", "tabular thirds": "catboost"}.items():
+    beside_catboost = dict.fromkeys(("tabular times", "tabular thirds", "tabular prediction"), "catboost")
+    for name, peer in ({"tables": "scikit-learn"} | beside_catboost).items():
         if name in parts:
             parts[name] += f"\n\nMeasured on {processor(run)}, with {peer} {run.machine['versions'][peer]}."
     for name in {"threads", "cluster", "speed-ups", "explanations"} & parts.keys():

@@ -99,3 +99,13 @@ def test_the_tabular_estimators_errors_and_times_are_over_catboosts(tmp_path, ca
     assert "| one | 0.1 | **2.000** | 1 | 1.000 |\n" in printed
     assert "| Geometric mean |  | 0.500 |  | 1.000 |\n" in printed
     assert "| two | 1 s | **5.00** | Its maker |\n| Total | 3 s | **2.00** |  |\n" in printed
+
+
+def test_a_tabular_prediction_has_its_speed_over_catboosts(tmp_path, capsys):
+    benchmarks = [
+        (form, [seconds], {"suite": "tabular prediction", "label": label, "table": "one", "form": form})
+        for form, times in {"dict": (1e-4, 3e-4), "text": (0.02, 0.01)}.items()
+        for label, seconds in zip(("fusedmlp", "CatBoost"), times, strict=True)
+    ]
+    report.main(["--print", write_run(tmp_path / "run.json", benchmarks)])
+    assert "| one | 100 µs (3.00) |  |  | 20 ms (**0.50**) |  |\n" in capsys.readouterr().out

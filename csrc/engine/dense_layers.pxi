@@ -19,8 +19,29 @@ cdef void forward_dense(const Job* job, Slots slots, int i, Py_ssize_t first_uni
         multiply(&product, &store)
     elif above.slopes == NULL and activation.kind == RELU:
         multiply(&product, &rectify)
+    elif activation.kind == SILU:
+        multiply(&product, &store)
+        silu_in_place(activation, above.layout.stride, slots, first_unit, end_unit)
     else:
         multiply(&product, &activation)
+
+
+cdef void silu_in_place(Activate activation, Py_ssize_t stride, Slots slots, Py_ssize_t first_unit,
+                        Py_ssize_t end_unit) noexcept nogil:
+    """The tabular members' activation has a loop of its own, which is quicker than an epilogue's call a vector."""
+    cdef Py_ssize_t slot, column, at
+    for slot in range(slots.first, slots.end):
+        for column from first_unit <= column < end_unit by LANES:
+            at = slot * stride + column
+            if activation.slopes == NULL:
+                vstore(activation.values + at, activate_without_slope(SILU, vload(activation.values + at)))
+            else:
+                store_activation(&activation, SILU, vload(activation.values + at), at, slot, column)
+
+
+cdef inline vec activate_without_slope(Activation kind, vec z) noexcept nogil:
+    cdef vec slope
+    return activate(kind, z, &slope)
 
 
 cdef inline Activate activation_of(const Tensor* tensor, Slots slots) noexcept nogil:
