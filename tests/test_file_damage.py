@@ -176,6 +176,7 @@ def replaced(document, place, value):
         (LAYERS, "network.inputs", 2**30, r"layers.2.weights must be float64 of shape \(1, 10737"),
         (LAYERS, "network.stack", [{"type": "checks"}], "stack.0.type must be one of"),
         (LAYERS, "network.stack", [{"type": "Dense", "units": 2}], "stack.0.activation is missing"),
+        (LAYERS, "network.stack", [{"type": "Periodic", "first": 0, "columns": 0, "cosines": 2**40}], "cosines must"),
         (TRAINER, "l2", np.nan, "l2 must be a finite number"),
         (TRAINER, "progress.square_sum.1.weights", np.ones((2, 1)), r"must be float64 of shape \(3, 1\)"),
         (TRAINER, "progress.beta_sums", np.ones(2), r"beta_sums must be float64 of shape \(2, 2\)"),

@@ -16,6 +16,7 @@ ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu", "leaky_relu", "gelu", "sil
 MAX_WIDTH = 2**31 - 1  # sparse column indices have 32 bits
 AMPLITUDES = 3  # of each of a `Periodic` layer's cosines; the kernels have the same constant
 COSINE_ROWS = 2 + AMPLITUDES
+_MOST_COSINES = 2**16  # With no columns, the size of a model's file would not bound them.
 
 
 def _activation(name: str, value: object) -> str:
@@ -117,7 +118,7 @@ class Periodic:
             self,
             first=checks.integer("Periodic's first", self.first, 0),
             columns=checks.integer("Periodic's columns", self.columns, 0),
-            cosines=checks.integer("Periodic's cosines", self.cosines),
+            cosines=checks.integer("Periodic's cosines", self.cosines, 1, _MOST_COSINES),
         )
 
 
