@@ -409,7 +409,7 @@ def _draw_layers(ax: Axes | None, net: Network, inputs: list[str], outputs: list
 
     add(net.layers)
     boxes.append((_with_labels(f"output: {net.output}", outputs), "0.88"))
-    ax = _axes(ax, 4, min(0.4 * len(boxes) + 0.2, 40))
+    ax = _axes(ax, 6.4, min(0.4 * len(boxes) + 0.2, 40))
     ax.set(xlim=(-1, 1), ylim=(len(boxes) - 0.5, -0.5))
     ax.set_axis_off()
     size = min(0.4 * ax.bbox.height * 72 / ax.figure.dpi / len(boxes), 10)

@@ -89,11 +89,10 @@ class State:
         standardize = inputs.survey is not None and (inputs.every_column or "auto")
         if config.hidden_layer_sizes != architecture.sizes[1:-1]:
             raise _cannot_change("hidden_layer_sizes", f"{architecture.sizes[1:-1]}")
-        if config.hidden_layer_sizes:
-            asked = {"activation": config.activation, "norm": config.norm, "residual": config.residual}
-            for (name, value), fitted in zip(asked.items(), shorthands_of(architecture), strict=True):
-                if value != fitted:
-                    raise _cannot_change(name, repr(fitted))
+        asked, fitted = (config.activation, config.norm, config.residual), shorthands_of(architecture)
+        if asked != fitted and config.hidden_layer_sizes:
+            at = next(i for i, value in enumerate(asked) if value != fitted[i])
+            raise _cannot_change(("activation", "norm", "residual")[at], repr(fitted[at]))
         if config.standardize != standardize:
             raise _cannot_change("standardize", repr(standardize))
         if output != architecture.output:

@@ -84,6 +84,8 @@ def add_layers(graph: Graph, net: Network, parts: list[Term | None]) -> Term:
                 values = values * own["weights"] + own["biases"] if "biases" in own else values * own["weights"]
             case "add":
                 values += tensors[operation.skip]
+            case kind if kind != "activate":
+                raise NotImplementedError(f"fm.to_onnx lacks the operation {kind!r}.")
         values = tensors[index] = function(operation.activation, values, net.dtype)
     return values
 

@@ -81,7 +81,9 @@ class OwnLayer(nn.Module):
                 first = self.inputs - len(levels)
                 tables = enumerate(self.weight.split(levels), first)
                 return torch.cat([x[:, :first], *(nn.functional.embedding(x[:, i].long(), t) for i, t in tables)], 1)
-        return x * self.weight
+            case layers.Scale():
+                return x * self.weight
+        raise NotImplementedError(f"fm.to_torch lacks the layer {self.layer}.")
 
 
 # Each function's layer, and the values of its settings that match ours. The first is the one that we make.
