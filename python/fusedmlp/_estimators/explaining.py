@@ -27,6 +27,7 @@ _WIDE = 128  # columns, from which updating the first layer's sums beats computi
 class MLPSubject(Subject):
     """The features are X's own columns. `finish` turns raw outputs into what the parts add up to."""
 
+    steps = 2560  # One network predicts far faster than an ensemble, and is less smooth.
     why_no_background = (
         "This model has no summary of its training rows. Under standardize=False, only a call of fit makes one."
     )

@@ -14,8 +14,7 @@ from fusedmlp._utils import checks, machine
 from fusedmlp._utils.typing import Array
 
 _MOST_GIVEN_ROWS = 1000  # of a user's background
-_STEPS = 640  # for one row by default, as far as the next line allows
-_FEWEST_PERMUTATIONS, _MOST_PERMUTATIONS = 8, 128
+_FEWEST_PERMUTATIONS, _MOST_PERMUTATIONS = 8, 128  # by default
 _BYTES_PER_VALUE = 32  # The values are found, and then placed among all the columns, beside the rows' own numbers.
 
 
@@ -25,6 +24,7 @@ class Subject(ABC):
     version: object  # is another object whenever the predictions or the background have changed
     predictor: Predictor
     used_columns: Array  # the place in X of each of the predictor's columns
+    steps: int  # of all the walks to one row, by default
     why_no_background: str
 
     @abstractmethod
@@ -84,7 +84,7 @@ class ExplainMixin:
         subject = self._subject()
         predictor = subject.predictor
         if n_permutations is None:
-            n_permutations = _default_permutations(predictor)
+            n_permutations = _default_permutations(subject)
         n_permutations = checks.integer("n_permutations", n_permutations, 2)
         if background is not None:
             given = subject.read("background", background)[0]
@@ -123,8 +123,7 @@ class ExplainMixin:
             )
         if prepared.importances is None:
             # A mean over the rows needs fewer permutations than one row's values do.
-            predictor = subject.predictor
-            sizes = mean_sizes(predictor, prepared.background, _default_permutations(predictor) // 4)
+            sizes = mean_sizes(subject.predictor, prepared.background, _default_permutations(subject) // 4)
             importances = np.zeros(self.n_features_in_)
             importances[subject.used_columns] = _shares(_shares(sizes).sum(axis=1))  # Outputs may differ in units.
             prepared.importances = importances
@@ -161,8 +160,8 @@ def require_room(name: str, shape: tuple[int, int]) -> None:
         machine.require_memory(size, f"An explanation with {shape[0]:,} rows in {name}", "Pass fewer at a time.")
 
 
-def _default_permutations(predictor: Predictor) -> int:
-    return min(max(_STEPS // predictor.columns, _FEWEST_PERMUTATIONS), _MOST_PERMUTATIONS)
+def _default_permutations(subject: Subject) -> int:
+    return min(max(subject.steps // subject.predictor.columns, _FEWEST_PERMUTATIONS), _MOST_PERMUTATIONS)
 
 
 def _shares(sizes: Array) -> Array:

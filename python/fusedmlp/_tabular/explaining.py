@@ -51,6 +51,7 @@ def _stacked(vectors: Sequence[Array]) -> Array:
 class TabularSubject(Subject):
     """The features are the schema's, with categories as their codes."""
 
+    steps = 640
     why_no_background = "This model was saved by an earlier fusedmlp, which kept no summary of the training rows."
 
     def __init__(self, estimator: Any) -> None:
