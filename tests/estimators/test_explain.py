@@ -164,13 +164,13 @@ def test_a_row_is_explained_alike_in_any_batch_and_any_form(planted):
         assert parts.data[:, 1].tolist() == X["size"].tolist()
 
 
-@pytest.mark.parametrize("kind", ["multiclass", "poisson"])
-def test_wide_and_sparse_rows_give_what_plain_predictions_would(kind, monkeypatch):
+@pytest.mark.parametrize(("kind", "layers"), [("multiclass", {}), ("poisson", {"norm": "layer", "residual": True})])
+def test_wide_and_sparse_rows_give_what_plain_predictions_would(kind, layers, monkeypatch):
     X, y = problem(kind, columns=150)
     X = np.where(X > 1, 50 * X, 0)
     X[:, 0] += 1e4
     X[:, 1] = np.where(np.arange(len(X)) % 4, np.sin(np.arange(len(X))), 99999)
-    model = estimator(kind, hidden_layer_sizes=(8, 4), dtype="float64").fit(X, y)
+    model = estimator(kind, hidden_layer_sizes=(8, 8), dtype="float64", **layers).fit(X, y)
     assert list(model.placeholders_) == [1]
     quick = model.explain(sparse.csr_array(X[:5]), background=X[5:30]).values
     np.testing.assert_array_equal(model.explain(X[4:5], background=X[5:30]).values, quick[4:])

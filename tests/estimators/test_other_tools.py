@@ -64,6 +64,19 @@ def test_the_outputs_are_those_of_scikit_learns_mlp(kind, labels, dtype, options
         assert list(mine) == [pytest.approx(row, abs=1e-5) for row in other]
 
 
+@pytest.mark.parametrize("opset", [13, 17, None])
+def test_normalised_residual_layers_convert_to_any_recent_operator_set(opset):
+    X, y = raw_problem("regression")
+    model = estimator("regression", hidden_layer_sizes=(8, 8), activation="gelu", norm="layer", residual=True).fit(X, y)
+    assert_near(run(model, X, target_opset=opset)[1][0][:, 0], model.predict(X), 1e-5)
+
+
+def test_too_old_an_operator_set_is_refused():
+    X, y = problem("regression")
+    with pytest.raises(fm.ArgumentError, match="needs more than target_opset=4"):
+        run(estimator("regression").fit(X, y), X, target_opset=4)
+
+
 def test_two_models_fit_in_one_graph():
     X, y = problem("regression")
     members = [(str(seed), estimator("regression", random_state=seed)) for seed in range(2)]
