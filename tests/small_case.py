@@ -7,6 +7,7 @@ import gpus
 import numpy as np
 import pytest
 import test_input_layers
+import test_layers
 from fusedmlp import _devices
 from fusedmlp._cuda import source
 from fusedmlp._utils.arrays import View
@@ -35,6 +36,7 @@ def run(cupy, dtype):
         assert_close(function(X.astype(dtype), device="cuda"), function(X), dtype)
 
     run_input_layers(dtype)
+    run_other_layers(dtype)
 
 
 def run_input_layers(dtype):
@@ -45,6 +47,18 @@ def run_input_layers(dtype):
         test_input_layers.train(architecture, replica, View(X, np.arange(299, -1, -1)), y, epochs=1, batch_size=300)
         results.append(test_input_layers.flat(replica.get_parameters()))
     assert_close(*results, dtype)
+
+
+def run_other_layers(dtype):
+    """A lazy embedding and residual blocks, with an average, a given gradient and both kinds of derivative."""
+    results = []
+    for device in ("cuda", "cpu"):
+        net, X, y = test_layers.case(*test_layers.STACKS["embedding"], dtype, 9)
+        settings, learner, _ = test_layers.train(net, X, y, device, epochs=1, ema=0.5)
+        learner.apply(net.gradients(X, y, device=device).parameters, settings, 0.01)
+        average = test_layers.flat(learner.get_average())
+        results.append([average, net.jacobian(X, device=device), net.jvp(X, X, device=device)])
+    assert_all_close(*results, dtype, 256)
 
 
 def main(dtype):

@@ -51,13 +51,19 @@ SCHEDULES = {
         MICRO_BATCHES | LAYERS,
         lambda p: not p.narrow and p.micro_batch_rows == 64,
     ),
-    "micro-batches by cublas": ([9, 40, 3], 150, 132, MICRO_BATCHES | gpus.PATHS["cublas"], lambda p: all(p.by_cublas)),
+    "micro-batches by cublas": (
+        [9, 40, 3],
+        150,
+        132,
+        MICRO_BATCHES | gpus.PATHS["cublas"],
+        lambda p: all(p.by_cublas[1:]),
+    ),
     "some by cublas": (
         [9, 70, 60, 3],
         520,
         132,
         gpus.PATHS["cublas"] | {"_LEAST_CUBLAS_PRODUCT": 10**6},
-        lambda p: p.by_cublas == (False, True, False) and p.parts == 2,
+        lambda p: p.by_cublas == (False, False, True, False) and p.parts == 2,
     ),
 }
 
@@ -98,9 +104,9 @@ def test_plans_fit_every_gpus_shared_memory(shared_bytes, dtype, machine):
 def test_narrow_networks_are_fused_and_large_products_go_to_cublas(machine):
     assert [plan_for([54, 100, 7], rows).narrow.rows for rows in (32, 2048, 4096)] == [8, 16, 32]
     assert [plan_for([784, 256, 128, 10], rows).narrow.first_held for rows in (128, 2048)] == [1, 0]
-    assert plan_for([784, 256, 128, 10], 4096).by_cublas == (True, False, False)
-    assert plan_for([1024, 1024, 1024, 10], 128).by_cublas == (False, False, False)
-    assert plan_for([1024, 1024, 1024, 10], 1024).by_cublas == (True, True, False)
+    assert plan_for([784, 256, 128, 10], 4096).by_cublas == (False, True, False, False)
+    assert plan_for([1024, 1024, 1024, 10], 128).by_cublas == (False,) * 4
+    assert plan_for([1024, 1024, 1024, 10], 1024).by_cublas == (False, True, True, False)
 
 
 @pytest.mark.parametrize("error", [0.1, 0.7, 1.3])

@@ -84,13 +84,6 @@ def check_training(net, X, y, device, epochs=2, **options):
     assert abs(flat(net.parameters) - start).max() > 1e-3
 
 
-@pytest.fixture
-def device(device):
-    if device != "cpu":
-        pytest.skip("The CUDA backend does not run these layers yet.")
-    return device
-
-
 @pytest.mark.parametrize("stack", STACKS)
 def test_the_reference_agrees_with_finite_differences(stack):
     net, X, y = case(*STACKS[stack], "float64", 4)

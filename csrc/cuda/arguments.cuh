@@ -23,6 +23,9 @@ enum Loss {
     NO_LOSS, CROSS_ENTROPY, POISSON, GAMMA, TWEEDIE, PERCEPTRON, SQUARED_ERROR, ABSOLUTE_ERROR, HUBER, QUANTILE, LINEAR
 };
 
+// What a launch finds. Tangents go forward like the values, and are kept where the deltas would be.
+enum Pass { VALUES, TANGENTS, DELTAS };
+
 // A matrix as a user may have it. Steps count numbers.
 struct Matrix {
     const real* data;
@@ -36,18 +39,26 @@ struct Dropout {
     real scale;  // 1 / (1 - rate)
 };
 
-// Tensor i is what dense layer i reads, counting from 0, and the last holds the raw outputs. Each but the first comes
-// with the parameters that produce it.
+// Tensor 0 holds the inputs, and the last the raw outputs. Each but the first comes with the stage that produces it from
+// the one below, as `_cuda/stages.py` describes it. A pointer is null for a part that the stage lacks, or nothing reads.
 // All matrices are row-major, and their rows are padded with zeros to whole quads.
 struct Tensor {
     int width;
     Activation activation;
-    const real* weights;  // (padded width of the tensor below, width)
+    const real* weights;  // (padded width of the tensor below, width), or one row for a scale
     const real* biases;
-    real* values;         // (rows, width); null where nothing reads them
-    real* slopes;         // null unless the backward pass needs them and the values do not give them
-    real* deltas;         // in the last tensor these take the place of the values
-    const Dropout* dropouts;  // one for each of a window's micro-batches; null for none
+    real* values;         // (rows, width)
+    real* slopes;         // unless the values give them
+    real* deltas;         // before the activation; in the last tensor these take the place of the values
+    const Dropout* dropouts;  // one for each of a window's micro-batches
+    int dropout_stream;   // which of the step's streams of random bits makes the masks
+    int skip;             // the tensor whose values are added before the activation, or -1
+    int first_adder;      // the first tensor that has this one for its skip, or -1
+    int next_adder;       // the next that has the same skip as this one, or -1
+    int first_embedded;   // after input layers, the column at which the embedding's values begin
+    double epsilon;       // above 0 if the stage normalises
+    real* inverse_deviations;  // of each row that it normalised
+    real* unscaled;       // what a scale multiplies
 };
 
 // Where an input layer's weights lie, in the parameters or any vector laid out like them.
@@ -58,15 +69,21 @@ struct Weights {
     int columns;
 };
 
-// The layers before the dense ones. A raw row has `plain` numbers, then the periodic ones, then the categories' codes.
+// Periodic and Embedding, of which either may be empty. The codes are a raw row's last columns.
 struct InputLayers {
-    const int* level_starts;  // each category's first row of the embedding, and then the end; null for no such layers
-    int plain;
+    int first_periodic;       // the first raw column that the periodic layer replaces
+    int first_code;
+    int categories;
+    int swap_stream;          // which of the step's streams of random bits chooses the swaps
+    const int* level_starts;  // each category's first row of the embedding, and then the end
     Weights periodic;
     Weights embedding;
-    Weights scale;
-    real* unscaled;  // the values that the scale takes; null unless one of these layers is trained
-    const int* swap_owners;  // the feature of each raw column; null for no swaps
+    int clears_gradient;      // whether each forward pass clears all of the embedding's gradient
+    // For a lazy embedding, else null. The first has a slot for each code of a batch, with its level if no earlier code
+    // has that level, and otherwise -1. The second has each level's row of the first, which may be out of date.
+    int* new_levels;          // (rows, categories)
+    int* first_rows;
+    const int* swap_owners;   // the feature of each raw column; null for no swaps
     double swap_rate;
 };
 
@@ -74,9 +91,12 @@ struct InputLayers {
 struct Tile {
     long long offset;  // of its first element, in the parameters or any vector laid out like them
     int stride;
-    int layer;         // its index among all the layers
-    int output;        // the tensor that a dense layer produces
+    int layer;         // its index among the weighted layers
+    int output;        // the tensor that a dense layer or a scale produces
     int is_bias;
+    int is_scale;
+    int is_penalized;
+    int is_lazy;       // If so, its rows are slots of `new_levels`, and its offset is in the embedding's first row.
     int first_row;
     int rows;
     int first_column;
@@ -87,8 +107,8 @@ struct Tile {
 // A launch covers the most rows that any job has, and a job may have none.
 struct MicroBatch {
     long long batch_rows;
+    long long rows_before;  // in its batch
     int rows;
-    int starts_batch;
     int ends_batch;
     int index;  // in its window, and so in the job's steps; `micro_batch` sets it
 };
@@ -160,14 +180,17 @@ struct Optimizer {
     double beta2;
     double epsilon;
     double weight_decay;
+    real* average;        // of the parameters; null for none
+    double* average_count;
+    double average_decay;
     int epsilon_before_correction;
     int nesterov;
 };
 
 // One network's share of a launch. blockIdx.z chooses it, so that networks of one shape can train side by side.
 struct Job {
-    int depth;  // the number of dense layers
-    int layer_count;
+    int depth;  // the number of stages after the inputs
+    int layer_count;  // of weighted layers
     int first_held;    // the tensor at which the narrow kernel's forward pass begins
     int lowest_delta;  // and the one at which its backward pass ends
     int tile_count;

@@ -40,6 +40,12 @@ INLINE void add(Quad& total, Quad term) {
     for (int i = 0; i < 4; i++) total.at[i] += term.at[i];
 }
 
+INLINE Quad times(Quad quad, Quad factor) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) quad.at[i] *= factor.at[i];
+    return quad;
+}
+
 INLINE bool is_finite(real x) { return x - x == 0; }
 
 // Neighbouring threads of one warp. All of them must make each call, and all get its result.

@@ -40,9 +40,8 @@ INLINE Quad gather_inputs(const Job& job, const Tensor& tensor, const Step& step
 }
 
 // values[i] = activation(sums + biases[i]), with dropout
-INLINE Quad finish_values(const Job& job, MicroBatch micro, const Tensor& tensor, int i, Quad sums, int row,
-                          int column) {
-    add(sums, load(tensor.biases + column));
+INLINE Quad finish_values(const Job& job, MicroBatch micro, const Tensor& tensor, Quad sums, int row, int column) {
+    if (tensor.biases) add(sums, load(tensor.biases + column));
     Quad values, slopes;
 #pragma unroll
     for (int j = 0; j < 4; j++) {
@@ -52,7 +51,8 @@ INLINE Quad finish_values(const Job& job, MicroBatch micro, const Tensor& tensor
     if (tensor.dropouts) {
         const Step& step = job.steps[micro.index];
         const Dropout dropout = tensor.dropouts[micro.index];
-        const unsigned long long row_bits = random_bits(random_bits(step.dropout_key, i - 1), step.position + row);
+        const unsigned long long key = random_bits(step.dropout_key, tensor.dropout_stream);
+        const unsigned long long row_bits = random_bits(key, step.position + row);
 #pragma unroll
         for (int j = 0; j < 4; j++) {
             const real mask = dropout_mask(dropout, row_bits, column + j);
@@ -74,4 +74,20 @@ INLINE Quad finish_deltas(const Tensor& tensor, Quad sums, int row, int column) 
         sums.at[j] *= tensor.slopes ? saved.at[j] : slope_from_value(tensor.activation, saved.at[j]);
     store(tensor.deltas + at, sums);
     return sums;
+}
+
+// The end of any stage, with its skips. Going back, a tensor gets the deltas of all that added it.
+INLINE void finish_stage(const Job& job, MicroBatch micro, int i, Pass pass, Quad sums, int row, int column) {
+    const Tensor* tensors = global(job.tensors);
+    const Tensor& tensor = tensors[i];
+    const long long at = offset_in(tensor, row, column);
+    if (pass == DELTAS) {
+        for (int j = tensor.first_adder; j >= 0; j = tensors[j].next_adder) add(sums, load(tensors[j].deltas + at));
+    } else if (tensor.skip >= 0) {
+        add(sums, load((pass == VALUES ? tensors[tensor.skip].values : tensors[tensor.skip].deltas) + at));
+    }
+    if (pass == VALUES)
+        finish_values(job, micro, tensor, sums, row, column);
+    else
+        finish_deltas(tensor, sums, row, column);
 }

@@ -159,6 +159,10 @@ INLINE long long source_row(const Data& data, const Step& step, int row) {
     return data.order ? data.order[step.first_row + row] : step.first_row + row;
 }
 
+INLINE Targets targets_of(const Data& data, long long source, int width) {
+    return {data.labels ? nullptr : data.targets + source * width, data.labels ? data.labels[source] : 0};
+}
+
 // Turns a block's rows of raw outputs into predictions, or else into deltas and one term of the loss.
 INLINE void score_rows(const Job& job, MicroBatch micro, real* raw, long long stride, int first_row, int rows) {
     const Objective& objective = job.objective;
@@ -173,7 +177,7 @@ INLINE void score_rows(const Job& job, MicroBatch micro, real* raw, long long st
     double loss = 0;
     if (row < rows) {
         const long long source = source_row(data, job.steps[micro.index], first_row + row);
-        const Targets y{data.labels ? nullptr : data.targets + source * outputs, data.labels ? data.labels[source] : 0};
+        const Targets y = targets_of(data, source, outputs);
         const double weight = data.weight_scale * (data.sample_weights ? data.sample_weights[source] : 1);
         const double share = row_loss(objective, raw + row * stride, y, outputs, weight / micro.batch_rows, team);
         if (weight > 0) loss = weight * share;

@@ -1,4 +1,4 @@
-// A micro-batch's forward and backward passes in one launch, for networks so narrow that launches would dominate.
+// A micro-batch's forward and backward passes in one launch, for dense layers so narrow that launches would dominate.
 //
 // A block keeps a few rows in shared memory and takes them through every layer. The weights stream from the L2 cache
 // into registers, each read once by the block. A thread holds the sums of THREAD_ROWS rows by one quad of columns.
@@ -80,12 +80,12 @@ PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, int index, int grou
     const Job& job = jobs[blockIdx.z];
     const MicroBatch micro = micro_batch(job, index);
     const int first_row = blockIdx.x * groups * THREAD_ROWS;
-    if (first_row >= micro.rows) return prepare_update(job, micro, groups * THREAD_ROWS);
+    if (first_row >= micro.rows) return prepare_update_if_spare(job, micro, groups * THREAD_ROWS);
     const RowBlock block{groups, pitch, min(groups * THREAD_ROWS, micro.rows - first_row)};
     const Step& step = job.steps[micro.index];
     const Tensor* tensors = global(job.tensors);
 
-    if (job.first_held > 0 || job.input_layers.level_starts) {  // an earlier launch has found these values
+    if (job.first_held > 0) {  // an earlier launch has found these values
         const Tensor& first = tensors[job.first_held];
         block.for_each_quad(first.width, [&](int row, int quad) {
             block.held[row * pitch + quad] = load(first.values + offset_in(first, first_row + row, 4 * quad));
@@ -100,7 +100,7 @@ PAIRED_KERNEL propagate_narrow(const Job* __restrict__ jobs, int index, int grou
     for (int i = job.first_held + 1; i <= job.depth; i++) {
         const Tensor &below = tensors[i - 1], &tensor = tensors[i];
         block.multiply<false>(tensor.weights, below.width, tensor.width, [&](Quad sums, int row, int column) {
-            return finish_values(job, micro, tensor, i, sums, first_row + row, column);
+            return finish_values(job, micro, tensor, sums, first_row + row, column);
         });
     }
 

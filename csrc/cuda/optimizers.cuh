@@ -2,10 +2,11 @@
 
 constexpr double SMALLEST_NORMAL_FLOAT = 0x1p-126;
 
-// Counts the step and works out each layer's coefficients. The first block that has no rows to score does this.
-INLINE void prepare_update(const Job& job, MicroBatch micro, int block_rows) {
+// Counts the step and works out each layer's coefficients, with one block.
+INLINE void prepare_update(const Job& job, MicroBatch micro) {
     const Optimizer& optimizer = job.optimizer;
-    if (!optimizer.coefficients || !micro.ends_batch || blockIdx.x != divide_up(micro.rows, block_rows)) return;
+    if (optimizer.average && threadIdx.x == 0)
+        *optimizer.average_count = optimizer.average_decay * *optimizer.average_count + 1;
     const Step& step = job.steps[micro.index];
     for (int i = threadIdx.x; i < job.layer_count; i += THREADS) {
         const Factors factors = optimizer.factors[i];
@@ -26,6 +27,28 @@ INLINE void prepare_update(const Job& job, MicroBatch micro, int block_rows) {
     }
 }
 
+// In a step, the first block that has no rows to score does that while the others work.
+INLINE void prepare_update_if_spare(const Job& job, MicroBatch micro, int block_rows) {
+    if (job.optimizer.coefficients && micro.ends_batch && blockIdx.x == divide_up(micro.rows, block_rows))
+        prepare_update(job, micro);
+}
+
+// Looking at the numbers now spares a pass over them after each call. An overflow in a first moment shows in these.
+INLINE void keep(const Job& job, real* to, Quad quad) {
+    store(to, quad);
+    flag_overflow(job.objective, quad.at[0] + quad.at[1] + quad.at[2] + quad.at[3]);
+}
+
+INLINE real newest_share(const Optimizer& optimizer) { return optimizer.average ? 1 / *optimizer.average_count : 0; }
+
+// Moves the average of some parameters towards their new values.
+INLINE void update_average(const Job& job, real share, long long at, Quad weights) {
+    Quad average = load(job.optimizer.average + at);
+#pragma unroll
+    for (int j = 0; j < 4; j++) average.at[j] = fma(weights.at[j] - average.at[j], share, average.at[j]);
+    keep(job, job.optimizer.average + at, average);
+}
+
 // The update of one tile. Its threads pass it their quads, and then all call `finish`.
 struct Update {
     const Job& job;
@@ -34,12 +57,14 @@ struct Update {
     Coefficients coefficients = {};
     double penalty;  // l2, where there is one
     real l2;         // the same, unless clipping has added it to the gradient already
+    real share;      // of the new weights in their average, or 0 if that is not for this tile to keep
     real squares = 0;
 
     INLINE Update(const Job& job, MicroBatch micro, const Tile& tile)
         : job(job), micro(micro), is_frozen(tile.parts == 0) {
         if (!is_frozen) coefficients = job.optimizer.coefficients[2 * tile.layer + tile.is_bias];
-        penalty = tile.is_bias ? 0 : job.steps[micro.index].l2;
+        penalty = tile.is_penalized ? job.steps[micro.index].l2 : 0;
+        share = tile.is_lazy ? 0 : newest_share(job.optimizer);
         l2 = job.gradient.clip_norm > 0 ? 0 : penalty;
     }
 
@@ -50,15 +75,11 @@ struct Update {
             squares = fma(weights.at[j], weights.at[j], squares);
             gradient.at[j] = fma(l2, weights.at[j], gradient.at[j]);
         }
-        if (is_frozen) return;
-        weights = job.optimizer.second_moment ? adam(at, weights, gradient) : sgd(at, weights, gradient);
-        keep(job.parameters + at, weights);
-    }
-
-    // Looking at the numbers now spares a pass over them after each call. An overflow in a first moment shows in these.
-    INLINE void keep(real* to, Quad quad) const {
-        store(to, quad);
-        flag_overflow(job.objective, quad.at[0] + quad.at[1] + quad.at[2] + quad.at[3]);
+        if (!is_frozen) {
+            weights = job.optimizer.second_moment ? adam(at, weights, gradient) : sgd(at, weights, gradient);
+            keep(job, job.parameters + at, weights);
+        }
+        if (share > 0) update_average(job, share, at, weights);
     }
 
     INLINE Quad sgd(long long at, Quad weights, Quad gradient) const {
@@ -87,7 +108,7 @@ struct Update {
             weights.at[j] -= fma(coefficients.rate, direction, coefficients.decay * weights.at[j]);
         }
         store(optimizer.first_moment + at, total);
-        keep(optimizer.second_moment + at, total_square);
+        keep(job, optimizer.second_moment + at, total_square);
         return weights;
     }
 

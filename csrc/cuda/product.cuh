@@ -122,15 +122,16 @@ struct Product {
         }
     }
 
-    // Fills the first row of `totals` with the sums of a matrix's columns.
-    INLINE void sum_columns(Operand matrix, int rows) const {
+    // Fills the first row of `totals` with the sums of a matrix's columns, after multiplying it by any `factors`.
+    INLINE void sum_columns(Operand matrix, const real* factors, int rows) const {
         constexpr int SHARES = THREADS / TILE_QUADS;
         const int column = threadIdx.x % TILE_QUADS * 4;
         double sums[4] = {};
         if (column < matrix.lines) {
 #pragma unroll 8
             for (int row = threadIdx.x / TILE_QUADS; row < rows; row += SHARES) {
-                const Quad terms = load(matrix.data + (long long)row * matrix.stride + column);
+                const long long at = (long long)row * matrix.stride + column;
+                const Quad terms = factors ? times(load(matrix.data + at), load(factors + at)) : load(matrix.data + at);
 #pragma unroll
                 for (int j = 0; j < 4; j++) sums[j] += terms.at[j];
             }

@@ -15,7 +15,7 @@ struct Part {
 
 INLINE real* own_part(const Gradient& gradient) { return gradient.parts + blockIdx.y * gradient.vector_size; }
 
-// values[i - 1]^T deltas[i] for weights, or the column sums of deltas[i] for biases, over one part's rows.
+// values[i - 1]^T deltas[i] for weights, or column sums for biases and scales, over one part's rows.
 // If `updates`, that is the whole gradient, and it goes to the optimizer without reaching memory.
 template <int SPAN>
 INLINE void gradient(const Job& job, int index, bool updates) {
@@ -26,10 +26,10 @@ INLINE void gradient(const Job& job, int index, bool updates) {
     const Product<SPAN> product{};
     const auto [first_row, rows] = Part(job.gradient, micro);
     if (tile.parts > 0) {
-        const real* first_delta = tensor.deltas + offset_in(tensor, first_row, tile.first_column);
-        const Operand deltas{first_delta, tile.stride, tile.columns};
-        if (tile.is_bias) {
-            product.sum_columns(deltas, rows);
+        const long long corner = offset_in(tensor, first_row, tile.first_column);
+        const Operand deltas{tensor.deltas + corner, tile.stride, tile.columns};
+        if (tile.is_bias || tile.is_scale) {
+            product.sum_columns(deltas, tile.is_scale ? tensor.unscaled + corner : nullptr, rows);
         } else {
             const real* values = below.values + offset_in(below, first_row, tile.first_row);
             product.template multiply<ALONG_LINES, ALONG_LINES>({values, padded(below.width), tile.rows}, deltas, rows);
@@ -59,12 +59,21 @@ HEAVY_KERNEL gradient_large(const Job* __restrict__ jobs, int index, int updates
 }
 #endif
 
+// The level that a lazy tile has in one of its rows, or -1 for none.
+INLINE int level_in(const Job& job, MicroBatch micro, const Tile& tile, int row) {
+    const InputLayers& layers = job.input_layers;
+    return tile.first_row + row < micro.batch_rows * layers.categories ? layers.new_levels[tile.first_row + row] : -1;
+}
+
 // Calls visit(offset, sums) for each quad of a tile, with the sums of the first `parts` parts of its gradient.
 template <typename Visit>
-INLINE void for_each_sum(const Gradient& gradient, const Tile& tile, int parts, Visit visit) {
+INLINE void for_each_sum(const Job& job, MicroBatch micro, const Tile& tile, int parts, Visit visit) {
+    const Gradient& gradient = job.gradient;
     const int quads = tile.columns / 4;
     for (int n = threadIdx.x; n < tile.rows * quads; n += THREADS) {
-        const long long at = offset_in(tile, n / quads, n % quads * 4);
+        const int row = tile.is_lazy ? level_in(job, micro, tile, n / quads) : n / quads;
+        if (row < 0) continue;
+        const long long at = offset_in(tile, row, n % quads * 4);
         double sums[4] = {};
 #pragma unroll 4
         for (int part = 0; part < parts; part++) {
@@ -83,15 +92,16 @@ KERNEL reduce_parts(const Job* __restrict__ jobs, int index) {
     if (micro.rows == 0) return;
     const Gradient& gradient = job.gradient;
     const Tile tile = job.tiles[blockIdx.x];
+    if (tile.is_lazy && !micro.ends_batch) return;  // Its gradient adds up in the first part, over all micro-batches.
     const bool measures = micro.ends_batch && gradient.clip_norm > 0;
-    const real l2 = measures && !tile.is_bias ? job.steps[micro.index].l2 : 0;
+    const real l2 = measures && tile.is_penalized ? job.steps[micro.index].l2 : 0;
     double squares = 0;
-    for_each_sum(gradient, tile, tile.parts, [&](long long at, double (&sums)[4]) {
+    for_each_sum(job, micro, tile, tile.parts, [&](long long at, double (&sums)[4]) {
         const Quad weights = l2 > 0 ? load(job.parameters + at) : Quad{};
         Quad total;
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-            if (!micro.starts_batch) sums[j] += gradient.wide_total[at + j];
+            if (micro.rows_before > 0 && !tile.is_lazy) sums[j] += gradient.wide_total[at + j];
             if (!micro.ends_batch) gradient.wide_total[at + j] = sums[j];
             total.at[j] = fma(l2, weights.at[j], real(sums[j]));
             squares += (double)total.at[j] * total.at[j];
@@ -124,10 +134,25 @@ KERNEL update(const Job* __restrict__ jobs, int index) {
     const real scale = gradient.clip_norm > 0 ? gradient.squares[job.tile_count] : 1;
     Update update(job, micro, tile);
     const int parts = gradient.is_reduced ? min(tile.parts, 1) : tile.parts;
-    for_each_sum(gradient, tile, parts, [&](long long at, double (&sums)[4]) {
+    for_each_sum(job, micro, tile, parts, [&](long long at, double (&sums)[4]) {
         update.apply(at, {real(sums[0]) * scale, real(sums[1]) * scale, real(sums[2]) * scale, real(sums[3]) * scale});
+        if (tile.is_lazy) store(gradient.parts + at, {});
     });
     update.finish();
+}
+
+// An average moves even where a lazy embedding's weights do not, so it takes a pass over all of them.
+KERNEL average_embedding(const Job* __restrict__ jobs, int index) {
+    const Job& job = jobs[blockIdx.z];
+    const Weights& embedding = job.input_layers.embedding;
+    const long long n = 4 * thread_in_grid(), at = embedding.offset + n;
+    if (micro_batch(job, index).ends_batch && n < (long long)embedding.rows * embedding.stride)
+        update_average(job, newest_share(job.optimizer), at, load(job.parameters + at));
+}
+
+// Begins a step whose gradient was given.
+KERNEL start_update(const Job* __restrict__ jobs, int index) {
+    prepare_update(jobs[blockIdx.z], micro_batch(jobs[blockIdx.z], index));
 }
 
 // After a run of micro-batches, a block to each: adds up its terms into its loss, and clears them.

@@ -136,9 +136,7 @@ def new_gpu_replica(architecture: Architecture, device: str) -> Replica:
     """Return parameters of zero on this GPU."""
     from fusedmlp._cuda.replica import CudaReplica
 
-    if not (architecture.is_dense or architecture.input_layers):
-        raise ArgumentError("These layers run only on the CPU.")
-    return CudaReplica(architecture, _require_gpu(device))  # type: ignore[return-value]
+    return CudaReplica(architecture, _require_gpu(device))
 
 
 def new_learner(replica: Replica) -> Learner:
@@ -149,7 +147,7 @@ def new_learner(replica: Replica) -> Learner:
     from fusedmlp._cuda.replica import CudaReplica
 
     assert isinstance(replica, CudaReplica)
-    return CudaLearner(replica)  # type: ignore[return-value]
+    return CudaLearner(replica)
 
 
 def takes_sparse(device: object) -> bool:

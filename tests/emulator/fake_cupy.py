@@ -214,6 +214,9 @@ class ndarray:
         assert self.flags.c_contiguous, "this would launch one of CuPy's kernels"
         return ndarray(self._host.reshape(*shape), self.device)
 
+    def transpose(self, *axes):
+        return ndarray(self._host.transpose(*axes), self.device)
+
     def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
         with np.errstate(over="ignore"):
             converted = self._host.astype(dtype, order, copy=copy)

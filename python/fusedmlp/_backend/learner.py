@@ -68,17 +68,6 @@ def moment_count(optimizer: Optimizer) -> int:
     return 2 if isinstance(optimizer, Adam) else int(optimizer.momentum > 0)
 
 
-def lowest_delta(architecture: Architecture, factors: Sequence[tuple[float, float, float]]) -> int:
-    """Return how far back backpropagation must go: to the outputs of this dense layer, counting from 1.
-
-    It is 0, the first dense layer's inputs, if an input layer trains.
-    """
-    for index, (rate, _, _) in enumerate(factors):
-        if rate > 0:
-            return max(index + 1 - architecture.first_dense, 0)
-    return len(architecture.sizes) - 1
-
-
 def lowest_tensor(architecture: Architecture, factors: Sequence[tuple[float, float, float]]) -> int:
     """Return how far back backpropagation must go: to the tensor that the first layer to be trained writes."""
     for tensor, operation in enumerate(architecture.operations, 1):

@@ -1,6 +1,5 @@
 """All that a graph reads and that may change between its replays, in one block, so that one upload sends it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,9 +47,9 @@ class Control:
         offset = view.ctypes.data - self._bytes.ctypes.data
         return address(self.on_device) + offset + view.strides[0] * np.arange(len(view), dtype=np.uint64)
 
-    def dropouts_of(self, layer: int) -> Array:
-        """Return the address of one hidden layer's dropouts, for each network."""
-        return self.addresses(self._dropouts[:, layer])
+    def dropouts_of(self, stream: int) -> Array:
+        """Return the address of one tensor's dropouts, for each network."""
+        return self.addresses(self._dropouts[:, stream])
 
     def set_data(self, member: int, feed: Feed, weight_scale: float = 1.0) -> None:
         """Say where a network's rows are."""
@@ -59,14 +58,15 @@ class Control:
             order = 0 if feed.is_streamed else self._orders[member]
             source.fill(self.jobs["data"][member, ...], **members, order=order, weight_scale=weight_scale)
 
-    def set_state(self, member: int, beta_sums: DeviceArray, moments: Sequence[DeviceArray]) -> None:
-        """Say where a network's optimizer keeps its state."""
-        pointers = [array.data.ptr for array in (beta_sums, *moments)]
+    def set_state(self, member: int, state: dict[str, DeviceArray]) -> None:
+        """Say where a network's optimizer keeps its state, by the names that the kernels' `Optimizer` has."""
+        pointers = [0 if array is None else array.data.ptr for array in state.values()]
         if self._is_new("state", member, pointers):
-            members = dict(zip(("beta_sums", "first_moment", "second_moment"), (*pointers, 0, 0), strict=False))
-            source.fill(self.jobs["optimizer"][member, ...], **members)
+            source.fill(self.jobs["optimizer"][member, ...], **dict(zip(state, pointers, strict=True)))
 
-    def set_steps(self, member: int, steps: Array, order: Array | None, counts_from_window: bool) -> None:
+    def set_steps(
+        self, member: int, steps: Array, order: Array | None = None, counts_from_window: bool = False
+    ) -> None:
         """Give a network its next micro-batches, and any order for their rows. It idles in the rest of the window."""
         if order is not None:
             self._order[member, : len(order)] = order

@@ -136,8 +136,12 @@ class Gpu:
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> DeviceArray:
         array = self.empty(shape, dtype)
-        array.data.memset_async(0, array.nbytes)
+        self.clear(array)
         return array
+
+    def clear(self, array: DeviceArray) -> None:
+        """Fill a contiguous array with zeros."""
+        array.data.memset_async(0, array.nbytes)
 
     def copy(self, target: DeviceArray, array: DeviceArray) -> None:
         """Copy between contiguous arrays of one size."""

@@ -23,13 +23,13 @@ def padded(width: int) -> int:
 
 
 class Layout:
-    """Each layer is one row-major matrix: its weights, and then a row for any biases.
+    """Each weighted layer is one row-major matrix: its weights, and then a row for any biases.
 
     Both sides of the weights are padded to whole quads. The padding is zero and so is its gradient, so it stays zero.
     """
 
     def __init__(self, architecture: Architecture) -> None:
-        if (widest := max(map(max, architecture.weight_shapes))) > _MOST_WIDTH:
+        if (widest := max(*architecture.widths, *map(max, architecture.weight_shapes))) > _MOST_WIDTH:
             checks.refuse("Each of sizes", widest, f"at most {_MOST_WIDTH:,} on a GPU")
         self.architecture = architecture
         self.shapes = [(padded(rows) + 1, padded(columns)) for rows, columns in architecture.weight_shapes]
@@ -45,7 +45,7 @@ class Layout:
         """View the padded rows that hold one named array."""
         layer, role, shape = self.architecture.parameters[name]
         matrix = self.matrix(vector, layer)
-        return matrix[-1:] if role == "biases" else matrix[: shape[0]]
+        return matrix[-1:] if role == "biases" else matrix[: shape[0] if len(shape) == 2 else 1]
 
     def pad(self, name: str, array: Array) -> Array:
         """Return one named array in the shape of its `rows`."""
@@ -55,6 +55,6 @@ class Layout:
     def views(self, vector: Array) -> Parameters:
         """View each named array without its padding."""
         return {
-            name: self.rows(vector, name)[0 if role == "biases" else slice(None), : shape[-1]]
-            for name, (_, role, shape) in self.architecture.parameters.items()
+            name: self.rows(vector, name)[slice(None) if len(shape) == 2 else 0, : shape[-1]]
+            for name, (_, _, shape) in self.architecture.parameters.items()
         }

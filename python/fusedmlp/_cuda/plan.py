@@ -11,6 +11,7 @@ from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._cuda.gpu import Gpu
 from fusedmlp._cuda.layout import divide_up, padded
 from fusedmlp._cuda.source import CONSTANTS, THREADS
+from fusedmlp._cuda.stages import Stage, fuse
 
 SUM_BYTES = 64  # of shared memory, which `block_sum` takes
 MOST_WINDOW_LENGTH = 32
@@ -35,24 +36,25 @@ _MOST_WINDOW_BYTES = 16 << 20  # of inputs and targets, which a window may have 
 
 @dataclass(frozen=True, slots=True)
 class Narrow:
-    """The shape of the blocks that take rows through every layer."""
+    """The shape of the blocks that take rows through every dense layer."""
 
     groups: int
     rows: int
     pitch: int
     shared_bytes: int
-    first_held: int  # the tensor that it starts from: 1 if the first layer has a launch of its own
-    lowest_delta: int  # that it can find: 1 if the inputs are too many
+    first_held: int  # the tensor that it starts from, after any stages that have launches of their own
+    lowest_delta: int  # the lowest tensor whose deltas it can find
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     """A batch goes through in micro-batches, whose gradients are sums of *parts*. A graph holds a *window* of them."""
 
+    stages: list[Stage]
     micro_batch_rows: int
     window_length: int  # in micro-batches
-    narrow: Narrow | None  # None for a launch to each layer
-    by_cublas: tuple[bool, ...]  # for each dense layer's three products
+    narrow: Narrow | None  # None for a launch to each stage
+    by_cublas: tuple[bool, ...]  # for each stage's three products
     tiles: tuple[int, ...]  # the side of a tile of each tensor
     gradient_tile: int
     parts: int
@@ -69,23 +71,34 @@ class Plan:
         return self.narrow.rows if self.narrow else THREADS // self.lanes
 
 
-def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: int, members: int = 1) -> Plan:
+def make_plan(
+    architecture: Architecture,
+    gpu: Gpu,
+    batch_rows: int,
+    batches: int,
+    members: int = 1,
+    every_layer: bool = False,
+    has_tangents: bool = False,
+) -> Plan:
     """Plan a pass of some batches, each of at most this many rows, for some networks side by side."""
-    sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
-    weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
+    stages, itemsize = fuse(architecture, every_layer), architecture.dtype.itemsize
+    sizes = [stage.width for stage in stages]
+    shapes = [(sizes[i - 1], sizes[i]) if stage.kind == "dense" else (0, 0) for i, stage in enumerate(stages)]
+    weights = [fan_in * fan_out for fan_in, fan_out in shapes]
     fitting = max(_MICRO_BATCH_BYTES // (3 * members * sum(map(padded, sizes)) * itemsize), 1)
     rows = min(batch_rows, _MOST_MICRO_BATCH_ROWS, 1 << fitting.bit_length() - 1)
     multiprocessors = max(gpu.multiprocessors // members, 1)  # for each network
 
-    narrow = _narrow(architecture, rows, multiprocessors, gpu.shared_bytes)
+    narrow = None if has_tangents else _narrow(stages, itemsize, rows, multiprocessors, gpu.shared_bytes)
     # cuBLAS would take a group's networks one at a time, and could not give each its own number of rows.
-    by_cublas = tuple(not narrow and members == 1 and rows * count >= _LEAST_CUBLAS_PRODUCT for count in weights)
+    may_use_cublas = narrow is None and members == 1
+    by_cublas = tuple(may_use_cublas and count > 0 and rows * count >= _LEAST_CUBLAS_PRODUCT for count in weights)
 
     def tile_side(large_tiles: int) -> int:
         return _SMALL_TILE * (2 if itemsize == 4 and large_tiles >= _LEAST_LARGE_TILES * multiprocessors else 1)
 
     def gradient_tiles(side: int) -> int:
-        own = (shape for shape, elsewhere in zip(pairwise(sizes), by_cublas, strict=True) if not elsewhere)
+        own = (shape for shape, elsewhere in zip(shapes, by_cublas, strict=True) if not elsewhere)
         return sum(divide_up(fan_in, side) * divide_up(fan_out, side) for fan_in, fan_out in own)
 
     large = 2 * _SMALL_TILE
@@ -99,7 +112,7 @@ def make_plan(architecture: Architecture, gpu: Gpu, batch_rows: int, batches: in
     window_rows = min(_MOST_WINDOW_WORK // sum(weights), _MOST_WINDOW_BYTES // row_bytes)
     window = min(max(window_rows // rows, 1), MOST_WINDOW_LENGTH, batches) if rows == batch_rows else 1
     lanes = min(lanes_for(sizes[-1]), THREADS // narrow.rows if narrow else THREADS)
-    return Plan(rows, window, narrow, by_cublas, tuple(tiles), gradient_tile, parts, lanes)
+    return Plan(stages, rows, window, narrow, by_cublas, tuple(tiles), gradient_tile, parts, lanes)
 
 
 def lanes_for(outputs: int) -> int:
@@ -112,17 +125,23 @@ def product_shared_bytes(tile: int, itemsize: int) -> int:
     return SUM_BYTES + (tile * tile + 2 * (CONSTANTS["SLAB_SIZE"] // tile) * (tile + 4)) * itemsize
 
 
-def _narrow(architecture: Architecture, rows: int, multiprocessors: int, most_shared_bytes: int) -> Narrow | None:
-    """Give each block as few rows as leave no block waiting for a multiprocessor, if the network is narrow."""
-    sizes, itemsize = architecture.sizes, architecture.dtype.itemsize
-    weights = [fan_in * fan_out for fan_in, fan_out in architecture.shapes]
+def _narrow(
+    stages: list[Stage], itemsize: int, rows: int, multiprocessors: int, most_shared_bytes: int
+) -> Narrow | None:
+    """Give each block as few rows as leave no block waiting for a multiprocessor, if all layers are narrow."""
+    encoded = sum(stage.kind == "encode" for stage in stages)
+    if any(stage.kind != "dense" or stage.skip >= 0 for stage in stages[encoded + 1 :]):
+        return None
+    sizes = [stage.width for stage in stages[encoded:]]
+    weights = [fan_in * fan_out for fan_in, fan_out in pairwise(sizes)]
     if max(sizes[1:]) > _MOST_NARROW_WIDTH or rows * sum(weights) > _MOST_NARROW_WORK * len(weights):
         return None
     group_rows = CONSTANTS["NARROW_ROW_BYTES"] // itemsize
     would_idle = 2 * divide_up(rows, group_rows) <= multiprocessors
-    first_held = int(sizes[0] > _MOST_NARROW_INPUTS or (would_idle and weights[0] > _LEAST_SPREAD_WEIGHTS))
-    pitch = padded(max(sizes[first_held:])) // 4 | 1
-    lowest_delta = int(first_held or sizes[0] > _MOST_NARROW_WIDTH)
+    is_spread = sizes[0] > _MOST_NARROW_INPUTS or (would_idle and weights[0] > _LEAST_SPREAD_WEIGHTS)
+    pitch = padded(max(sizes[is_spread:])) // 4 | 1
+    first_held = encoded + is_spread
+    lowest_delta = encoded + (is_spread or sizes[0] > _MOST_NARROW_WIDTH)
     chosen, groups = None, 1
     while groups <= CONSTANTS["NARROW_GROUPS"]:
         shared_bytes = SUM_BYTES + group_rows * (CONSTANTS["NARROW_PLANE"] + groups * pitch) * 4 * itemsize

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -10,20 +11,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fusedmlp._architecture.architecture import Architecture
-from fusedmlp._backend.problem import Problem
+from fusedmlp._backend.problem import Linear, Problem
 from fusedmlp._backend.tf32 import is_tf32_allowed
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.cache import Lease
 from fusedmlp._cuda.feed import DataSet, Feed, is_on_host, upload_if_it_fits
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._cuda.layout import Layout, divide_up
+from fusedmlp._cuda.results import export, fill_with_nan, new_result
 from fusedmlp._cuda.runner import Runner
 from fusedmlp._cuda.sharing import share_inputs, with_shared_inputs
+from fusedmlp._cuda.stages import stage_of
 from fusedmlp._cuda.task import Task, scoring_task
 from fusedmlp._cuda.workspace import Workspace
 from fusedmlp._errors import ArgumentError
-from fusedmlp._utils import machine
-from fusedmlp._utils.arrays import SPARSE_ON_A_GPU, Csr, Inputs
+from fusedmlp._utils.arrays import SPARSE_ON_A_GPU, Csr, Inputs, View
 from fusedmlp._utils.typing import Array, Parameters
 
 _ROWS_ROUNDING = 1024
@@ -77,25 +79,26 @@ class CudaReplica:
     def forward(
         self, inputs: Inputs, output: str, every_layer: bool, n_threads: int | None, *, ieee: bool = False
     ) -> list[Array] | None:
-        sizes = self.architecture.sizes
-        tensors = range(1 if every_layer else len(sizes) - 1, len(sizes))
+        architecture, rows = self.architecture, _dense(inputs).shape[0]
+        widths = (
+            [architecture.widths[i] for i in architecture.layer_tensors] if every_layer else architecture.sizes[-1:]
+        )
         with self.gpu.active():
-            results = [self._new_result(_dense(inputs), sizes[i]) for i in tensors]
-            data = with_shared_inputs(self.gpu, DataSet(inputs), self.architecture.dtype)
-            is_finite = self.predict_into(
-                [self], data, inputs.shape[0], output, dict(zip(tensors, results, strict=True))
-            )
+            results = [new_result(self.gpu, inputs, rows, width, architecture.dtype) for width in widths]
+            data = with_shared_inputs(self.gpu, DataSet(inputs), architecture.dtype)
+            is_finite = self.predict_into([self], data, rows, output, results)
         return results if is_finite or ieee else None
 
     def group(self, replicas: Sequence[CudaReplica]) -> CudaGroup:
         return CudaGroup(replicas)
 
     def predict_into(
-        self, replicas: Sequence[CudaReplica], data: Feed | DataSet, rows: int, output: str, results: dict[int, Any]
+        self, replicas: Sequence[CudaReplica], data: Feed | DataSet, rows: int, output: str, results: list[Any]
     ) -> bool:
-        """Fill an array for each of some tensors, and return whether all was finite. Call this inside `Gpu.active`.
+        """Fill an array for the last layer, or one for each, and return whether all was finite.
 
         For several replicas, which have this one's architecture, the arrays are on the host and have an axis for them.
+        Call this inside `Gpu.active`.
         """
         # Calls of about the same size share a workspace.
         room = min(1 << (rows - 1).bit_length(), _ROWS_ROUNDING * divide_up(rows, _ROWS_ROUNDING))
@@ -105,11 +108,14 @@ class CudaReplica:
         feed = self._feed(runner, data)
         for member in range(len(replicas)):
             runner.control.set_data(member, feed)
+        if len(results) == 1:
+            pairs = [(results[0], space.values[-1])]
+        else:
+            buffers = (space.values[stage_of(space.plan.stages, i)] for i in self.architecture.layer_tensors)
+            pairs = list(zip(results, buffers, strict=True))
         for positions in runner.windows(feed, runner.cut(rows, room)):
-            flags = self._export(
-                positions, [(result, space.values[i]) for i, result in results.items()], space.overflowed
-            )
-        if overflowed := any(flags.tobytes()):
+            overflowed = export(self.gpu, positions, pairs, space.overflowed)
+        if overflowed:
             lease.keep()  # The next borrower needs flags that are clear.
         return not overflowed
 
@@ -137,24 +143,59 @@ class CudaReplica:
     def gradients(
         self, problem: Problem, with_inputs: bool, n_threads: int | None
     ) -> tuple[float, Parameters, Array | None]:
-        if with_inputs and self.architecture.input_layers:
-            raise ValueError("there is no gradient for the inputs of input layers")
-        rows, every_layer = problem.rows, ((1.0, 1.0, 1.0),) * len(self.architecture.layers)
+        architecture, rows = self.architecture, problem.rows
+        every_layer = ((1.0, 1.0, 1.0),) * len(architecture.weighted_layers)
         task = scoring_task(problem, rows)._replace(factors=every_layer, input_gradient=with_inputs)
         with self.gpu.active():
-            input_gradient = self._new_result(problem.inputs, self.architecture.sizes[0]) if with_inputs else None
+            shape = rows, architecture.inputs
+            input_gradient = new_result(self.gpu, problem.inputs, *shape, architecture.dtype) if with_inputs else None
             lease = self.runner(task)
             runner = lease.item
             space, feed = runner.space, self.bind(runner, 0, problem)
             for positions in runner.windows(feed, runner.cut(rows, rows)):
                 if input_gradient is not None:
-                    self._export(positions, [(input_gradient, space.deltas[0])], space.overflowed)
+                    export(self.gpu, positions, [(input_gradient, space.deltas[0])], space.overflowed)
             if is_on_host(problem.inputs):
                 gradients = self.unpack(space.parts[0, 0])
             else:
                 views = self.layout.views(space.parts[0, 0])
                 gradients = {name: arrays.contiguous(self.gpu, view) for name, view in views.items()}
             return runner.sum_losses() / rows, gradients, input_gradient
+
+    def jacobian(self, inputs: Inputs, output: str, n_threads: int | None) -> Array:
+        # Each row goes through once for each of its inputs or its outputs, with that one's number for a label.
+        rows, columns, outputs = *_dense(inputs).shape, self.architecture.sizes[-1]
+        count, is_forward = min(columns, outputs), columns < outputs
+        repeated, labels = np.repeat(np.arange(rows), count), np.tile(np.arange(count, dtype=np.int32), rows)
+        if isinstance(inputs, np.ndarray):
+            data = DataSet(View(inputs, repeated), labels)
+        else:
+            data = DataSet(inputs, labels, input_rows=repeated)
+        result = self._differentiate(data, output, is_forward).reshape(rows, count, -1)
+        with self.gpu.active():
+            return result.transpose(0, 2, 1).astype(result.dtype, order="C") if is_forward else result
+
+    def jvp(self, inputs: Inputs, tangent: Array, output: str, n_threads: int | None) -> Array:
+        return self._differentiate(DataSet(_dense(inputs), targets=tangent), output, is_forward=True)
+
+    def _differentiate(self, data: DataSet, output: str, is_forward: bool) -> Array:
+        """Carry each row's targets forward from the inputs, or else back from the outputs."""
+        gpu, architecture, rows = self.gpu, self.architecture, data.rows
+        width = architecture.sizes[-1] if is_forward else architecture.inputs
+        with gpu.active():
+            result: Array = new_result(gpu, data.inputs, rows, width, architecture.dtype)
+            lease = self.runner(Task(output, rows, Linear(), input_gradient=not is_forward, has_tangents=is_forward))
+            runner = lease.item
+            space = runner.space
+            feed = self._feed(runner, upload_if_it_fits(gpu, self.cache, data, architecture.dtype))
+            runner.control.set_data(0, feed, weight_scale=rows)  # which undoes the mean over the rows
+            for positions in runner.windows(feed, runner.cut(rows, rows)):
+                export(
+                    gpu, positions, [(result, space.values[-1] if is_forward else space.deltas[0])], space.overflowed
+                )
+            if not math.isfinite(runner.sum_losses()):  # A ReLU's slope is finite even where its value is not.
+                fill_with_nan(gpu, result)
+        return result
 
     def runner(self, task: Task, replicas: Sequence[CudaReplica] = ()) -> Lease[Runner]:
         """Lend a runner for a task, for this replica or for several. Call this inside `Gpu.active`."""
@@ -184,25 +225,6 @@ class CudaReplica:
         capacity = runner.space.plan.window_rows if is_on_host(data.inputs) else None
         return Feed(self.gpu, self.cache, data, self.architecture.dtype, capacity)
 
-    def _new_result(self, inputs: Inputs, columns: int) -> Any:
-        shape, dtype = (inputs.shape[0], columns), self.architecture.dtype
-        if not is_on_host(inputs):
-            return self.gpu.empty(shape, dtype)
-        machine.require_memory(shape[0] * columns * dtype.itemsize, f"A result of shape {shape}", "Pass fewer rows.")
-        return np.empty(shape, dtype)
-
-    def _export(self, positions: slice, pairs: list[tuple[Any, DeviceArray]], other: DeviceArray) -> Array:
-        """Copy a workspace's buffers to these rows of the results, and fetch one more array with the same wait."""
-        rows = positions.stop - positions.start
-        if not isinstance(pairs[0][0], np.ndarray):
-            for result, buffer in pairs:
-                arrays.copy_matrix(self.gpu, result[positions], buffer[0, :rows, : result.shape[1]])
-            return self.gpu.download(other)[0]
-        fetched, *buffers = self.gpu.download(other, *[buffer for _, buffer in pairs])
-        for (result, _), buffer in zip(pairs, buffers, strict=True):
-            result[..., positions, :] = buffer[:, :rows, : result.shape[-1]]
-        return fetched
-
 
 class CudaGroup:
     """A GPU's `Group`. The rows go up once, and neighbours of one architecture take them in the launches of one."""
@@ -218,9 +240,7 @@ class CudaGroup:
             data = upload_if_it_fits(gpu, self._first.cache, DataSet(inputs), architecture.dtype)
             for alike in self._alike:
                 own, rest = rest[: len(alike)], rest[len(alike) :]
-                if not alike[0].predict_into(
-                    alike, data, len(inputs), "identity", {len(alike[0].architecture.sizes) - 1: own}
-                ):
+                if not alike[0].predict_into(alike, data, len(inputs), "identity", [own]):
                     return None
         return results
 

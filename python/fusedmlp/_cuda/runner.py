@@ -136,7 +136,7 @@ def _cut(rows: int, batch_rows: int, micro_batch_rows: int, first_position: int,
         entries["micro"],
         batch_rows=sizes[step],
         rows=np.minimum(left, micro_batch_rows),
-        starts_batch=piece == 0,
+        rows_before=done,
         ends_batch=left <= micro_batch_rows,
     )
     entries.flags.writeable = False

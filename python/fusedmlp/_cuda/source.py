@@ -22,6 +22,8 @@ FILES = (
     "optimizers.cuh",
     "product.cuh",
     "layers.cu",
+    "rows.cu",
+    "tangents.cu",
     "narrow.cu",
     "update.cu",
     "input_layers.cu",

@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from fusedmlp._backend.problem import Problem, require_built_in
+from fusedmlp._backend.problem import Linear, Problem, require_built_in
 from fusedmlp._backend.settings import Settings, Swaps
 from fusedmlp._cuda.layout import divide_up
 from fusedmlp._cuda.plan import MOST_WINDOW_LENGTH
-from fusedmlp._optimizers import Adam, Optimizer, ScikitLearnAdam
+from fusedmlp._optimizers import Adam, ScikitLearnAdam
 from fusedmlp.losses import Loss
 
 
 class Rule(NamedTuple):
-    """An optimizer without its learning rate, under the names that the kernels' `Optimizer` has."""
+    """What stays the same from one update to the next, under the names that the kernels' `Optimizer` has."""
 
     beta1: float
     nesterov: bool = False
@@ -19,14 +19,16 @@ class Rule(NamedTuple):
     epsilon: float = 0.0
     weight_decay: float = 0.0
     epsilon_before_correction: bool = False
+    average_decay: float = 0.0
 
 
-def _rule_of(optimizer: Optimizer) -> Rule:
-    """Return all of an optimizer that stays the same from step to step."""
+def _rule_of(settings: Settings) -> Rule:
+    optimizer, ema = settings.optimizer, settings.ema or 0.0
     if not isinstance(optimizer, Adam):
-        return Rule(optimizer.momentum, optimizer.nesterov)
+        return Rule(optimizer.momentum, optimizer.nesterov, average_decay=ema)
     beta1, beta2 = optimizer.betas
-    return Rule(beta1, False, beta2, optimizer.epsilon, optimizer.weight_decay, isinstance(optimizer, ScikitLearnAdam))
+    is_early = isinstance(optimizer, ScikitLearnAdam)
+    return Rule(beta1, False, beta2, optimizer.epsilon, optimizer.weight_decay, is_early, ema)
 
 
 class Task(NamedTuple):
@@ -38,12 +40,16 @@ class Task(NamedTuple):
     every_layer: bool = False
     factors: tuple[tuple[float, float, float], ...] = ()  # as in `Settings`; empty for no backward pass
     input_gradient: bool = False
+    has_tangents: bool = False  # to take forward from the inputs; the data has them in place of targets
     rule: Rule | None = None  # for training, as are the rest
     batches: int = 1  # the most that a window needs to hold
     is_shuffled: bool = False
     dropout: tuple[float, ...] = ()
     swaps: Swaps | None = None
     clip_norm: float | None = None
+    lazy_layer: int | None = None
+    has_average: bool = False
+    is_gradient_given: bool = False
 
 
 def scoring_task(problem: Problem, rows: int) -> Task:
@@ -59,10 +65,20 @@ def training_task(problem: Problem, settings: Settings, is_shuffled: bool) -> Ta
         batch_rows,
         require_built_in(problem.loss),
         factors=settings.factors,
-        rule=_rule_of(settings.optimizer),
+        rule=_rule_of(settings),
         batches=min(divide_up(problem.rows, batch_rows), MOST_WINDOW_LENGTH),
         is_shuffled=is_shuffled,
         dropout=settings.dropout,
         swaps=settings.swaps,
         clip_norm=settings.clip_norm,
+        lazy_layer=settings.lazy_layer(sparse_inputs=False),
+        has_average=settings.ema is not None,
+    )
+
+
+def update_task(settings: Settings) -> Task:
+    """Return the task of one step on a gradient from elsewhere."""
+    rule, clip_norm = _rule_of(settings), settings.clip_norm
+    return Task(
+        "identity", 1, Linear(), factors=settings.factors, rule=rule, clip_norm=clip_norm, is_gradient_given=True
     )

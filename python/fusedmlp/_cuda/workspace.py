@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fusedmlp._architecture.architecture import InputLayers
-from fusedmlp._backend.learner import lowest_delta
+from fusedmlp._backend.learner import lowest_tensor
 from fusedmlp._cuda import arrays, source
 from fusedmlp._cuda import plan as _plan
 from fusedmlp._cuda.arrays import address
@@ -19,9 +18,11 @@ from fusedmlp._cuda.control import Control
 from fusedmlp._cuda.gpu import DeviceArray, Gpu
 from fusedmlp._cuda.layout import Layout, divide_up, padded
 from fusedmlp._cuda.source import CODES
+from fusedmlp._cuda.stages import Stage, stage_of
 from fusedmlp._cuda.task import Task
 from fusedmlp._cuda.tiles import cut_tiles
 from fusedmlp._utils.typing import Array
+from fusedmlp.layers import Dense, Embedding, LayerNorm, Periodic
 
 _KEPT_LOSSES = 4096  # of micro-batches, between two waits; a batch with more keeps them all
 _VALUE_GIVES_SLOPE = ("identity", "relu", "leaky_relu", "sigmoid", "tanh", "elu")  # as `slope_from_value` has them
@@ -30,7 +31,7 @@ _VALUE_GIVES_SLOPE = ("identity", "relu", "leaky_relu", "sigmoid", "tanh", "elu"
 class Workspace:
     """For one network, or for several of one architecture. The first axis of each buffer runs over them.
 
-    `values` and `deltas` have an entry for each of the kernels' tensors, from the first dense layer's inputs on.
+    `values` and `deltas` have an entry for each of the kernels' tensors.
     """
 
     def __init__(
@@ -40,26 +41,38 @@ class Workspace:
         self.members = len(parameters)
         self.first_parameters = parameters[0]  # The others' are not held, or they would outlive their networks.
         architecture = self.architecture = layout.architecture
-        self.depth = len(architecture.shapes)
         self._dtype = architecture.dtype
         self._held = Buffers()
-        plan = self.plan = _plan.make_plan(architecture, gpu, task.batch_rows, task.batches, self.members)
+        plan = self.plan = _plan.make_plan(
+            architecture, gpu, task.batch_rows, task.batches, self.members, task.every_layer, task.has_tangents
+        )
+        self.depth = len(plan.stages) - 1
         if any(plan.by_cublas):
             gpu.start_cublas()
             self.cublas_scratch = self._allocate((_plan.CUBLAS_SCRATCH_BYTES,), np.uint8)
 
         self.is_trained = [rate > 0 for rate, _, _ in task.factors]  # for each layer
-        self.trains_input_layers = any(self.is_trained[: architecture.first_dense])
-        self.lowest_delta = 0 if task.input_gradient else lowest_delta(architecture, task.factors)
-        if task.swaps and not architecture.input_layers:
+        layers = architecture.weighted_layers
+        trained = [layer for layer, trains in zip(layers, self.is_trained, strict=False) if trains]
+        self.trained_periodic = next((layer for layer in trained if isinstance(layer, Periodic)), None)
+        self.trained_embedding = next((layer for layer in trained if isinstance(layer, Embedding)), None)
+        self.clears_gradient = self.trained_embedding is not None and task.lazy_layer is None
+        if task.input_gradient or task.has_tangents:
+            self.lowest_delta = 0
+        elif task.factors and not task.is_gradient_given:
+            self.lowest_delta = stage_of(plan.stages, lowest_tensor(architecture, task.factors))
+        else:
+            self.lowest_delta = self.depth
+        encodes = plan.stages[1].kind == "encode"
+        if task.swaps and not encodes:
             raise ValueError("swaps need input layers")
         pieces = divide_up(task.batch_rows, plan.micro_batch_rows)
         self.most_steps = max(_KEPT_LOSSES // pieces, 1) if task.batches > 1 else 1
         self.most_losses = self.most_steps * pieces
         self.is_reduced = task.rule is None or task.clip_norm is not None or pieces > 1
-        has_other_kernels = any(plan.by_cublas) or architecture.input_layers is not None
+        has_other_kernels = any(plan.by_cublas) or encodes or task.is_gradient_given
         self.updates_from_registers = not (self.is_reduced or plan.parts > 1 or has_other_kernels)
-        tiles, self.own_tiles, self.trained_tiles = cut_tiles(layout, plan, self.is_trained)
+        tiles, self.own_tiles, self.trained_tiles = cut_tiles(layout, plan, task)
         self.tile_count = len(tiles)
 
         self.control = Control(gpu, task, plan, self.members, self._dtype)
@@ -77,8 +90,8 @@ class Workspace:
             parameters=vectors,
         )
         self._describe_objective(jobs["objective"])
-        if architecture.input_layers:
-            self._describe_input_layers(jobs["input_layers"], architecture.input_layers)
+        if encodes:
+            self._describe_input_layers(jobs["input_layers"])
         if task.factors:
             self._describe_gradient(jobs["gradient"], has_micro_batches=pieces > 1)
         if task.rule:
@@ -93,48 +106,81 @@ class Workspace:
 
     def _tensors(self, vectors: Array) -> Array:
         """Return the kernels' structs, with a row for each of these vectors of parameters."""
-        architecture, task, plan = self.architecture, self.task, self.plan
-        sizes, activations = architecture.sizes, ("identity", *architecture.activations, "identity")
-        dropout = (0, *(task.dropout or (0,) * (self.depth - 1)), 0)
-        is_all_in_one_kernel = plan.narrow and not (plan.narrow.first_held or architecture.input_layers)
-        keeps_all = not is_all_in_one_kernel or task.every_layer or bool(task.factors)
+        task, plan = self.task, self.plan
+        keeps_all = not plan.narrow or plan.narrow.first_held or task.every_layer or task.factors or task.input_gradient
         self.values: list[DeviceArray] = []
         self.deltas: list[DeviceArray] = []
-        tensors = self._struct("Tensor", (self.members, self.depth + 1))
-        for i, tensor in enumerate(tensors.T):
-            shape, is_last = (plan.micro_batch_rows, padded(sizes[i])), i == self.depth
-            has_deltas = self.lowest_delta <= i < self.depth
-            has_slopes = has_deltas and (activations[i] not in _VALUE_GIVES_SLOPE or dropout[i] > 0)
-            self.values.append(self._allocate(shape) if keeps_all or is_last else None)
+        tensors = source.fill(self._struct("Tensor", (self.members, self.depth + 1)), first_adder=-1, next_adder=-1)
+        streams = {tensor: k for k, tensor in enumerate(self.architecture.dropout_tensors[: len(task.dropout)])}
+        for i, (tensor, stage) in enumerate(zip(tensors.T, plan.stages, strict=True)):
+            shape, is_last = (plan.micro_batch_rows, padded(stage.width)), i == self.depth
+            stream = streams.get(stage.tensor)
+            drops = stream is not None and task.dropout[stream] > 0
+            has_values = is_last or (keeps_all and not (i == 0 and plan.stages[1].kind == "encode"))
+            has_deltas = i >= self.lowest_delta and (task.has_tangents or not is_last)
+            has_slopes = has_deltas and (stage.activation not in _VALUE_GIVES_SLOPE or drops)
+            self.values.append(self._allocate(shape) if has_values else None)
             self.deltas.append(self._allocate(shape) if has_deltas else self.values[i] if is_last else None)
             source.fill(
                 tensor,
-                width=sizes[i],
-                activation=CODES["Activation"][activations[i]],
+                width=stage.width,
+                activation=CODES["Activation"][stage.activation],
                 values=self._addresses(self.values[i]),
                 deltas=self._addresses(self.deltas[i]),
                 slopes=self._addresses(self._allocate(shape) if has_slopes else None),
-                dropouts=self.control.dropouts_of(i - 1) if dropout[i] else 0,
+                skip=stage.skip,
+                epsilon=stage.epsilon,
             )
-            if i:
-                layer = architecture.first_dense + i - 1
-                (rows, columns), size = self.layout.shapes[layer], self._dtype.itemsize
-                tensor["weights"] = vectors + self.layout.offsets[layer] * size
-                tensor["biases"] = tensor["weights"] + (rows - 1) * columns * size
+            if drops and stream is not None:
+                source.fill(tensor, dropouts=self.control.dropouts_of(stream), dropout_stream=stream)
+            if stage.skip >= 0:
+                tensor["next_adder"] = tensors["first_adder"][:, stage.skip]
+                tensors["first_adder"][:, stage.skip] = i
+            if stage.kind == "encode":
+                embedding = self.architecture.embedding
+                embedded = len(embedding.levels) * embedding.width if embedding and stage.embeds else 0
+                tensor["first_embedded"] = stage.width - embedded
+            if stage.layer >= 0:
+                self._describe_parameters(tensor, stage, i, vectors)
         return tensors
 
-    def _describe_input_layers(self, struct: Array, layers: InputLayers) -> None:
-        shapes, swaps = self.architecture.weight_shapes, self.task.swaps
-        for name, offset, (rows, columns) in zip(layers._fields, self.layout.offsets, shapes, strict=False):
-            source.fill(struct[name], offset=offset, stride=padded(columns), rows=rows, columns=columns)
+    def _describe_parameters(self, tensor: Array, stage: Stage, i: int, vectors: Array) -> None:
+        """Point a tensor at its stage's parameters and, for a scale, at what its derivatives read."""
+        (rows, columns), size = self.layout.shapes[stage.layer], self._dtype.itemsize
+        tensor["weights"] = vectors + self.layout.offsets[stage.layer] * size
+        if isinstance(self.architecture.weighted_layers[stage.layer], Dense | LayerNorm):
+            tensor["biases"] = tensor["weights"] + (rows - 1) * columns * size
+        is_trained = bool(self.is_trained) and self.is_trained[stage.layer]
+        shape = self.plan.micro_batch_rows, columns
+        if stage.epsilon and (is_trained or i > self.lowest_delta):
+            tensor["inverse_deviations"] = self._addresses(self._allocate(shape[:1]))
+            tensor["unscaled"] = self._addresses(self._allocate(shape))
+        elif stage.kind != "dense" and is_trained:
+            tensor["unscaled"] = self._addresses(self.values[i - 1] if stage.kind == "rows" else self._allocate(shape))
+
+    def _describe_input_layers(self, struct: Array) -> None:
+        architecture, task, swaps = self.architecture, self.task, self.task.swaps
+        levels = architecture.embedding.levels if architecture.embedding else ()
+        for index, layer in enumerate(architecture.weighted_layers):
+            if isinstance(layer, Periodic | Embedding):
+                (rows, columns), offset = architecture.weight_shapes[index], self.layout.offsets[index]
+                weights = struct["periodic" if isinstance(layer, Periodic) else "embedding"]
+                source.fill(weights, offset=offset, stride=padded(columns), rows=rows, columns=columns)
+            if isinstance(layer, Periodic):
+                struct["first_periodic"] = layer.first
         source.fill(
             struct,
-            level_starts=address(self._upload(np.cumsum([0, *layers.embedding.levels], dtype=np.int32))),
-            plain=layers.periodic.first,
-            unscaled=self._addresses(self._allocate(self.values[0].shape[1:]) if self.trains_input_layers else None),
+            first_code=architecture.inputs - len(levels),
+            categories=len(levels),
+            level_starts=address(self._upload(np.cumsum([0, *levels], dtype=np.int32))),
+            clears_gradient=self.clears_gradient,
+            swap_stream=len(architecture.dropout_tensors) + 1,
             swap_owners=address(self._upload(np.array(swaps.owners, np.int32))) if swaps else 0,
             swap_rate=swaps.rate if swaps else 0,
         )
+        if self.trained_embedding and task.lazy_layer is not None:
+            struct["new_levels"] = self._addresses(self._allocate((task.batch_rows, len(levels)), np.int32))
+            struct["first_rows"] = self._addresses(self._allocate((sum(levels),), np.int32, is_zero=True))
 
     def _describe_objective(self, objective: Array) -> None:
         task, plan = self.task, self.plan
