@@ -19,6 +19,7 @@ from fusedmlp._cuda import feed, source
 from fusedmlp._cuda.cublas import Gemm
 from fusedmlp._cuda.gpu import Launch, open_gpu
 from support import assert_close, parameters, random_data, random_network
+from test_cuda_steps import lively_trainer, train_together
 
 STEP_SECONDS = 90  # after which a step counts as hung
 
@@ -43,10 +44,11 @@ def run_small_case(path, dtype):
         small_case.run(sys.modules["cupy"], dtype)
 
 
-def replay_graphs(is_streamed):
+def replay_graphs(is_streamed=False, path="planned"):
     trainers = [fm.Trainer(random_network([7, 19, 3]), batch_size=2, seed=0, device=each) for each in ("cuda", "cpu")]
     X, y = random_data(trainers[0].net, 141)
     with pytest.MonkeyPatch.context() as monkeypatch:
+        gpus.force(path, monkeypatch)
         if is_streamed:
             monkeypatch.setattr(feed, "_MOST_OF_FREE_MEMORY", 0)
         assert_close(*(trainer.fit(X, y, epochs=3).loss for trainer in trainers), "float32")
@@ -58,14 +60,24 @@ def replay_graphs_on_another_stream():
         replay_graphs(is_streamed=True)
 
 
+def train_side_by_side():
+    groups = [[lively_trainer(batch_size=rows) for rows in (2, 3)] for _ in range(2)]
+    for trainers, together in zip(groups, (True, False), strict=True):
+        train_together(trainers, (70, 50), (3, 2), together)
+    for pair in zip(*groups, strict=True):
+        assert_close(*(parameters(trainer.net) for trainer in pair), "float32", roundings=1000)
+
+
 STEPS = {
     "Open the GPU": partial(open_gpu, 0),
     "Compile and load the float32 kernels": partial(load_kernels, "float32"),
     "Launch one kernel": launch_one_kernel,
     **{f"Predict and train on the path {path!r}": partial(run_small_case, path, "float32") for path in gpus.PATHS},
-    "Capture and replay graphs": partial(replay_graphs, is_streamed=False),
+    "Capture and replay graphs": replay_graphs,
+    "Capture and replay cuBLAS": partial(replay_graphs, path="cublas"),
     "Stream the data": partial(replay_graphs, is_streamed=True),
     "Use a stream of the caller's": replay_graphs_on_another_stream,
+    "Train networks side by side": train_side_by_side,
     "Predict and train in float64": partial(run_small_case, "planned", "float64"),
 }
 

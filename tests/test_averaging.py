@@ -72,8 +72,3 @@ def test_an_average_can_begin_late_and_afresh():
     trainer.ema = 0.999
     trainer.fit(X, y, epochs=1)
     assert_close(parameters(trainer.averaged_net), parameters(trainer.net), "float32", 1)
-
-
-@pytest.fixture
-def device(build):
-    return "cpu"  # until the CUDA learner has `apply` and the average

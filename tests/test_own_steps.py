@@ -80,8 +80,3 @@ def test_a_step_past_the_end_of_the_schedule_is_refused():
     trainer.step(found)
     with pytest.raises(fm.ArgumentError, match=r"schedule has ended.*each call to step is one epoch"):
         trainer.step(found)
-
-
-@pytest.fixture
-def device(build):
-    return "cpu"  # until the CUDA learner has `apply` and the average
