@@ -48,7 +48,7 @@ def test_a_repeated_partial_fit_allocates_nothing(path, machine, monkeypatch):
     trainer = new_trainer()
     trainer.partial_fit(X, Y)  # The optimizer's state begins.
     # The copies are the checkpoint. The second graph and wait check the loss of the new weights.
-    expected = {"copy": 4, "upload": 3, "graph": 2, "download": 3, "wait": 2}
+    expected = {"copy": 4, "upload": 3, "graph": 2, "download": 2, "wait": 2}
     assert work_of_third(lambda: trainer.partial_fit(X, Y), machine) == expected
 
 

@@ -147,7 +147,7 @@ def test_a_settled_epoch_is_a_few_graphs_and_one_wait(machine, monkeypatch):
 
     trainer.fit(X, y, epochs=3, callbacks=[collect])
     assert [event.detail for event in epochs[2] if event.kind == "graph"] == [65, 65, 15]  # two kernels a step
-    assert [event.kind for event in epochs[2] if event.kind not in ("graph", "upload")] == ["download"] * 2 + ["wait"]
+    assert [event.kind for event in epochs[2] if event.kind not in ("graph", "upload")] == ["download", "wait"]
 
 
 def test_the_next_shuffle_is_made_before_the_wait(machine, monkeypatch):

@@ -109,7 +109,7 @@ struct MicroBatch {
     long long batch_rows;
     long long rows_before;  // in its batch
     int rows;
-    int ends_batch;
+    int ends_batch;  // Python reads this and `rows` as a pair.
     int index;  // in its window, and so in the job's steps; `micro_batch` sets it
 };
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import cache, lru_cache
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,12 +28,16 @@ _TRAININGS_ON_A_GPU = 32  # A step of a small network fills only a few of its mu
 
 def full_name(device: object) -> str:
     """Check a `device` argument, without looking for the device. Return "cpu" or a name such as "cuda:0"."""
-    if type(device) is str and device == "cuda":  # The pattern would show in the time of a short call.
-        return "cuda:0"
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", device) if isinstance(device, str) else None
-    if match is None:
+    name = _spelt_in_full(device) if isinstance(device, str) else None
+    if name is None:
         checks.refuse("device", device, "'cpu', 'cuda' or a numbered GPU such as 'cuda:1'")
-    return "cpu" if device == "cpu" else f"cuda:{int(match[1] or 0)}"
+    return name
+
+
+@lru_cache(64)  # The pattern would show in the time of a short call.
+def _spelt_in_full(device: str) -> str | None:
+    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", device)
+    return None if match is None else "cpu" if device == "cpu" else f"cuda:{int(match[1] or 0)}"
 
 
 def find_gpu(device: str) -> Gpu | None:
@@ -75,11 +81,9 @@ def is_surely_finite(array: Any, dtype: np.dtype[Any], n_threads: int | None) ->
         return cpu_replica.is_surely_finite(array, dtype, n_threads)
     if (index := _arrays.gpu_holding(array)) is None:
         return False
-    from fusedmlp._cuda import arrays
-
     gpu = _require_gpu(f"cuda:{index}")
     with gpu.active():
-        return arrays.is_finite(gpu, array)
+        return bool(_cuda("arrays").is_finite(gpu, array))
 
 
 def to_host(name: str, value: Any, device: str) -> Any:
@@ -127,9 +131,14 @@ def _view_on_gpu(name: str, value: Any, device: str) -> Any:
 
 
 def _require_gpu(device: str) -> Gpu:
-    from fusedmlp._cuda.gpu import open_gpu
+    gpu: Gpu = _cuda("gpu").open_gpu(int(full_name(device).removeprefix("cuda:")))
+    return gpu
 
-    return open_gpu(int(full_name(device).removeprefix("cuda:")))
+
+@cache
+def _cuda(module: str) -> Any:
+    """Return one of the CUDA backend's modules, more quickly than an import statement would."""
+    return import_module(f"fusedmlp._cuda.{module}")
 
 
 def new_gpu_replica(architecture: Architecture, device: str) -> Replica:

@@ -36,7 +36,9 @@ class Control:
         self._orders = self.addresses(self._order) * task.is_shuffled
         self.jobs["steps"] = self.addresses(self.steps)
         self._losses = self.jobs["objective"]["losses"]
-        self.rows, self.ends_batch = self.steps["micro"]["rows"], self.steps["micro"]["ends_batch"]
+        # Each micro-batch's `rows` and `ends_batch`, which are neighbours in the struct.
+        rows = self.steps["micro"]["rows"]
+        self.sizes = np.lib.stride_tricks.as_strided(rows, (*rows.shape, 2), (*rows.strides, rows.itemsize))
         self._first_rows, self._step_fades = self.steps["first_row"], self.steps["fade"]
         self._step_bytes = self.steps.view(np.uint8)  # NumPy copies bytes much faster than structs.
         self._given: dict[tuple[str, int], Any] = {}
@@ -76,7 +78,7 @@ class Control:
             return
         self._step_bytes[member].data[: len(data)] = data
         if len(steps) < self.steps.shape[1]:
-            self.rows[member, len(steps) :] = self.ends_batch[member, len(steps) :] = 0
+            self.sizes[member, len(steps) :] = 0
         if counts_from_window and (first := self._first_rows.item(member, 0)):
             self._first_rows[member] -= first
         if self._dropout and self._is_new("fades", member, self._step_fades[member].tobytes()):

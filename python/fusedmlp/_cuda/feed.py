@@ -83,11 +83,14 @@ class Feed:
     def bring(self, rows: range | Array) -> None:
         """Copy these rows of the host's arrays to the start of their room."""
         for target, array in zip(self._lease.item, self._data, strict=True):
-            if target is not None:
-                block_rows = max(_BLOCK_BYTES * target.shape[0] // target.nbytes, 1)
-                for first in range(0, len(rows), block_rows):
-                    block = _read(array, rows[first : first + block_rows], target.dtype)
-                    self._gpu.send(target[first:] if first else target, block)
+            if target is None:
+                continue
+            if target.nbytes <= _BLOCK_BYTES:
+                self._gpu.send(target, _read(array, rows, target.dtype))
+                continue
+            block_rows = max(_BLOCK_BYTES * len(target) // target.nbytes, 1)
+            for first in range(0, len(rows), block_rows):
+                self._gpu.send(target[first:], _read(array, rows[first : first + block_rows], target.dtype))
 
 
 class _NoRoomError(Exception):

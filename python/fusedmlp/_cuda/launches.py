@@ -27,14 +27,14 @@ class Launches:
         self._space, self._plan, self._stages = space, space.plan, space.plan.stages
         self._itemsize = space.architecture.dtype.itemsize
 
-    def of_window(self, rows: Sequence[int], ends_batch: Sequence[bool]) -> list[Launch | Gemm]:
-        """Return the calls for consecutive micro-batches of these sizes."""
-        calls = [call for i, count in enumerate(rows) for call in self._micro_batch(i, count, ends_batch[i])]
+    def of_window(self, sizes: Sequence[tuple[int, int]]) -> list[Launch | Gemm]:
+        """Return the calls for consecutive micro-batches, from each one's rows and whether it ends its batch."""
+        calls = [call for micro, size in enumerate(sizes) for call in self._micro_batch(micro, *size)]
         if self._space.task.loss is not None:
-            calls.append(self._launch("record_losses", len(rows), SUM_BYTES))
+            calls.append(self._launch("record_losses", len(sizes), SUM_BYTES))
         return calls
 
-    def _micro_batch(self, micro: int, rows: int, ends_batch: bool) -> Calls:
+    def _micro_batch(self, micro: int, rows: int, ends_batch: int) -> Calls:
         space, task = self._space, self._space.task
         ends_step = task.rule is not None and bool(ends_batch)
         if task.is_gradient_given:

@@ -57,6 +57,7 @@ class CudaLearner(BaseLearner):
     def __init__(self, replica: CudaReplica) -> None:
         self.replica, self._gpu = replica, replica.gpu
         self._is_known_finite = False  # whether the state was found finite, and no step since has flagged an overflow
+        self._latest: tuple[object, Task] | None = None
         self._queued_runs: list[QueuedRun] | None = None  # a list while it starts to train beside others
         with self._gpu.active():
             super().__init__(replica)
@@ -69,7 +70,12 @@ class CudaLearner(BaseLearner):
         return on_host
 
     def prepare(self, problem: Problem, settings: Settings, order: Array | None) -> CudaRun | QueuedRun:
-        task = training_task(problem, settings, order is not None)
+        # A stream of short calls asks for the same task each time, and building it would show. The id comes
+        # first, so that other settings are never compared by value.
+        request = id(settings), settings, problem.loss, problem.output, problem.rows, order is not None
+        if self._latest is None or self._latest[0] != request:
+            self._latest = request, training_task(problem, settings, order is not None)
+        task = self._latest[1]
         with self._gpu.active():
             self._make_room(settings)
             if self._queued_runs is None:

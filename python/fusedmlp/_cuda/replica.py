@@ -199,9 +199,14 @@ class CudaReplica:
 
     def runner(self, task: Task, replicas: Sequence[CudaReplica] = ()) -> Lease[Runner]:
         """Lend a runner for a task, for this replica or for several. Call this inside `Gpu.active`."""
-        vectors, tf32 = [each.parameters for each in replicas or (self,)], is_tf32_allowed()
-        key = task, tf32, *[vector.data.ptr for vector in vectors]
-        return self.cache.lease(key, lambda: Runner(Workspace(self.gpu, self.layout, vectors, task, tf32)))
+        tf32 = is_tf32_allowed()
+
+        def build() -> Runner:
+            vectors = [each.parameters for each in replicas or [self]]
+            return Runner(Workspace(self.gpu, self.layout, vectors, task, tf32))
+
+        others = tuple(each.parameters.data.ptr for each in replicas) if len(replicas) > 1 else ()
+        return self.cache.lease((task, tf32, others), build)
 
     def bind(self, runner: Runner, member: int, problem: Problem) -> Feed:
         """Point one of a runner's networks at a problem. The feed that this returns holds the memory."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -25,7 +25,7 @@ class Runner:
         self.recorded = 0  # the micro-batches whose losses have yet to be read
         self.has_overflowed = False  # whether a step, up to the last wait, may have left a number that is not finite
         self._launches = Launches(space)
-        self._graphs: dict[bytes, Callable[[], None] | None] = {}  # None for a shape that has come up once
+        self._graphs: dict[Hashable, Callable[[], None] | None] = {}  # None for a shape that has come up once
 
     def cut(self, rows: int, batch_rows: int, steps: Steps | None = None, count: int = 1) -> Array:
         """Return the kernels' `Step` for each micro-batch of `count` of these steps, or else of the first batch."""
@@ -44,7 +44,7 @@ class Runner:
         """Enqueue these micro-batches, for every network. After each window, yield its rows' positions."""
         length = self.space.plan.window_length
         for start in range(0, len(entries), length):
-            window = entries[start : start + length]
+            window = entries[start : start + length] if len(entries) > length else entries
             positions = rows_of(window)
             rows = range(positions.start, positions.stop) if order is None else order[positions]
             self.load(range(self.space.members), feed, window, rows)
@@ -65,15 +65,15 @@ class Runner:
         control.send(space.loss_addresses, self.recorded)
         if space.task.loss is not None:
             self.recorded += length
-        if space.members == 1:
-            rows, ends = control.rows[0, :length], control.ends_batch[0, :length]
-        else:  # One graph serves every mixture of sizes, since a block with nothing to do returns at once.
-            rows, ends = np.full(length, space.plan.micro_batch_rows), np.ones(length, bool)
-        shape = rows.tobytes() + ends.tobytes()
+        # For a group, one graph serves every mixture of sizes, since a block with nothing to do returns at once.
+        shape = control.sizes[0, :length].tobytes() if space.members == 1 else length
         if graph := self._graphs.get(shape):
             graph()
             return
-        calls, dtype = self._launches.of_window(rows.tolist(), ends.tolist()), space.architecture.dtype
+        sizes = (
+            control.sizes[0, :length].tolist() if space.members == 1 else [(space.plan.micro_batch_rows, 1)] * length
+        )
+        calls, dtype = self._launches.of_window(sizes), space.architecture.dtype
         if shape in self._graphs:
             self._graphs[shape] = graph = space.gpu.capture(calls, dtype)
             graph()
@@ -87,13 +87,10 @@ class Runner:
         space, count = self.space, self.recorded
         self.recorded = 0
         # A download must be contiguous, so a group's buffer comes whole.
-        buffer = space.losses if space.members > 1 or space.most_losses == count else space.losses[:, :count]
-        if space.task.rule is None:
-            [losses] = space.gpu.download(buffer)
-        else:
-            losses, flags = space.gpu.download(buffer, space.overflowed)
-            self.has_overflowed = any(flags.tobytes())
-        for terms in losses[:, :count].tolist():
+        is_whole = space.members > 1 or space.most_losses == count
+        [fetched] = space.gpu.download(space.losses if is_whole else space.losses[:, : 1 + count])
+        self.has_overflowed = any(fetched[:, 0].tobytes())
+        for terms in fetched[:, 1 : 1 + count].tolist():
             for term in terms:
                 loss += term
         return loss

@@ -61,9 +61,10 @@ class Staging:
     def _reserve(self, size: int) -> tuple[Array, int, int]:
         """Return a block, where in it this many bytes are free, and the block's address."""
         stream = self._cuda.get_current_stream()
-        if self._stream is not None and self._stream is not stream:  # A call that failed has not waited.
-            self._stream.synchronize()
-        self._stream = stream
+        if self._stream is not stream:
+            if self._stream is not None:  # A call that failed has not waited.
+                self._stream.synchronize()
+            self._stream = stream
         index, offset = self._index, self._used
         if offset + size > _BLOCK_BYTES:
             self._events[index] = stream.record()

@@ -185,22 +185,23 @@ class Workspace:
     def _describe_objective(self, objective: Array) -> None:
         task, plan = self.task, self.plan
         self.overflowed = self._allocate((1,), np.int32, is_zero=True)
-        flags = self._addresses(self.overflowed if task.rule or task.loss is None else None)
-        source.fill(objective, output=CODES["Activation"][task.output], lanes=plan.lanes, overflowed=flags)
+        source.fill(objective, output=CODES["Activation"][task.output], lanes=plan.lanes)
         if task.loss is None:
             self.loss_addresses = self._addresses(None)
-            objective["loss"] = CODES["Loss"]["no_loss"]
+            source.fill(objective, loss=CODES["Loss"]["no_loss"], overflowed=self._addresses(self.overflowed))
             return
         row_terms = divide_up(plan.micro_batch_rows, plan.scored_rows)
         term_count = row_terms + self.tile_count
-        self.losses = self._allocate((self.most_losses,), np.float64, is_zero=True)
-        self.loss_addresses = self._addresses(self.losses)
+        # In training, the flag for an overflow comes before the losses, so that one download fetches both.
+        self.losses = self._allocate((1 + self.most_losses,), np.float64, is_zero=True)
+        self.loss_addresses = self._addresses(self.losses) + 8
         with np.errstate(over="ignore"):
             settings = np.full(self.architecture.sizes[-1], task.loss.setting, self._dtype)
         source.fill(
             objective,
             loss=CODES["Loss"][task.loss.name],
             settings=address(self._upload(settings)),
+            overflowed=self._addresses(self.losses if task.rule else None),
             row_terms=row_terms,
             term_count=term_count,
             terms=self._addresses(self._allocate((plan.window_length, term_count), np.float64, is_zero=True)),

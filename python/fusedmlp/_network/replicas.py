@@ -42,7 +42,8 @@ class Replicas:
         current = self._current
         if type(device) is str and device in current:
             return current[device]
-        name = _devices.full_name(device)
+        if (name := _devices.full_name(device)) in current:
+            return current[name]
         with self._copying:  # or a slow reader could overwrite one that another thread has begun to train
             current = self._current  # A change during the copy replaces this, so that the copy is forgotten.
             if name not in current:
