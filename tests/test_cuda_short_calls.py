@@ -95,6 +95,17 @@ def test_the_cache_is_bounded_and_goes_with_its_model(limit, value, machine, mon
     assert machine.used_bytes == 0
 
 
+def test_many_models_share_one_bound(machine, monkeypatch):
+    monkeypatch.setattr("fusedmlp._cuda.gpu._MOST_CACHED_BYTES", 5000)
+    nets = [random_network([5, 9, 3]) for _ in range(10)]
+    for net in nets:
+        net.replicas.to_read("cuda")
+    idle_bytes = machine.used_bytes
+    for net in nets:
+        net.predict(X, device="cuda")
+    assert 0 < machine.used_bytes - idle_bytes <= 5000
+
+
 def test_one_models_cache_gives_way_to_anothers_need(machine):
     net, other = random_network([5, 9, 3]), random_network([5, 9, 3])
     other.replicas.to_read("cuda")

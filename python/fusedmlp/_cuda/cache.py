@@ -29,7 +29,8 @@ class Buffers(list[Any]):
 class Cache:
     """Lends each item to one borrower at a time, and keeps the newest few. Threads may share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_growth: Callable[["Cache"], None] = lambda cache: None) -> None:
+        self._on_growth = on_growth
         # For each key, a list that has the item unless it is out, and the item's size. The oldest comes first.
         self._shelves: dict[Hashable, tuple[list[Any], int]] = {}
         self._lock = threading.Lock()
@@ -48,7 +49,13 @@ class Cache:
                 while len(shelves) >= _MOST_ITEMS or size + sum(entry[1] for entry in shelves.values()) > _MOST_BYTES:
                     del shelves[next(iter(shelves))]
                 self._shelves = shelves | {key: (shelf, size)}
+            self._on_growth(self)
         return Lease(shelf, item)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the items, including those that are out."""
+        return sum(size for _, size in self._shelves.values())
 
     def clear(self) -> None:
         """Drop every item. Those that are out will not be taken back."""

@@ -33,6 +33,7 @@ _PROBLEMS = {  # by CUDA's error code
 }
 # From sm_90 on, a cubin lists this much static shared memory for each kernel, though the source declares none.
 STATIC_SHARED_BYTES = 1024
+_MOST_CACHED_BYTES = 1 << 30  # by all the models on one GPU, of which an ensemble has dozens
 
 
 class Launch(NamedTuple):
@@ -69,17 +70,26 @@ class Gpu:
 
     def new_cache(self) -> Cache:
         """Return a cache that is emptied when memory runs short, and when a call fails and may leave work half done."""
-        cache = Cache()
+        cache = Cache(self._bound_caches)
         with self._caches_lock:
             self._caches.add(cache)
         return cache
 
     def clear_caches(self) -> None:
         """Free what every model keeps between calls."""
-        with self._caches_lock:
-            caches = list(self._caches)
-        for each in caches:
+        for each in self._living_caches():
             each.clear()
+
+    def _bound_caches(self, grown: Cache) -> None:
+        others = [each for each in self._living_caches() if each is not grown]
+        excess = grown.nbytes + sum(each.nbytes for each in others) - _MOST_CACHED_BYTES
+        while excess > 0 and others:
+            excess -= others[-1].nbytes
+            others.pop().clear()
+
+    def _living_caches(self) -> list[Cache]:
+        with self._caches_lock:
+            return list(self._caches)
 
     def active(self) -> Self:
         """Return a context that makes this the current device, and turns CuPy's errors into ours."""
