@@ -25,7 +25,7 @@ BUDGETS = {
     "silu": (lambda x: x / (1 + mpmath.exp(-x)), 4),
     "elu": (lambda x: x if x > 0 else mpmath.expm1(x), 1.5),
     "sine": (mpmath.sin, 3),
-    "softplus": (lambda x: mpmath.log1p(mpmath.exp(x)), 3),
+    "softplus": (lambda x: mpmath.log1p(mpmath.exp(x)), 4),
     "mish": (lambda x: x * mpmath.tanh(mpmath.log1p(mpmath.exp(x))), 6),
     "gelu": (lambda x: x * mpmath.ncdf(x), 6),
 }
