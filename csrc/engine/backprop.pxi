@@ -1,6 +1,6 @@
 # What each kind of operation does going forward, going back, and for the gradient of its parameters.
 #
-# Uses: layout, activations, epilogues, rowwise, parameters, job, input_layers, dense_layers.
+# Uses: layout, epilogues, rowwise, parameters, job, input_layers, dense_layers.
 
 cdef void forward(const Job* job, Slots slots, int i) noexcept nogil:
     """From the values of tensor i to those of tensor i + 1."""
@@ -12,7 +12,7 @@ cdef void forward(const Job* job, Slots slots, int i) noexcept nogil:
     cdef Rows source = rows_of(job, i, job.tensors[i].values, slots), target = rows_of(job, i + 1, above.values, slots)
     cdef Py_ssize_t count = slots.end - slots.first
     if operation.kind == ACTIVATE_OPERATION:
-        forward_activation(job, slots, i)
+        apply_activation_and_dropout(above, source, slots, 0, operation.width)
     elif operation.kind == NORMALIZE_OPERATION:
         normalize_rows(source, target, above.inverse_deviations + slots.first, operation.epsilon, count,
                        operation.width)
@@ -27,21 +27,6 @@ cdef void forward(const Job* job, Slots slots, int i) noexcept nogil:
         forward_periodic(job, slots, False)
     elif operation.kind == EMBEDDING_OPERATION:
         forward_embedding(job, slots, i)
-
-
-cdef void forward_activation(const Job* job, Slots slots, int i) noexcept nogil:
-    cdef const Tensor* above = &job.tensors[i + 1]
-    cdef Activate activation = activation_of(above, slots)
-    cdef bint is_plain_relu = activation.kind == RELU and activation.slopes == NULL
-    cdef Py_ssize_t slot, column, at, width = above.layout.width
-    cdef const real* source
-    for slot in range(slots.first, slots.end):
-        source, at = row_of(job, i, job.tensors[i].values, slot), slot * above.layout.stride
-        for column from 0 <= column < width by LANES:
-            if is_plain_relu:
-                vstore(activation.values + at + column, relu(vload(source + column)))
-            else:
-                finish(&activation, vload(source + column), at + column, slot, column)
 
 
 cdef void backward(const Job* job, Slots slots, int i) noexcept nogil:
@@ -104,7 +89,7 @@ cdef void apply_slopes(const Tensor* tensor, Slots slots) noexcept nogil:
     if has_activation(tensor):
         for first from slots.first * stride <= first < slots.end * stride by stride:
             for at from first <= at < first + width by LANES:
-                finish(&slope, vload(slope.deltas + at), at, 0, 0)
+                finish(&slope, vload(slope.deltas + at), at)
 
 
 cdef void parameter_gradient(const Job* job, const Block* block, Slots slots, real* earlier,
@@ -139,7 +124,7 @@ cdef void columnwise_gradient(const Job* job, const Block* block, Slots slots, c
             at = vector_at(layer, row, column)
             total = vload(slots.scratch + (row - block.first_row) * LANES)
             total = vwhere(first_lanes(layer.columns - column), total, vset(0))  # The padding must stay zero.
-            finish(epilogue, total + vload(earlier + layer.weights + at) if earlier != NULL else total, at, 0, 0)
+            finish(epilogue, total + vload(earlier + layer.weights + at) if earlier != NULL else total, at)
 
 
 cdef inline void bias_gradient(const Job* job, const Block* block, Slots slots, const real* earlier,
@@ -152,4 +137,4 @@ cdef inline void bias_gradient(const Job* job, const Block* block, Slots slots, 
         total = column_sums(deltas.first + column, deltas.stride, slots.end - slots.first)
         if earlier != NULL:
             total = total + vload(earlier + layer.biases + column)
-        finish(epilogue, total, column, 0, column)
+        finish(epilogue, total, column)

@@ -102,10 +102,10 @@ cdef inline void sum_vectors(const Job* job, const Block* block, const real* ear
     for column from block.first_column <= column < block.end_column by PANEL:
         span = span_of(layer, block, column)
         for at from span.first <= at < span.end by LANES:
-            finish(on_weights, vset(scale) * sum_at(job, layer.weights + at, earlier, vectors, count), at, 0, 0)
+            finish(on_weights, vset(scale) * sum_at(job, layer.weights + at, earlier, vectors, count), at)
     if block.has_biases:
         for at from block.first_column <= at < block.end_column by LANES:
-            finish(on_biases, vset(scale) * sum_at(job, layer.biases + at, earlier, vectors, count), at, 0, 0)
+            finish(on_biases, vset(scale) * sum_at(job, layer.biases + at, earlier, vectors, count), at)
 
 
 cdef inline vec sum_at(const Job* job, Py_ssize_t at, const real* earlier, const real* vectors,

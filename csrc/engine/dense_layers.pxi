@@ -1,6 +1,6 @@
-# A dense layer's matrix products, each with its elementwise work as the epilogue.
+# A dense layer's matrix products, and the activations that follow them.
 #
-# Uses: activations, epilogues, product, multiply, parameters, job.
+# Uses: activations, epilogues, product, multiply, rowwise, parameters, job.
 
 cdef void forward_dense(const Job* job, Slots slots, int i, Py_ssize_t first_unit, Py_ssize_t end_unit) noexcept nogil:
     """values[i + 1] = activation(values[i] weights + biases), for some of the units, from a panel's start."""
@@ -14,40 +14,26 @@ cdef void forward_dense(const Job* job, Slots slots, int i, Py_ssize_t first_uni
 
     cdef Store store = Store(above.values)
     cdef Relu rectify = Relu(above.values)
-    cdef Activate activation = activation_of(above, slots)
-    if above.slopes == NULL and activation.kind == IDENTITY:
-        multiply(&product, &store)
-    elif above.slopes == NULL and activation.kind == RELU:
+    if above.slopes == NULL and above.activation == RELU:
         multiply(&product, &rectify)
-    elif activation.kind == SILU:
-        multiply(&product, &store)
-        silu_in_place(activation, above.layout.stride, slots, first_unit, end_unit)
-    else:
-        multiply(&product, &activation)
+        return
+    multiply(&product, &store)
+    # As an epilogue, a longer activation would push the tile's sums out of the registers.
+    if has_activation(above):
+        apply_activation_and_dropout(above, rows_of(job, i + 1, above.values, slots), slots, first_unit, end_unit)
 
 
-cdef void silu_in_place(Activate activation, Py_ssize_t stride, Slots slots, Py_ssize_t first_unit,
-                        Py_ssize_t end_unit) noexcept nogil:
-    """The tabular members' activation has a loop of its own, which is quicker than an epilogue's call a vector."""
-    cdef Py_ssize_t slot, column, at
-    for slot in range(slots.first, slots.end):
-        for column from first_unit <= column < end_unit by LANES:
-            at = slot * stride + column
-            if activation.slopes == NULL:
-                vstore(activation.values + at, activate_without_slope(SILU, vload(activation.values + at)))
-            else:
-                store_activation(&activation, SILU, vload(activation.values + at), at, slot, column)
-
-
-cdef inline vec activate_without_slope(Activation kind, vec z) noexcept nogil:
-    cdef vec slope
-    return activate(kind, z, &slope)
-
-
-cdef inline Activate activation_of(const Tensor* tensor, Slots slots) noexcept nogil:
-    cdef Activate activation = Activate(tensor.activation, tensor.values, tensor.slopes, tensor.dropout)
-    activation.dropout.first_row = slots.to_position
-    return activation
+cdef void apply_activation_and_dropout(const Tensor* tensor, Rows sums, Slots slots, Py_ssize_t first_unit,
+                                       Py_ssize_t end_unit) noexcept nogil:
+    """Set some of a tensor's values from their sums, and its slopes if it keeps them."""
+    cdef Py_ssize_t at = slots.first * tensor.layout.stride + first_unit, count = slots.end - slots.first
+    cdef Rows values = Rows(tensor.values + at, tensor.layout.stride)
+    cdef real* slopes = tensor.slopes + at if tensor.slopes != NULL else NULL
+    sums.first += first_unit
+    activate_rows(tensor.activation, sums, values, slopes, count, end_unit - first_unit)
+    if tensor.dropout.rate > 0:
+        drop_out_rows(tensor.dropout, slots.first + slots.to_position, first_unit, values, slopes, count,
+                      end_unit - first_unit)
 
 
 cdef void through_dense(const Job* job, Slots slots, int i, int source, int target, bint with_slopes) noexcept nogil:

@@ -12,7 +12,7 @@ cdef struct Strip:  # one panel of a product, for one block of its depth
     const real* b
     const real* addend
     Py_ssize_t b_step, addend_step, c_step
-    Py_ssize_t depth, first_row, end_row, column, vectors
+    Py_ssize_t depth, first_row, end_row, vectors
     Py_ssize_t at  # the offset of the panel's row 0 in C
 
 cdef enum:
@@ -30,7 +30,7 @@ cdef void multiply_dense(Product* p, const Epilogue* epilogue) noexcept nogil:
         if p.depth * p.a.depth_step * sizeof(real) > 65536 and is_gradient(p):
             if p.end_column - p.first_column > 6 * PANEL:
                 pack_tiles(p)
-    if Epilogue is Store or Epilogue is Relu or Epilogue is Activate:
+    if Epilogue is Store or Epilogue is Relu:
         if p.bias != NULL and p.end_row - p.first_row <= 2:
             p.first_column = multiply_few_rows(p, epilogue, block)
     for k from 0 <= k < p.depth by block:
@@ -43,7 +43,7 @@ cdef void multiply_dense(Product* p, const Epilogue* epilogue) noexcept nogil:
 
 
 cdef void cut_strip(Strip* s, const Product* p, Py_ssize_t k, Py_ssize_t depth, Py_ssize_t column) noexcept nogil:
-    s.first_row, s.end_row, s.column, s.depth = p.first_row, p.end_row, column, depth
+    s.first_row, s.end_row, s.depth = p.first_row, p.end_row, depth
     s.upcoming, s.transposed = p.upcoming, is_gradient(p)
     s.vectors = panel_width(&p.c_layout, column) // LANES
     s.at, s.c_step = offset_of(&p.c_layout, 0, column), row_step(&p.c_layout, column)
@@ -116,7 +116,7 @@ cdef inline void multiply_tile(const Strip* s, const Epilogue* epilogue, Py_ssiz
     for i in range(rows):
         for j in range(vectors):
             finish(epilogue, sums[i * TILE_VECTORS + j] + vload(s.addend + (row + i) * s.addend_step + j * LANES),
-                   at + i * s.c_step + j * LANES, row + i, s.column + j * LANES)
+                   at + i * s.c_step + j * LANES)
 
 
 cdef inline void multiply_tiles(const Strip* s, const Epilogue* epilogue, bint transposed, int vectors) noexcept nogil:
@@ -207,5 +207,4 @@ cdef inline void multiply_wide_tile(const Strip* s, const Epilogue* epilogue, Py
     for i in range(panels * rows * TILE_VECTORS):
         row = s.first_row + i // TILE_VECTORS % rows
         column = i // (rows * TILE_VECTORS) * PANEL + i % TILE_VECTORS * LANES
-        finish(epilogue, sums[i] + vload(s.addend + row * s.addend_step + column),
-               s.at + row * s.c_step + column, row, s.column + column)
+        finish(epilogue, sums[i] + vload(s.addend + row * s.addend_step + column), s.at + row * s.c_step + column)

@@ -1,15 +1,14 @@
-# Dropout masks are a hash of (key, row, unit), so they depend on no thread, tile or float type.
+# Dropout masks are a hash of (key, the row's position in the epoch, unit), so they depend on no thread or float type.
 
 cdef struct Dropout:
     real rate
     real scale  # 1 / (1 - rate)
     uint64_t key  # of the seed, the epoch and the layer
-    Py_ssize_t first_row  # the place in the epoch of the product's row 0
 
 
-cdef inline vec dropout_mask(const Dropout* dropout, Py_ssize_t row, Py_ssize_t first_unit) noexcept nogil:
+cdef inline vec dropout_mask(const Dropout* dropout, Py_ssize_t position, Py_ssize_t first_unit) noexcept nogil:
     """0 for the dropped units and `scale` for the rest."""
-    cdef uint64_t bits = random_bits(dropout.key, dropout.first_row + row)
+    cdef uint64_t bits = random_bits(dropout.key, position)
     # The multipliers and shifts are those of MurmurHash3's 32-bit finaliser.
     cdef vuint x = vcount_from(<uint32_t>(bits + first_unit))
     x = (x ^ (x >> 16)) * 0x85EBCA6BU

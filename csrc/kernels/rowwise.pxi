@@ -1,8 +1,8 @@
-# The kernels of the layers that need no product: sums of tensors, scales and normalisation.
+# The kernels that need no product: activations, dropout, sums of tensors, scales and normalisation.
 #
 # Each takes `count` rows of `width` values. A source's padding may hold any finite number.
 #
-# Uses: .
+# Uses: activations, dropout.
 
 cdef enum:
     CHAINS = 16  # A row's sum has this many chains in every build, so that all builds round alike.
@@ -15,6 +15,55 @@ cdef struct Rows:
 
 cdef inline vbits first_lanes(Py_ssize_t count) noexcept nogil:
     return vless(vtop_24_bits(vcount_from(0) << 8), vset(count))  # The first is 0, 1, 2...
+
+
+cdef void activate_rows(Activation kind, Rows sums, Rows values, real* slopes, Py_ssize_t count,
+                        Py_ssize_t width) noexcept nogil:
+    """`slopes` is NULL or laid out like `values`. The common kinds have loops of their own, with no branch."""
+    if kind == RELU:
+        activate_each(RELU, sums, values, slopes, count, width)
+    elif kind == LEAKY_RELU:
+        activate_each(LEAKY_RELU, sums, values, slopes, count, width)
+    elif kind == SIGMOID:
+        activate_each(SIGMOID, sums, values, slopes, count, width)
+    elif kind == TANH:
+        activate_each(TANH, sums, values, slopes, count, width)
+    elif kind == GELU:
+        activate_each(GELU, sums, values, slopes, count, width)
+    elif kind == SILU:
+        activate_each(SILU, sums, values, slopes, count, width)
+    elif kind == SINE:
+        activate_each(SINE, sums, values, slopes, count, width)
+    else:
+        activate_each(kind, sums, values, slopes, count, width)
+
+
+cdef inline void activate_each(Activation kind, Rows sums, Rows values, real* slopes, Py_ssize_t count,
+                               Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t row, at
+    cdef const real* z
+    cdef real* value
+    cdef vec slope
+    for row in range(count):
+        z, value = sums.first + row * sums.stride, values.first + row * values.stride
+        if slopes == NULL:  # The compiler then leaves out their arithmetic.
+            for at from 0 <= at < width by LANES:
+                vstore(value + at, activate(kind, vload(z + at), &slope))
+        else:
+            for at from 0 <= at < width by LANES:
+                vstore(value + at, activate(kind, vload(z + at), &slope))
+                vstore(slopes + row * values.stride + at, slope)
+
+
+cdef void drop_out_rows(Dropout dropout, Py_ssize_t first_position, Py_ssize_t first_unit, Rows values, real* slopes,
+                        Py_ssize_t count, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t row, unit, at
+    cdef vec mask
+    for row in range(count):
+        for unit from 0 <= unit < width by LANES:
+            at, mask = row * values.stride + unit, dropout_mask(&dropout, first_position + row, first_unit + unit)
+            vstore(values.first + at, vload(values.first + at) * mask)
+            vstore(slopes + at, vload(slopes + at) * mask)
 
 
 cdef void copy_padded_rows(Rows source, Rows target, Py_ssize_t count, Py_ssize_t width) noexcept nogil:

@@ -98,7 +98,7 @@ cdef void finish_transposed(const Product* p, const Epilogue* shared,
         transpose(&scratch.sums[(column - p.first_column) * STRIPE], STRIPE, width, rows, scratch.packed, width)
         for at from 0 <= at < rows * width by LANES:
             addend = vload(partial + first + at) if partial != NULL else vset(0)
-            finish(&epilogue, vload(&scratch.packed[at]) + addend, first + at, 0, 0)
+            finish(&epilogue, vload(&scratch.packed[at]) + addend, first + at)
 
 
 cdef inline const real* a_from(const Product* p, Py_ssize_t k) noexcept nogil:
@@ -232,8 +232,7 @@ cdef inline void finish_row(const vec* sums, const Stripe* s, const Epilogue* ep
         if gradient:
             at = s.at + panel * s.c_step + j % TILE_VECTORS * LANES
             at += row * min(<int>TILE_VECTORS, vectors - panel * TILE_VECTORS) * LANES
-        finish(epilogue, sums[j] + vload(s.partial + at if s.partial != NULL else s.bias + j * LANES),
-               at, row, s.column + j * LANES)
+        finish(epilogue, sums[j] + vload(s.partial + at if s.partial != NULL else s.bias + j * LANES), at)
 
 
 cdef inline void multiply_rows(const Stripe* shared, const Epilogue* epilogue,
