@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from clusters import cluster
+from dask.distributed import get_worker
 from fusedmlp._backend.protocols import OptimizerState
 from fusedmlp._dask import reading, streamed
 from fusedmlp._dask.workers import Workers
 from fusedmlp._training.partitioned import averaging, data, shards
 from scipy import sparse
+from simulated_cluster import simulate
 from sklearn.metrics import f1_score
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -127,6 +129,26 @@ def test_rows_stay_on_their_worker_and_never_reach_the_client(client, monkeypatc
     received = sum(worker.transfer_outgoing_bytes_total for worker in workers)  # by the client and by other workers
     fm.MLPRegressor(hidden_layer_sizes=2, max_iter=1, early_stopping=True).fit(da.concatenate(held), X[:, 0])
     assert sum(worker.transfer_outgoing_bytes_total for worker in workers) - received < wide.nbytes / 8
+
+
+def test_a_lazy_partition_is_read_once_by_the_worker_that_trains_on_it(client):
+    def read(first):
+        get_worker().reads = [*getattr(get_worker(), "reads", []), first]
+        return FRAME[first : first + 1200].assign(label=Y[first : first + 1200])
+
+    table = dd.from_map(read, [0, 1200], meta=FRAME.assign(label=Y)[:0])
+    classifier(max_iter=1).fit(table[list("abcdef")], table.label)
+    assert sorted(worker.reads for worker in client.cluster.workers.values()) == [[0], [1200]]
+
+
+def test_layers_metrics_and_the_weight_average_carry_over(client):
+    net = fm.Network([6, 16, 16, 3], norm="layer", residual=True, seed=0)
+    model = fm.Trainer(net, optimizer=fm.Adam(0.01), batch_size=32, ema=0.9, metrics=["accuracy"], seed=0)
+    history = model.fit(*cut(X, Y), epochs=2, validation=cut(X[:900], Y[:900]))
+    right = model.averaged_net.predict(X).argmax(axis=1) == Y
+    assert history.metrics["accuracy"][-1] == pytest.approx(right.mean())
+    assert history.validation_metrics["accuracy"][-1] == pytest.approx(right[:900].mean())
+    assert right.mean() > 0.93
 
 
 def test_the_loops_options_work_over_several_rounds_an_epoch(client, monkeypatch, capsys):
@@ -277,6 +299,23 @@ def test_averaging_weighs_every_part_of_the_optimizers_state():
     mean = averaging.average([averaging.average([outcome(1, 8.0), None, outcome(3, 0.0)]), outcome(4, 4.0)])
     assert (mean.weight, mean.loss) == (8, 3)
     assert (mean.change["w"][0], mean.optimizer.moments[0]["w"][0], mean.optimizer.beta_sums[0]) == (3, 6, 9)
+
+
+def test_a_tree_of_averages_over_many_workers_is_the_local_step():
+    local, spread = (trainer(optimizer=fm.SGD(0.5), batch_size=None) for _ in range(2))
+    local.fit(X, Y, epochs=1)
+    simulate(spread, (X, Y), 19, epochs=1)
+    np.testing.assert_allclose(spread.net.predict(X), local.net.predict(X), atol=1e-6)
+
+
+def test_the_outer_momentum_gains_on_a_plain_average(monkeypatch):
+    def loss():
+        simulate(model := trainer(optimizer=fm.Adam(0.003)), (X, Y), 8, epochs=8)
+        return model.net.gradients(X, Y).loss
+
+    with_momentum = loss()
+    monkeypatch.setattr(averaging, "outer_momentum", lambda shares: 0)
+    assert with_momentum < loss() / 2
 
 
 @pytest.mark.parametrize(("rows", "hands"), [(2, 5), (10, 5), (103, 4)])

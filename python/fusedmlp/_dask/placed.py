@@ -40,11 +40,9 @@ class PlacedPartitions(Partitions):
         members = _deal(lengths or (1,) * len(sources), len(addresses))
         holders = _holders(client, [source.X for source in sources])
         workers = Workers(client, _choose_workers(members, holders, addresses))
-        groups = []
-        for slot, indices in enumerate(members):
-            parts = [part for index in indices for part in sources[index]]
-            groups.append(workers.compute(slot, dask.delayed(_grouped, name="fusedmlp-load")(indices, *parts)))
-        return cls(steps, workers, groups, members)
+        grouped = dask.delayed(_grouped, name="fusedmlp-load")
+        groups = [grouped(indices, *(part for index in indices for part in sources[index])) for indices in members]
+        return cls(steps, workers, workers.compute(groups), members)
 
     def collect(self, function: Callable[[int, Any], T]) -> dict[int, T]:
         return _joined(self.workers.gather(self._start("read", self.steps.then(function))))

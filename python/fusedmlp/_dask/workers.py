@@ -2,7 +2,7 @@
 
 import sys
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -44,11 +44,20 @@ class Workers:
 
     def submit(self, slot: int, name: str, function: Callable[..., Any], *arguments: Any) -> Future:
         """Start a task, whose arguments may be futures or lists of them."""
-        return self._client.submit(function, *arguments, key=_new_key(name), **self._placed(slot))
+        key = f"fusedmlp-{name}-{uuid.uuid4().hex}"
+        return self._client.submit(
+            function, *arguments, key=key, workers=[self._addresses[slot]], allow_other_workers=True
+        )
 
-    def compute(self, slot: int, delayed: Any) -> Future:
-        """Start a `Delayed`, with all the tasks that it needs."""
-        return self._client.compute(delayed, **self._placed(slot))
+    def compute(self, delayed: Sequence[Any]) -> list[Future]:
+        """Start a `Delayed` for each slot. A task that only one of them needs runs on that slot's worker."""
+        import dask
+
+        needs = [each.dask.cull({each.key}).keys() for each in delayed]
+        uses = Counter(key for keys in needs for key in keys)
+        places = {key: [self._addresses[slot]] for slot, keys in enumerate(needs) for key in keys if uses[key] == 1}
+        with dask.annotate(workers=defaultdict(list, places).__getitem__, allow_other_workers=True):
+            return list(self._client.compute(delayed))
 
     def share(self, value: Any) -> Future:
         """Send a value to one worker, from which the others fetch it. Unlike scattered data, it cannot be lost."""
@@ -75,13 +84,6 @@ class Workers:
             slots[idlest] += 1
             self._addresses[slot] = idlest
 
-    def _placed(self, slot: int) -> dict[str, Any]:
-        return {"workers": [self._addresses[slot]], "allow_other_workers": True}
-
 
 def _same(value: Any) -> Any:
     return value
-
-
-def _new_key(name: str) -> str:
-    return f"fusedmlp-{name}-{uuid.uuid4().hex}"
