@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # These have tests of their own, which give them a GPU's stand-in, a process or figures to check.
-RUN_ELSEWHERE = ("cuda.md", "large-data.md", "other-tools.md", "plots.md")
+RUN_ELSEWHERE = ("cluster.md", "cuda.md", "large-data.md", "other-tools.md", "plots.md")
 SOURCE_FILE = r"[\w/-]+\.(?:py|pyx|pxi|pxd|h|cu|cuh|txt|md)"
 
 

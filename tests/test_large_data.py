@@ -1,4 +1,4 @@
-"""The page on large data, and its Parquet example. Each changes its process for good, so it gets a new one."""
+"""The pages on large data and clusters, and the Parquet example. Each changes its process for good, so gets its own."""
 
 import re
 import subprocess
@@ -17,12 +17,18 @@ def output_of(code, folder):
     return result.stdout
 
 
-def test_the_pages_code_runs(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/large-data.md").read_text(), re.DOTALL)
-    check = "    print(history.validation_loss[-1], search.best_score_, model.score(*read(0)))"
-    loss, *scores = map(float, output_of("\n".join([*blocks, check]), tmp_path).split())
-    assert loss < 0.1
-    assert min(scores) > 0.8
+def output_of_page(name, check, folder):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
+    return output_of("\n".join([*blocks, check]), folder)
+
+
+def test_the_code_of_the_page_on_large_data_runs(tmp_path):
+    assert float(output_of_page("large-data.md", "print(history.validation_loss[-1])", tmp_path)) < 0.1
+
+
+def test_the_code_of_the_page_on_clusters_runs(tmp_path):
+    check = "    print(model.best_validation_score_, search.best_score_, tabular.score(X, y))"
+    assert min(map(float, output_of_page("cluster.md", check, tmp_path).split()[-3:])) > 0.9
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")

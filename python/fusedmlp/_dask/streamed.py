@@ -1,10 +1,10 @@
 """Partitions that this process computes one at a time, since there is no cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-from fusedmlp._dask.partitions import Partition, Partitions, Step
+from fusedmlp._dask.partitions import Partition, Partitions, Step, Steps
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ MOST_CACHED_BYTES = 256 << 20
 class _Cache:
     """Keeps the partitions of a small data set, which would take longer to compute again than to train on."""
 
-    partitions: dict[int, Partition] = field(default_factory=dict)
+    partitions: dict[int, Any] = field(default_factory=dict)
     bytes_seen: int = 0
 
     def offer(self, index: int, partition: Partition) -> None:
@@ -43,9 +43,10 @@ class StreamedPartitions(Partitions):
         """Return one partition's value."""
         import dask
 
-        if (partition := self.cache.partitions.get(index)) is None:
-            partition = Partition(*dask.compute(*self.sources[index]))
-            self.cache.offer(index, partition)
+        if index in self.cache.partitions:
+            return self.steps(index, self.cache.partitions[index])
+        partition = Partition(*dask.compute(*self.sources[index]))
+        self.cache.offer(index, partition)
         return self.steps(index, partition)
 
     def collect(self, function: Callable[[int, Any], T]) -> dict[int, T]:
@@ -56,4 +57,7 @@ class StreamedPartitions(Partitions):
         return combine(list(self.collect(function).values()))
 
     def kept(self) -> Self:
-        return self
+        if not self.is_in_memory:
+            return self
+        values = {index: self.read(index) for index in range(len(self.sources))}
+        return replace(self, steps=Steps(self.steps.name), cache=_Cache(values))
