@@ -1,10 +1,10 @@
 """One column's values, in the same form whichever library held them."""
 
 import reprlib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 import narwhals as nw
 import numpy as np
@@ -14,6 +14,7 @@ from fusedmlp._columns import spelling
 from fusedmlp._errors import ArgumentError
 
 Vector = NDArray[Any]
+_Result = TypeVar("_Result")
 
 # Up to this many rows, a dict finds the distinct values sooner than a call into the frame's library.
 _FEW_ROWS = 200
@@ -43,6 +44,16 @@ class Cells:
     index: Vector | None = None  # each row's place in `values`, or -1 if it has none; None if the rows are `values`
     aware: bool = False  # datetime64 values came with a time zone, and are in UTC
     categorical: bool = False  # the column's own type says so
+    _results: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
+
+    def once(self, parse: Callable[..., _Result], *arguments: object) -> _Result:
+        """Return `parse(self, *arguments)`, and keep it, so that a training column is not parsed again to be read."""
+        if (key := (parse, *arguments)) not in self._results:
+            twin = Cells(
+                self.origin, self.values, self.index, self.aware
+            )  # A result that held `self` would be a cycle.
+            self._results[key] = parse(twin, *arguments)
+        return self._results[key]  # type: ignore[no-any-return]
 
     @property
     def is_constant(self) -> bool:

@@ -12,10 +12,7 @@ from math import nan
 
 from dateutil import parser
 
-from fusedmlp._columns.readings import Reading
-
-# The marks of a moment that is known in UTC, and of one in GMT, which is also what a British clock shows in winter.
-ZONED, GMT = "ZONED", "GMT"
+from fusedmlp._columns.readings import GMT, ZONED, Reading
 
 # Where two languages give one word to different months, the earlier language has it.
 _LANGUAGES = "en de fr es pt it nl sv da nb fi pl cs ro hu tr id ru uk el"

@@ -9,8 +9,9 @@ import numpy as np
 
 from fusedmlp._columns import spelling, units
 from fusedmlp._columns.categories import Category
-from fusedmlp._columns.numerals import Layout, Notation, Numerals, Texts
-from fusedmlp._columns.quantities import Number, NumberWithText, forms_of
+from fusedmlp._columns.cells import Cells
+from fusedmlp._columns.numerals import Layout, Numerals, Texts
+from fusedmlp._columns.quantities import Number, NumberWithText
 
 _COMMON = 5  # rows. A rarer form may be one person's own words, and is not kept.
 _FEW_FORMS = 12  # which nine cells in ten must have between them, for their numbers to be comparable
@@ -21,9 +22,9 @@ _CODE = re.compile(r"[a-z]?(?:[-#/_(),+.][a-z]?)+")  # a form with no word in it
 class Forms:
     """A training column that has been cut into numerals and texts."""
 
-    def __init__(self, numerals: Numerals, notation: Notation) -> None:
-        self.numerals = numerals
-        self._notation = notation
+    def __init__(self, cells: Cells) -> None:
+        self._notation = notation = cells.once(Numerals.of, "").notation
+        self.numerals = numerals = cells.once(Numerals.of, notation.suffix)
         self._layouts = numerals.layouts(notation)
         self._counts = numerals.cells.counts() * (numerals.which > 0)  # the rows of each value, gaps apart
         self._present = int(self._counts.sum())
@@ -57,7 +58,7 @@ class Forms:
         """Describe the column by the numbers that its common forms have, and by those forms."""
         least = min(_COMMON, max(self._forms.values()))
         count = max(layout.count for layout in self._layouts if self._forms[layout.form] >= least)
-        forms = Category.learn(forms_of(self.numerals, self._layouts), _COMMON)
+        forms = Category.learn(self.numerals.forms(self._layouts), _COMMON)
         return NumberWithText(self._notation, max(count, 1), forms if len(self._forms) > 1 and forms.levels else None)
 
     def are_labels(self, rarely_repeat: bool, is_one_number: bool) -> bool:

@@ -7,8 +7,8 @@ import math
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -29,8 +29,6 @@ _NUMERAL = re.compile(
 _VERSION = re.compile(r"[^\d.]*\d{1,4}\.\d{1,2}\.(?:\d{4,}\.)?\d+(?:[^\d.].*)?")
 _WITH_POINT = re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
-_SWAP_MARKS = str.maketrans(".,", ",.")
-_UNGROUP = str.maketrans("", "", ",' ")
 _INFINITY = re.compile(r"[-+]?inf(inity)?")
 _WORD = re.compile(r"[^\W\d_]+")
 # A dash that joins a number to a word or to another number is no sign, unless the word is a currency.
@@ -77,7 +75,7 @@ class Numerals:
     values: Vector  # (values, numerals, 2): each numeral with a decimal point, and with a decimal comma
 
     @classmethod
-    def of(cls, cells: Cells, suffix: str = "") -> Self:
+    def of(cls, cells: Cells, suffix: str) -> Self:
         """Cut up a column of objects."""
         places: dict[Texts, int] = {(): 0}
         written, which, flat = list[Sequence[str]](), list[int](), list[tuple[float, float]]()
@@ -99,8 +97,9 @@ class Numerals:
         """Interpret each of `texts`."""
         return [_layout(texts, notation.scale, notation.brackets_negate) for texts in self.texts]
 
+    @cached_property
     def notation(self) -> Notation:
-        """Find how a training column is written."""
+        """How a training column is written."""
         rows = self.rows_of_texts()
         # Where most whole numbers stand bare in brackets, they are years or notes, and no amounts.
         is_note = ("(", ")") in self.texts and rows[self.texts.index(("(", ")"))] > rows[1:].sum() / 2
@@ -117,6 +116,11 @@ class Numerals:
             sums = (np.where(weights != 0, self.values, 0) * weights).sum(axis=1)
         sums[~weights.any(axis=(1, 2))] = math.nan
         return Readings(self.cells, sums[:, 0], sums[:, 1], np.array([each.unit for each in layouts])[self.which], [])
+
+    def forms(self, layouts: Sequence[Layout]) -> Cells:
+        """Return the column with each cell's form in its place."""
+        forms = np.array([layout.form for layout in layouts], object)
+        return replace(self.cells, values=forms, index=self.cells.spread(self.which, -1))
 
     def _suffix(self) -> str:
         endings = {
@@ -146,12 +150,10 @@ class Numerals:
             return "" if needs_point and (needs_comma or not has_comma) else "." if needs_point else ","
         # Every mark has just three digits after it. A comma then groups thousands, and so does a point if there are
         # whole numbers too, since a column that was rounded to three places would show them on every number.
-        dotted, whole = (
-            sum("." in each for each in numerals),
-            sum(each.isdigit() and int(each) > 0 for each in numerals),
-        )
+        dotted = sum("." in each for each in numerals)
         if not dotted:
             return "."
+        whole = sum(each.isdigit() and int(each) > 0 for each in numerals)
         return "," if not has_comma and dotted >= 10 and whole >= 2 else ""
 
 
@@ -167,7 +169,7 @@ def _cut(value: object, suffix: str) -> tuple[Texts, Sequence[str], list[tuple[f
     parts = _NUMERAL.split((text if text.isascii() else text.translate(_SIGNS)).removesuffix(suffix))
     if "." in parts[2:-1] and _VERSION.fullmatch(version := "".join(parts)):
         parts = re.split(r"(\d+)", version, maxsplit=4)
-        return tuple(parts[::2]), parts[1::2], [(float(numeral), float(numeral)) for numeral in parts[1::2]]
+        return tuple(parts[::2]), parts[1::2], list(map(_values, parts[1::2]))
     if len(parts) == 1:
         word = parts[0].lower()
         number = float(word) if _INFINITY.fullmatch(word) else spelling.BOOLEANS.get(word)
@@ -176,16 +178,22 @@ def _cut(value: object, suffix: str) -> tuple[Texts, Sequence[str], list[tuple[f
     # Any other point between two numerals makes an address or a code.
     if len(numerals) > MOST_NUMBERS or "." in texts[1:-1]:
         return (text,), (), []
-    readings = [(_value(numeral), _value(numeral.translate(_SWAP_MARKS))) for numeral in numerals]
+    readings = list(map(_values, numerals))
     if any(point != point and comma != comma for point, comma in readings):
         return (text,), (), []
     return texts, numerals, readings
 
 
-def _value(numeral: str) -> float:
+def _values(numeral: str) -> tuple[float, float]:
     if numeral.isdigit():
-        return float(numeral)
-    return float(numeral.translate(_UNGROUP)) if _WITH_POINT.fullmatch(numeral) else math.nan
+        return float(numeral), float(numeral)
+    return _with_point(numeral), _with_point(numeral.replace(",", "_").replace(".", ",").replace("_", "."))
+
+
+def _with_point(numeral: str) -> float:
+    # `replace` is several times quicker than `translate`.
+    is_valid = _WITH_POINT.fullmatch(numeral)
+    return float(numeral.replace(",", "").replace("'", "").replace(" ", "")) if is_valid else math.nan
 
 
 def _unit_after(text: str) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Columns that are read as numbers: one to a cell, or several with the text that is left round them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from fusedmlp._columns import units
 from fusedmlp._columns.categories import Category
 from fusedmlp._columns.cells import Cells, Vector
 from fusedmlp._columns.numerals import Layout, Notation, Numerals
-from fusedmlp._columns.readings import Readings, plain_numbers, typed
+from fusedmlp._columns.readings import Readings, plain_numbers
 
 DECIMALS = (".", ",")
 
@@ -26,36 +26,25 @@ class Number:
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield the numbers."""
-        if cells.values.dtype != object:
-            readings = typed(cells, "biuf")
-            if not readings.strays and self.unit != "%":
-                return iter([cells.spread(readings.first, np.nan)])
-            cells.refuse_strays(readings.strays, "a number", self.lenient)
-        elif self.notation.decimal != "," and (numbers := plain_numbers(cells)) is not None:
+        values = cells.values
+        if values.dtype.kind in "biuf" and self.unit != "%":
+            yield cells.spread(values.astype(np.float64), np.nan)
+            return
+        if values.dtype.kind in "mM":
+            cells.refuse_strays(np.flatnonzero(values == values).tolist(), "a number", self.lenient)
+            cells = cells.distinct()
+        is_plain = self.notation.decimal != "," or values.dtype != object
+        if is_plain and (numbers := cells.once(plain_numbers)) is not None:
             readings = Readings(cells, numbers, numbers, "", [])
         else:
-            return self.finish(Numerals.of(cells, self.notation.suffix))
-        return self._in_unit(readings)
-
-    def finish(self, numerals: Numerals) -> Iterator[Vector]:
-        """Yield the numbers of a column that has been cut up."""
-        layouts = numerals.layouts(self.notation)
-        readings = numerals.number(0, layouts)
-        is_stray = np.array([place > 0 and not self.can_read(each) for place, each in enumerate(layouts)])
-        strays = np.flatnonzero(is_stray[numerals.which])
-        expected = f"a number in {self.unit!r}" if self.unit else "a number"
-        numerals.cells.refuse_strays(strays.tolist(), expected, self.lenient)
-        readings.first[strays] = readings.second[strays] = np.nan
-        return self._in_unit(readings)
-
-    def can_read(self, layout: Layout) -> bool:
-        """Tell whether a cell is one number, with no unit but this column's. Signs such as "<" are passed over."""
-        return layout.count == 1 and (
-            layout.unit in ("", "%", self.unit) or (not self.unit and units.is_money(layout.unit))
-        )
-
-    def _in_unit(self, readings: Readings) -> Iterator[Vector]:
-        column = readings.cells.origin.expression
+            numerals = cells.once(Numerals.of, self.notation.suffix)
+            layouts = numerals.layouts(self.notation)
+            readings = numerals.number(0, layouts)
+            is_stray = np.array([place > 0 and not self.can_read(each) for place, each in enumerate(layouts)])
+            strays = np.flatnonzero(is_stray[numerals.which])
+            cells.refuse_strays(strays.tolist(), "a number" + f" in {self.unit!r}" * bool(self.unit), self.lenient)
+            readings.first[strays] = readings.second[strays] = np.nan
+        column = cells.origin.expression
         advice = f"If 12% means 12 here, and not 0.12: {column} = {column}.astype('string').str.rstrip('%')"
         if self.unit == "%":
             why = f"but other values are percentages. Write them all one way. {advice} + '%'"
@@ -63,6 +52,12 @@ class Number:
         else:
             readings.refuse_any(readings.marks == "%", f"but training had no percent signs. {advice}")
         yield _settle(readings, self.notation)
+
+    def can_read(self, layout: Layout) -> bool:
+        """Tell whether a cell is one number, with no unit but this column's. Signs such as "<" are passed over."""
+        return layout.count == 1 and (
+            layout.unit in ("", "%", self.unit) or (not self.unit and units.is_money(layout.unit))
+        )
 
 
 @dataclass(frozen=True)
@@ -76,21 +71,12 @@ class NumberWithText:
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield each of the numbers, and then the codes of the forms."""
-        return self.finish(Numerals.of(cells.distinct(), self.notation.suffix))
-
-    def finish(self, numerals: Numerals) -> Iterator[Vector]:
-        """Yield the same for a column that has been cut up."""
+        numerals = cells.distinct().once(Numerals.of, self.notation.suffix)
         layouts = numerals.layouts(self.notation)
         for slot in range(self.count):
             yield _settle(numerals.number(slot, layouts), self.notation)
         if self.forms:
-            yield from self.forms.read(forms_of(numerals, layouts))
-
-
-def forms_of(numerals: Numerals, layouts: list[Layout]) -> Cells:
-    """Return a column with each cell's form in its place."""
-    forms = np.array([layout.form for layout in layouts], object)
-    return replace(numerals.cells, values=forms, index=numerals.cells.spread(numerals.which, -1))
+            yield from self.forms.read(numerals.forms(layouts))
 
 
 def _settle(readings: Readings, notation: Notation) -> Vector:

@@ -14,6 +14,8 @@ from fusedmlp._columns.cells import Cells, Vector
 # The conventions are a decimal point and a decimal comma, day first and month first, or h:mm and m:ss.
 Reading = tuple[float, float, str]
 Parser = Callable[[str], Reading | None]
+# The marks of a moment that is known in UTC, and of one in GMT, which is also what a British clock shows in winter.
+ZONED, GMT = "ZONED", "GMT"
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,7 @@ class Readings:
 
     def shown(self) -> set[int]:
         """Find the conventions, 0 or 1, that some value needs."""
-        first, second = np.isnan(self.first), np.isnan(self.second)
-        return {i for i, needed in enumerate((second & ~first, first & ~second)) if needed.any()}
+        return {i for i, other in enumerate((self.second, self.first)) if (np.isnan(other) & self.present()).any()}
 
     def refuse_any(self, wrong: Any, why: str) -> None:
         """Raise an error about the first value that was read and is `wrong`."""
@@ -59,39 +60,25 @@ class Readings:
         return self.cells.spread(values, math.nan)
 
 
-def typed(cells: Cells, kinds: str, mark: str = "") -> Readings:
-    """Read a column that has a NumPy type. If that is not of these kinds, the first value is a stray."""
+def scan(cells: Cells, parse: Parser, kind: str) -> Readings:
+    """Read a column of text with a parser of dates or times, or else one whose NumPy type should be of this kind."""
     values = cells.values
-    if values.dtype.kind in "mM":
+    if values.dtype != object:
+        nothing = np.full(len(values), math.nan)
+        if values.dtype.kind != kind:
+            return Readings(cells, nothing, nothing, "", np.flatnonzero(values == values).tolist())
         # By way of microseconds, as text is, so that both give the same bits.
-        microseconds = values.astype(f"{values.dtype.kind}8[us]").view(np.int64)
-        numbers = np.where(np.isnat(values), math.nan, microseconds / 1e6)
-    else:
-        numbers = values.astype(np.float64)
-    if values.dtype.kind in kinds:
-        return Readings(cells, numbers, numbers, mark, [])
-    nothing = np.full(len(values), math.nan)
-    return Readings(cells, nothing, nothing, "", np.flatnonzero(~np.isnan(numbers))[:1].tolist())
-
-
-def scan(cells: Cells, parse: Parser, most_strays: float = math.inf) -> Readings:
-    """Parse a column of objects, giving up after `most_strays`."""
-    missing = (math.nan, math.nan, "")
-    readings, strays = [missing] * len(cells.values), []
-    for place, value in enumerate(cells.values):
-        text = spelling.tidy(value) if isinstance(value, str) else None
-        if value is None or (text is not None and spelling.is_gap(text)):
-            continue
-        if text and len(text) <= spelling.LONGEST_PARSED and (reading := parse(text)):
-            readings[place] = reading
-            continue
-        strays.append(place)
-        if len(strays) > most_strays:
-            break
+        seconds = np.where(np.isnat(values), nothing, values.astype(f"{kind}8[us]").view(np.int64) / 1e6)
+        return Readings(cells, seconds, seconds, ZONED * cells.aware, [])
+    readings, strays = [(math.nan, math.nan, "")] * len(values), []
+    for place, value in enumerate(values):
+        if value is not None and not spelling.is_gap(text := spelling.tidy(str(value))):
+            if isinstance(value, str) and len(text) <= spelling.LONGEST_PARSED and (reading := parse(text)):
+                readings[place] = reading
+            else:
+                strays.append(place)
     first, second, marks = ([reading[i] for reading in readings] for i in range(3))
-    return Readings(
-        cells, np.array(first, float), np.array(second, float), np.array(marks) if any(marks) else "", strays
-    )
+    return Readings(cells, np.array(first), np.array(second), np.array(marks) if any(marks) else "", strays)
 
 
 def plain_numbers(cells: Cells) -> Vector | None:

@@ -30,9 +30,9 @@ def read_target(name: str, values: Any, known: TargetFormat | None = None) -> tu
     cells = open_column(name, values)
     if known is None:
         found = quantity(cells, forced=True)
-        if found is None and not Numerals.of(cells.distinct()).which.any():
+        if found is None and not Numerals.of(cells.distinct(), "").which.any():
             return cells.spread(np.full(len(cells.values), np.nan), np.nan), Number()
-        column = found.column if found and isinstance(found.column, TargetFormat) else Number()
+        column = found if isinstance(found, TargetFormat) else Number()
         has_no_clock = cells.values.dtype == object and not any(":" in str(value) for value in cells.values)
         if isinstance(column, Duration) and has_no_clock:  # "3 days" is a number with its unit, as "3 kg" is.
             column = Number(notation=Notation(scale="days"), unit="d")

@@ -9,7 +9,7 @@ import numpy as np
 
 from fusedmlp._columns import dates
 from fusedmlp._columns.cells import Cells, Vector
-from fusedmlp._columns.readings import Readings, scan, typed
+from fusedmlp._columns.readings import GMT, ZONED, Readings, scan
 
 DAY = 86_400
 ORDERS = ("day first", "month first")
@@ -21,13 +21,9 @@ class Duration:
     """A column of lengths of time or times of day, in seconds."""
 
     kind: ClassVar[str] = "time"
+    parser: ClassVar = (dates.duration, "m")  # the arguments of `scan`
     lenient: bool = False  # a value that cannot be read is missing, rather than an error
     minutes_first: bool = False  # 59:30 is minutes and seconds, and not hours and minutes
-
-    @staticmethod
-    def parse(cells: Cells, most_strays: float = np.inf) -> Readings:
-        """Read each value as far as it can be without knowing its column."""
-        return scan(cells, dates.duration, most_strays) if cells.values.dtype == object else typed(cells, "m")
 
     @classmethod
     def learn(cls, readings: Readings, lenient: bool) -> Self:
@@ -38,12 +34,9 @@ class Duration:
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield the seconds."""
-        return self.finish(self.parse(cells))
-
-    def finish(self, readings: Readings) -> Iterator[Vector]:
-        """Yield the seconds of a column that has been parsed."""
-        readings.cells.refuse_strays(readings.strays, "a time such as 13:45:00", self.lenient)
-        yield readings.cells.spread(readings.second if self.minutes_first else readings.first, np.nan)
+        readings = cells.once(scan, *self.parser)
+        cells.refuse_strays(readings.strays, "a time such as 13:45:00", self.lenient)
+        yield cells.spread(readings.second if self.minutes_first else readings.first, np.nan)
 
 
 def _day_of(period: str, seconds: Vector) -> Vector:
@@ -66,18 +59,12 @@ class Datetime:
     """A column of dates, with or without times."""
 
     kind: ClassVar[str] = "datetime"
+    parser: ClassVar = (dates.moment, "M")
     parts: tuple[str, ...] = ("instant",)
     aware: bool = False  # the values have time zones, and the parts are those of UTC
     order: str = ""  # "day first" or "month first", if training showed which
     lenient: bool = False
     packed: bool = False  # a day may be a number, such as 20240131
-
-    @staticmethod
-    def parse(cells: Cells, most_strays: float = np.inf) -> Readings:
-        """Read each value as far as it can be without knowing its column."""
-        if cells.values.dtype == object:
-            return scan(cells, dates.moment, most_strays)
-        return typed(cells, "M", dates.ZONED if cells.aware else "")
 
     @classmethod
     def learn(cls, readings: Readings, lenient: bool) -> Self:
@@ -86,33 +73,33 @@ class Datetime:
         order = ORDERS[shown.pop()] if len(shown) == 1 else ""
         if order != "month first" and readings.cells.values.dtype == object:
             _refuse_short_years_first(readings)
-        aware = np.any(readings.marks == dates.ZONED) or not np.any((readings.marks != dates.GMT) & readings.present())
+        aware = np.any(readings.marks == ZONED) or not np.any((readings.marks != GMT) & readings.present())
         column = cls(aware=bool(aware), order=order, lenient=lenient)
-        (seconds,) = column.finish(readings)
+        seconds = column._seconds(readings)
         seconds = seconds[~np.isnan(seconds)]
         parts = tuple(name for name, part in PARTS.items() if name == "instant" or np.ptp(part(seconds)))
         return replace(column, parts=parts)
 
     def read(self, cells: Cells) -> Iterator[Vector]:
         """Yield each of the parts."""
-        return self.finish(self.parse(unpacked(cells) if self.packed and cells.values.dtype.kind != "M" else cells))
+        cells = unpacked(cells) if self.packed and cells.values.dtype.kind != "M" else cells
+        seconds = self._seconds(cells.once(scan, *self.parser))
+        return (PARTS[name](seconds) for name in self.parts)
 
-    def finish(self, readings: Readings) -> Iterator[Vector]:
-        """Yield each of the parts of a column that has been parsed."""
+    def _seconds(self, readings: Readings) -> Vector:
         cells, marks = readings.cells, readings.marks
         cells.refuse_strays(readings.strays, "a date such as 2024-01-31", self.lenient)
         if self.aware:
             why = "which has no time zone, though other values had one in training. If it is in UTC, convert it: "
-            readings.refuse_any((marks != dates.ZONED) & (marks != dates.GMT), why + _conversion(cells, "utc=True"))
+            readings.refuse_any((marks != ZONED) & (marks != GMT), why + _conversion(cells, "utc=True"))
         else:
             why = "which has a time zone, though training had none. Convert it to training's zone, then remove that."
-            readings.refuse_any(marks == dates.ZONED, why)
-        seconds = readings.settle(
+            readings.refuse_any(marks == ZONED, why)
+        return readings.settle(
             ORDERS.index(self.order) if self.order else None,
             "where either the day or the month may come first. Write the year first, or convert the column, with "
             f"dayfirst=False if the month comes first: {_conversion(cells, 'dayfirst=True')}",
         )
-        return (PARTS[name](seconds) for name in self.parts)
 
 
 def unpacked(cells: Cells) -> Cells:
