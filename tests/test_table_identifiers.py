@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from fusedmlp._columns import ParsedTable, drop_identifiers
 from fusedmlp._errors import ArgumentError
-from fusedmlp._tabular.features import Numeric
+from fusedmlp._tabular.features import Features, Numeric
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -105,7 +105,7 @@ def test_no_number_of_a_row_is_kept(count, repeats, offset, seed):
     (profile,) = ParsedTable.read(np.append(values, np.nan)[:, np.newaxis]).schema.profiles
     assert not np.isin([numeric.median, numeric.spread, *numeric.knots, *profile.sizes], values).any()
     if count > 2:
-        *_, ranks = numeric.columns(np.unique(values))
+        ranks = Features((numeric,)).matrix([np.unique(values)], len(np.unique(values)))[:, -1]
         assert (np.diff(ranks) > 0).mean() > 0.98
         assert abs(ranks.mean()) < 0.25
 
@@ -116,4 +116,11 @@ def test_no_number_of_a_row_is_kept(count, repeats, offset, seed):
 def test_extreme_numbers_give_finite_features(values):
     values = np.array(values, float)
     numeric = Numeric.learn(values, np.ones(len(values)))
-    assert np.isfinite([numeric.median, numeric.spread, *numeric.knots, *np.ravel(list(numeric.columns(values)))]).all()
+    assert np.isfinite(
+        [
+            numeric.median,
+            numeric.spread,
+            *numeric.knots,
+        ]
+    ).all()
+    assert np.isfinite(Features((numeric,)).matrix([values], len(values))).all()

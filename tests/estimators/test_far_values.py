@@ -95,3 +95,10 @@ def test_a_skewed_target_is_not_wild(rows):
     tails = [generator.pareto(0.8, (rows, 100)), generator.lognormal(0, 3, (rows, 100))]
     for y in (*tails, tails[0] * (generator.random((rows, 100)) < 0.05), generator.poisson(tails[1] / 50)):
         warn_of_wild_targets(y, None)  # A warning would fail the test.
+
+
+def test_placeholders_are_replaced_in_an_array_on_the_gpu(cupy):
+    X, y = marked(CHANCE < 0.1, -999)[:100], Y[:100]
+    on_gpu, on_host = (regressor(device="cuda").set_params(max_iter=1).fit(each, y) for each in (cupy.asarray(X), X))
+    assert on_gpu.placeholders_
+    np.testing.assert_allclose(on_gpu.predict(cupy.asarray(X)), on_host.predict(X), atol=1e-5)

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
-from sklearn.utils import murmurhash3_32
 
 from fusedmlp._columns import dates, spelling
 from fusedmlp._columns.cells import Cells, Vector
@@ -112,6 +111,8 @@ class Category:
 
 def _hash(label: str, digits: int) -> int:
     """Hash as ONNX Runtime can, which knows the case of ASCII letters only."""
+    from sklearn.utils import murmurhash3_32  # Reading any other column needs no scikit-learn.
+
     return int(murmurhash3_32(label.encode(errors="surrogatepass").lower(), positive=True) % 16**digits)
 
 

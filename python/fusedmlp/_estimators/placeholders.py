@@ -18,10 +18,14 @@ _CUSTOMARY = in_float32(np.concatenate([_POWERS - 1, 1 - _POWERS, _POWERS - 0.1,
 
 def suspects_in(sample: Array) -> Array:
     """Tell which cells may be placeholders, even if they are most of a column. Each sorted row is a column."""
-    suspects = _are_customary(sample)
-    middles = sample[:, sample.shape[1] // 2]  # These count if they are shared, and far from all the other values.
-    is_middle = (sample == middles[:, np.newaxis]) & (sample != 0)
-    if len(shared := np.flatnonzero(is_middle.sum(axis=1) > sample.shape[1] / 3)):
+    is_large = max(-sample[:, 0].min(initial=0), sample[:, -1].max(initial=0)) >= _POWERS[0] - 1
+    suspects = _are_customary(sample) if is_large else np.zeros(sample.shape, bool)
+    # So may a value that fills the middle of its column, if it is far from all the others.
+    rows = sample.shape[1]
+    middles = sample[:, rows // 2]
+    (shared,) = ((middles != 0) & ((middles == sample[:, rows // 4]) | (middles == sample[:, rows * 3 // 4]))).nonzero()
+    if len(shared):
+        is_middle = sample == middles[:, np.newaxis]
         values, others = sample[shared], ~is_middle[shared]
         low, high = values.min(axis=1, where=others, initial=np.inf), values.max(axis=1, where=others, initial=-np.inf)
         is_far = (high > low) & (abs(middles[shared] - low) > 3 * _FAR * (high - low))

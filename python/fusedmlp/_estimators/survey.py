@@ -83,9 +83,8 @@ class Survey:
         sums = _added(self.sums, matrix, weights) if self.rows else self.sums
         shifted = runtime.find_shifts(self.sums, sums, weight / rows) if self.rows else range(matrix.shape[1])
         if shifted:
-            is_blank = centres & (
-                self.sums[OUTLYING] >= self.weight * (1 - 1e-9)
-            )  # It has no value that counts so far.
+            # A column's pivot is free until it has a value that is no outlier.
+            is_blank = centres & (self.sums[OUTLYING] >= self.weight * (1 - 1e-9))
             bounded = partial(_with_bounds, self.sums, np.array(shifted), is_blank, trim)
             sums = _added(_on_sample(matrix, weights, bounded), matrix, weights)
         return Survey(sums, self.weight + weight, self.rows + rows), bool(shifted)
@@ -202,7 +201,10 @@ def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivot: Array, 
         with np.errstate(over="ignore"):
             # The other cells decide whether those that look like placeholders are outliers, however few they are.
             suspects = suspects_in(values) if trim.placeholders else np.zeros(values.shape, bool)
-            sums[PIVOT, part] = np.where(sets_pivot[part], _near_median(values, suspects), sums[PIVOT, part])
+            pivots = _near_median(values)
+            for i in np.flatnonzero(suspects.any(axis=1)):
+                pivots[i] = 0 if suspects[i].all() else _near_median(values[i, ~suspects[i]])
+            sums[PIVOT, part] = np.where(sets_pivot[part], pivots, sums[PIVOT, part])
             steps = abs(values - sums[PIVOT, part, np.newaxis])
             short_of_suspects = steps.min(axis=1, where=suspects, initial=np.inf) / 2
             steps[suspects] = 0
@@ -217,12 +219,10 @@ def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivot: Array, 
                 sums[REACH, part] = np.maximum(reach, _LEAST_REACH)
 
 
-def _near_median(values: Array, left_out: Array) -> Array:
-    """Return the mean of two quantiles of each sorted row. It equals one of the values only if many share it."""
-    ordered = np.sort(np.where(left_out, np.inf, values)) if left_out.any() else values
-    last = (~left_out).sum(axis=1) - 1
-    lower, upper = (ordered[np.arange(len(values)), at] for at in (last * 45 // 100, last - last * 45 // 100))
-    return np.where(last < 0, 0, lower / 2 + upper / 2)
+def _near_median(values: Array) -> Array:
+    """Return the mean of two quantiles of sorted values. It equals one of them only if many share it."""
+    cut = (values.shape[-1] - 1) * 45 // 100
+    return np.asarray(values[..., cut] / 2 + values[..., -1 - cut] / 2)
 
 
 def _long_step(steps: Array, trim: float) -> Array:

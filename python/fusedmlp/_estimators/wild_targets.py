@@ -13,11 +13,12 @@ _LEAST_SURPRISE = 12.0  # A power law, however heavy, leaves a gap of so many ta
 
 def warn_of_wild_targets(y: Array, weights: Array | None, remedy: str = "") -> None:
     """Look at each column of y, in the rows that have a weight."""
-    if len(y) < _FEWEST_ROWS:
-        return
-    rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-    for column, values in enumerate(y.T):
-        if len(wild := rows[_wild(values[rows].astype(float))]):
+    for column, values in enumerate(y.T if len(y) >= _FEWEST_ROWS else ()):
+        if (least := _least_wild_distance(values if weights is None else values[weights > 0])) is not None:
+            median, distance = least
+            wild = np.flatnonzero(
+                (abs(values.astype(float) / 2 - median) >= distance) & (weights is None or weights > 0)
+            )
             warn_caller(
                 f"y{f'[:, {column}]' * (y.shape[1] > 1)} holds {values[wild[0]]:g} in row {wild[0]} (counting from 0)"
                 f"{f' and values like it in {len(wild) - 1} more' * (len(wild) > 1)}, far beyond all its other values. "
@@ -26,22 +27,25 @@ def warn_of_wild_targets(y: Array, weights: Array | None, remedy: str = "") -> N
             return
 
 
-def _wild(values: Array) -> Array:
-    """Find up to a fifth of the values beyond a gap that the tail of the others does not explain."""
-    if len(values) < _FEWEST_ROWS:
-        return np.empty(0, np.intp)
-    quartiles = np.arange(1, 4) * len(values) // 4
-    lower, median, upper = np.partition(values, quartiles)[quartiles] / 2  # Halves cannot overflow when subtracted.
-    sizes = abs(values / 2 - median)
-    if sizes.max() / _LEAST_GAP <= (upper - lower) / 2:
-        return np.empty(0, np.intp)
+def _least_wild_distance(values: Array) -> tuple[float, float] | None:
+    """Find up to a fifth of the values beyond a gap that the tail of the others does not explain.
+
+    Return half the median, and half the least distance of such a value from it. Halves cannot overflow.
+    """
+    if (count := len(values)) < _FEWEST_ROWS:
+        return None
+    values = np.sort(values)
+    low, lower, median, upper, high = (float(values[(count - 1) * i // 4]) / 2 for i in range(5))
+    if max(high - median, median - low) / _LEAST_GAP <= (upper - lower) / 2:
+        return None
+    sizes = abs(values.astype(float) / 2 - median)
     ordered = np.sort(sizes[sizes > 0])[::-1]
-    logs = np.log(ordered[: len(values) // 5 + _TAIL + 1])
+    logs = np.log(ordered[: count // 5 + _TAIL + 1])
     for last in np.flatnonzero(-np.diff(logs)[:-_TAIL] > np.log(_LEAST_GAP))[::-1]:
         tail = logs[last + 1 : last + 2 + _TAIL]
         squares = (ordered / ordered[0]) ** 2
         # Hill's estimate of the tail index sets the size of gap to expect.
         is_surprise = logs[last] - tail[0] > _LEAST_SURPRISE * np.mean(tail[:-1] - tail[-1])
         if is_surprise and squares[: last + 1].sum() > squares[last + 1 :].sum():
-            return np.flatnonzero(sizes >= ordered[last])
-    return np.empty(0, np.intp)
+            return median, float(ordered[last])
+    return None
