@@ -177,6 +177,13 @@ def test_pruning_keeps_few_members_and_nearly_all_of_the_accuracy(kind, monkeypa
     assert error < 1.003 * least_error
 
 
+def test_prunings_sample_has_the_rare_rows_and_stands_for_all():
+    is_rare = np.arange(100_000) % 1000 == 0
+    places, weights = pruning._sample(np.full(100_000, 1e-5), np.where(is_rare, 7, 1e-3), 3000)
+    assert is_rare[places].sum() == 100
+    assert weights[is_rare[places]].sum() == pytest.approx(0.001, rel=0.1)
+
+
 def test_fast_trains_the_start_of_the_default_with_fewer_members():
     (fast,), (default,) = EFFORTS["fast"].series, EFFORTS["default"].series
     assert fast == default[: len(fast)]

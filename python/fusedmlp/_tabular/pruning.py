@@ -21,7 +21,7 @@ from fusedmlp.losses import Deviance, SquaredError
 
 # The most that pruning may be expected to add to the loss. 1 - AUC grows about twice as fast as the log loss, and
 # the RMSE half as fast as the squared error.
-_TOLERANCE, _TOLERANCE_FOR_SQUARES = 0.0015, 0.004
+_TOLERANCE, _TOLERANCE_FOR_SQUARES = 0.001, 0.003
 _OF_EXPLAINED = 0.01  # On a noisy table, a small share of the loss could be most of what the model has learnt.
 _FEWEST_MEMBERS = 3  # which also average out some of their errors on rows unlike training's
 _FEWEST_ROWS, _MOST_ROWS = 200, 3000
@@ -32,21 +32,36 @@ class Pruner:
     """Compares members on a sample of the held-out rows."""
 
     def __init__(self, examples: Examples, predictions: Predictions, members: int, resources: Resources) -> None:
-        count = min(len(predictions.rows), _MOST_ROWS, _MOST_VALUES // (members * predictions.values.shape[1]))
-        self._rows = np.sort(np.random.default_rng(0).choice(predictions.rows, count, replace=False))
         self._where = resources.device, resources.n_threads
-        self._matrix = examples.matrix[self._rows]
-        self._weights = examples.weights[self._rows] / examples.weights[self._rows].sum()
-        self._held_out, self._targets = predictions.of(self._rows), examples.targets[self._rows]
         self._units = None
-        if not examples.classes:
+        self._held_out, self._targets = predictions.values, examples.targets[predictions.rows]
+        self._weights = examples.weights[predictions.rows] / examples.weights[predictions.rows].sum()
+        if examples.classes:
+            shares = np.bincount(self._targets, self._weights, examples.classes)
+            constant = np.broadcast_to(shares, self._held_out.shape)
+        else:
             self._units = Standardized.learn(examples.loss, examples.targets, examples.weights)
             self._held_out, self._targets = map(self._units.values, (self._held_out, self._targets))
             if isinstance(examples.loss, Robust):  # Otherwise a wild target's loss would make any other seem small.
                 self._targets = self._targets.clip(self._held_out.min(axis=0) - 1, self._held_out.max(axis=0) + 1)
+            constant = best_constants(self._units.loss, self._targets, self._weights)
+        of_constant = self._row_losses(constant)
+        self._allowed = self._tolerated(self._loss(self._held_out), float((self._weights * of_constant).sum()))
+
+        most = min(_MOST_ROWS, _MOST_VALUES // (members * predictions.values.shape[1]))
+        places, self._weights = _sample(self._weights, of_constant, most)
+        self._rows, self._held_out, self._targets = (
+            predictions.rows[places],
+            self._held_out[places],
+            self._targets[places],
+        )
+        self._matrix = examples.matrix[self._rows]
+        self._is_worth_trying = members > _FEWEST_MEMBERS and len(places) >= _FEWEST_ROWS and self._allowed > 0
 
     def novelty(self, ensemble: Ensemble, held_out: Sequence[Array]) -> float:
         """Return by what factor members differ more on rows that they held out, as they will on new ones."""
+        if not self._is_worth_trying:
+            return 1.0
         squares = np.square(self._deviations(*self._predict(ensemble))).sum(axis=2)
         own = [np.isin(self._rows, rows) for stage in ensemble.stages for rows in held_out[: len(stage.members)]]
         shares = _shares(ensemble)[:, np.newaxis]
@@ -57,7 +72,7 @@ class Pruner:
 
     def prune(self, ensemble: Ensemble, novelty: float) -> Ensemble:
         """Return an ensemble of as few members as cost no more than the tolerance, each in a stage of its own."""
-        if len(self._rows) < _FEWEST_ROWS or (allowed := self._allowed()) <= 0:
+        if not self._is_worth_trying:
             return ensemble
         each, whole = self._predict(ensemble)
         deviations = self._deviations(each, whole).reshape(len(each), -1)
@@ -65,7 +80,7 @@ class Pruner:
         # Not by BLAS, whose sums depend on its number of threads.
         for chosen, shares in _greedy(np.einsum("ik,jk->ij", deviations, deviations)):
             cost = self._cost(np.einsum("i,ijk->jk", shares, each[chosen]), whole, novelty)
-            if len(chosen) >= _FEWEST_MEMBERS and cost <= allowed:
+            if len(chosen) >= _FEWEST_MEMBERS and cost <= self._allowed:
                 stages = (replace(alone[i], share=float(share)) for i, share in zip(chosen, shares, strict=True))
                 return replace(ensemble, stages=tuple(stage for stage in stages if stage.share))
         return ensemble
@@ -84,21 +99,18 @@ class Pruner:
         deviations: Array = (each - whole) * np.sqrt(self._weights[:, np.newaxis] / whole**power)
         return deviations
 
-    def _loss(self, predictions: Array) -> float:
+    def _row_losses(self, predictions: Array) -> Array:
         if self._units is None:
-            losses = -np.log(predictions[np.arange(len(predictions)), self._targets])
-        else:
-            losses = row_losses(self._units.loss, predictions, self._targets).sum(axis=1)
-        return float((self._weights * losses).sum())
+            return np.asarray(-np.log(predictions[np.arange(len(predictions)), self._targets]))
+        return np.asarray(row_losses(self._units.loss, predictions, self._targets).sum(axis=1))
 
-    def _allowed(self) -> float:
-        left = self._loss(self._held_out)
-        if self._units is None:
-            of_constant = special.entr(np.bincount(self._targets, self._weights)).sum()
-        else:
-            of_constant = self._loss(best_constants(self._units.loss, self._targets, self._weights))
+    def _loss(self, predictions: Array) -> float:
+        return float((self._weights * self._row_losses(predictions)).sum())
+
+    def _tolerated(self, of_model: float, of_constant: float) -> float:
         is_squared = self._units and isinstance(self._units.loss, SquaredError)
-        return min((_TOLERANCE_FOR_SQUARES if is_squared else _TOLERANCE) * left, _OF_EXPLAINED * (of_constant - left))
+        tolerance = _TOLERANCE_FOR_SQUARES if is_squared else _TOLERANCE
+        return min(tolerance * of_model, _OF_EXPLAINED * (of_constant - of_model))
 
     def _cost(self, pruned: Array, whole: Array, novelty: float) -> float:
         """Return the loss that is expected to be added on new rows."""
@@ -111,6 +123,21 @@ class Pruner:
         else:
             moved = [self._held_out + (pruned - whole) * step for step in steps]
         return sum(map(self._loss, moved)) / 2 - self._loss(self._held_out)
+
+
+def _sample(weights: Array, losses: Array, most: int) -> tuple[Array, Array]:
+    """Return the places of at most so many rows, and weights with which they stand for all.
+
+    Half are drawn by their losses, so that a rare class or a rare large target is not left out.
+    """
+    if len(weights) <= most:
+        return np.arange(len(weights)), weights
+    favour = 1 + losses.clip(0) / max((weights * losses).sum(), np.finfo(float).eps)
+    chances = weights * favour
+    draws = np.random.default_rng(0).choice(len(weights), max(most, 1), p=chances / chances.sum())
+    places, counts = np.unique(draws, return_counts=True)
+    weights = counts / favour[places]
+    return places, weights / weights.sum()
 
 
 def _alone(ensemble: Ensemble) -> list[Stage]:

@@ -108,7 +108,8 @@ class Search:
                     for_known = add_intervals(*for_known, [fold.held_out_known for fold in folds]), for_known[1]
             if refit_rows is not None:
                 ensemble = self._refit(ensemble, refit_rows)
-            ensemble = pruner.prune(ensemble, novelty)
+            if time.perf_counter() < resources.time_limit.deadline:
+                ensemble = pruner.prune(ensemble, novelty)
         stop_reason = max(self._reasons, key=STOP_REASONS.index)
         return Result((ensemble, predictions), for_known, stop_reason)
 
