@@ -160,7 +160,9 @@ def _from_categorical(origin: Origin, array: Any) -> Cells:
     used = np.flatnonzero(np.bincount(codes + 1, minlength=len(array.categories) + 1)[1:])
     places = np.full(len(array.categories) + 1, -1)  # The last is that of the code -1, a gap.
     places[used] = np.arange(len(used))
-    return Cells(origin, _scalars(origin, array.categories.array[used].tolist()), places[codes], categorical=True)
+    levels = array.categories.array
+    levels = levels if len(used) == len(levels) else levels[used]  # Choosing costs more than reading a few levels.
+    return Cells(origin, _scalars(origin, levels.tolist()), places[codes], categorical=True)
 
 
 def from_narwhals(origin: Origin, column: "nw.Series[Any]") -> Cells:
