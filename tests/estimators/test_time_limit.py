@@ -18,7 +18,7 @@ ALL_STEPS = 10 * (27 + 90 + 297)  # of a fit on 2,560 rows
 @pytest.fixture
 def clock(monkeypatch):
     """Charges `price` seconds for each 256 rows that a member trains on."""
-    clock, run = SimpleNamespace(now=0.0, price=1.0), training.StageRun.run
+    clock, run = SimpleNamespace(now=0.0, price=1.0), training.StageRun.run_here
 
     def charge(self, device, n_threads, deadline, show):
         rows = sum(fold.problem.rows * epochs for fold, epochs in zip(self._folds, self._epochs, strict=True))
@@ -27,7 +27,7 @@ def clock(monkeypatch):
 
     for module in (search, stages, time_limit):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    monkeypatch.setattr(training.StageRun, "run", charge)
+    monkeypatch.setattr(training.StageRun, "run_here", charge)
     monkeypatch.setitem(EFFORTS, "tiny", tiny(25, 90, 300, members=10))
     return clock
 
