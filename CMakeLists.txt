@@ -70,7 +70,9 @@ function(add_engine isa header)
   foreach(bits 32 64)
     set(name ${isa}_float${bits})
     add_cython_module(${name} engine.pyx)
-    target_link_libraries(${name} PRIVATE m)
+    if(NOT WIN32)  # where the C library has the mathematics too
+      target_link_libraries(${name} PRIVATE m)
+    endif()
     target_compile_definitions(${name} PRIVATE FM_SIMD_HEADER="simd/${header}" FM_FLOAT64=$<EQUAL:${bits},64>)
     # A tile stays in registers only if its loops are unrolled, however long the epilogue, and if it is not
     # inlined into a caller that needs registers too.

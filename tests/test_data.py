@@ -131,7 +131,7 @@ def peak_bytes(action):
 
 
 def test_sparse_input_is_never_made_dense():
-    matrix, y = sp.eye_array(100_000, format="csc"), np.arange(100_000) % 2
+    matrix, y = sp.csc_array(sp.identity(100_000)), np.arange(100_000) % 2
     trainer = fm.Trainer(fm.Network([100_000, 2]), batch_size=20_000)
     assert peak_bytes(lambda: (trainer.fit(matrix, y, epochs=1), trainer.net.predict(matrix))) < 100e6
 

@@ -1,7 +1,7 @@
 """Living in a process: threads, fork, Ctrl-C, the floating-point mode and the machine's limits."""
 
 import contextlib
-import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +12,7 @@ from fusedmlp._utils import machine
 from support import parameters, posix, random_data, random_network, run_python
 from threadpoolctl import threadpool_limits
 
-linux = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="counts threads through /proc")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
 
 SET_UP = """
 import os, signal, sys, threading, time
@@ -249,7 +249,6 @@ def test_threadpoolctl_limits_hold_within_their_block(host, monkeypatch, user_ap
     assert machine.allowed_threads() == 100
 
 
-@posix
 def test_a_containers_memory_limit_stops_what_would_not_fit(host):
     host({"proc/self/cgroup": "0::/", "sys/fs/cgroup/memory.max": str(100 << 20)})
     trainer = fm.Trainer(fm.Network([3000, 3000]))

@@ -15,7 +15,7 @@ from model_files import SAVED, data_for, is_tabular, predictions, read, reloaded
 from problems import few_epochs
 from support import assert_close, run_python
 
-MANUAL = (SAVED.parents[1] / "docs/file-format.md").read_text()
+MANUAL = (SAVED.parents[1] / "docs/file-format.md").read_text(encoding="utf-8")
 FILES = sorted(SAVED.glob("*.safetensors"))
 CURRENT = [path for path in FILES if read(path)[0]["format_version"] == FORMAT_VERSION]
 VARIANTS = [path for path in FILES if path.stem.rpartition("-")[0] in saved_models.MODELS]

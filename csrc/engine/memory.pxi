@@ -19,7 +19,9 @@ cdef class Buffer:
 
     cdef char code(self) noexcept:
         """The element type, as the struct module spells it."""
-        return self.view.format[1] if strchr(b"@=<>^", self.view.format[0]) else self.view.format[0]
+        cdef char code = self.view.format[1] if strchr(b"@=<>^", self.view.format[0]) else self.view.format[0]
+        # On Windows and Apple's processors a long double is a double, and NumPy takes the two types for equal.
+        return c"d" if code == c"g" and self.view.itemsize == sizeof(double) else code
 
     cdef bint is_swapped(self) noexcept:
         return self.view.format[0] == (c">" if PY_LITTLE_ENDIAN else c"<")

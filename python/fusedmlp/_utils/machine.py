@@ -1,5 +1,6 @@
 """How many cores and how much memory this process may use, and whether it can fork."""
 
+import ctypes
 import math
 import os
 import sys
@@ -110,13 +111,19 @@ def cpu_quota() -> float:
 @cache
 def memory_limit() -> int:
     """Return the bytes of physical memory, or the control groups' limit if that is less."""
-    if sys.platform == "win32":  # It promises no memory that it lacks, so an allocation fails by itself.
-        return sys.maxsize
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [_physical_memory()]
     for group in _control_groups("memory"):
         words = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
         limits += [int(word) for word in words if word.isdecimal()]
     return min(limits)
+
+
+def _physical_memory() -> int:
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its own size and then the total
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def require_memory(size: int, purpose: str, remedy: str) -> None:
