@@ -10,7 +10,7 @@ BASE ?= HEAD
 BASE_COMMIT = $(shell git rev-parse $(BASE))
 BASE_VENV = build/base-$(BASE_COMMIT)
 
-.PHONY: demo test lint docs sanitize qemu-check wheel-check bench bench-print bench-tables bench-tabular bench-cluster bench-explain bench-quick gpu-check wheel clean
+.PHONY: demo test lint docs sanitize qemu-check cross-check wheel-check oldest-check bench bench-print bench-tables bench-tabular bench-cluster bench-explain bench-quick gpu-check wheel clean
 
 demo: .venv/.built
 	$(BIN)/python examples/stairs.py
@@ -32,7 +32,7 @@ docs: .venv/.built .venv/.group-docs
 	$(BIN)/zensical build --clean
 
 # Each builds the kernels in its own way and tests that build. docs/platforms.md says what they need.
-sanitize qemu-check wheel-check: build/checks/.ready
+sanitize qemu-check cross-check wheel-check oldest-check: build/checks/.ready
 	PATH="$(CURDIR)/build/checks/bin:$$PATH" scripts/$@
 
 # Each writes pytest-benchmark's JSON to build/, and from it the tables and plots in docs/.
