@@ -213,6 +213,13 @@ def test_a_saved_model_explains_as_it_did(planted, tmp_path):
             np.testing.assert_array_equal(twin.explain(rows).values, expected)
 
 
+def test_showing_a_model_does_not_work_out_its_importances(planted):
+    model = pickle.loads(pickle.dumps(planted[0]))
+    with mock.patch.object(type(model), "_subject", side_effect=AssertionError):
+        assert "explain" in dir(model)
+        assert type(model).__name__ in model._repr_html_()
+
+
 def test_importances_that_a_user_assigned_are_kept(tmp_path):
     model = estimator("binary").fit(*problem("binary"))
     model.feature_importances_ = np.arange(5)

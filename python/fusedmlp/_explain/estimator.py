@@ -134,6 +134,10 @@ class ExplainMixin:
         # Subclasses and saved models may bring their own, as scikit-learn's MLPs have none.
         vars(self)["feature_importances_"] = own
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's `dir`, and its display in a notebook, read every attribute, which would work out this one.
+        return [name for name in object.__dir__(self) if name != "feature_importances_" and hasattr(self, name)]
+
     def _subject(self) -> Subject:
         raise NotImplementedError
 
