@@ -40,6 +40,13 @@ def test_validation_judges_the_average_and_its_best_epoch_is_restored(device):
     assert_same_bits(trainer.averaged_net, seen[history.best_epoch][1])
 
 
+@pytest.mark.parametrize("rate", [0.01, 1.0], ids=["the last step gains", "an earlier step was best"])
+def test_a_full_batch_restores_the_average_of_the_same_step_as_the_weights(rate):
+    trainer, X, y = new_trainer(ema=0.0, batch_size=None, optimizer=fm.Adam(rate))
+    trainer.fit(X, y, epochs=4, restore_best=True)
+    assert_close(parameters(trainer.averaged_net), parameters(trainer.net), "float32", 1)
+
+
 def test_a_saved_trainer_carries_its_average_on(tmp_path):
     trainer, X, y = new_trainer(lazy=False)
     trainer.fit(X, y, epochs=1)

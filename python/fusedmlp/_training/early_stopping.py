@@ -4,6 +4,7 @@ A score is higher when it is better, so the score of a loss is its negative.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -33,6 +34,10 @@ class BestWeights:
     replica: Replica
     checkpoint: Any = None
 
+    def copy(self) -> Any:
+        """Return what `checkpoint` would be for the parameters as they are now."""
+        return self.replica.checkpoint()
+
     def __enter__(self) -> Self:
         return self
 
@@ -43,25 +48,25 @@ class BestWeights:
 
 @dataclass(slots=True)
 class BestAverage:
-    """The average of the parameters as it was after the best epoch. Its context restores that on exit."""
+    """The average that goes with the best epoch's parameters. Its context restores that on exit."""
 
     state: TrainingState
-    _kept: tuple[Parameters | None, float] | None = None
+    checkpoint: tuple[Parameters | None, float] | None = None
 
-    def keep(self) -> None:
-        """Copy the average, if training has one."""
-        self._kept = None
-        if self.state.settings.ema is not None:
-            optimizer = self.state.learner.get_state()
-            self._kept = optimizer.average, optimizer.average_count
+    def copy(self) -> tuple[Parameters | None, float] | None:
+        """Return the average and its count as they are now, if training keeps one."""
+        if self.state.settings.ema is None:
+            return None
+        optimizer = self.state.learner.get_state()
+        return optimizer.average, optimizer.average_count
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._kept is not None:
+        if self.checkpoint is not None:
             learner = self.state.learner
-            average, count = self._kept
+            average, count = self.checkpoint
             learner.set_state(replace(learner.get_state(), average=average, average_count=count))
 
 
@@ -71,26 +76,21 @@ class LowestLoss:
     The training loss of an epoch of one step belongs to the weights before that step, so those are the ones kept.
     """
 
-    def __init__(
-        self, loop: Loop, tol: float = 0.0, weights: BestWeights | None = None, average: BestAverage | None = None
-    ) -> None:
+    def __init__(self, loop: Loop, tol: float = 0.0, kept: Sequence[BestWeights | BestAverage] = ()) -> None:
         self.plateau = Plateau()
         self.latest = math.inf
         self._loop = loop
         self._tol = tol
-        self._weights = weights
-        self._average = average
-        self._at_start: Any = None
+        self._kept = kept
+        self._at_start: list[Any] | None = None
         self._is_one_step_past_best = False
 
     def begin_epoch(self) -> None:
         """Copy the weights now, if the coming epoch's loss will be theirs."""
         loop = self._loop
-        if self._weights and loop.validation is None and isinstance(loop.data, WholeData):
+        if self._kept and loop.validation is None and isinstance(loop.data, WholeData):
             rows = loop.data.problem.rows
-            self._at_start = (
-                self._weights.replica.checkpoint() if loop.state.settings.batch_rows(rows) == rows else None
-            )
+            self._at_start = self._copies() if loop.state.settings.batch_rows(rows) == rows else None
 
     def end_epoch(self, is_whole: bool) -> None:
         """Take note of the history's last epoch."""
@@ -105,14 +105,17 @@ class LowestLoss:
         self._is_one_step_past_best = is_best and self._at_start is not None
         if is_best:
             history.best_epoch = len(history.loss) - 1
-        if is_best and self._weights:
-            self._weights.checkpoint = self._weights.replica.checkpoint() if self._at_start is None else self._at_start
-            if self._average:
-                self._average.keep()
+            for each, copy in zip(self._kept, self._at_start or self._copies(), strict=True):
+                each.checkpoint = copy
 
     def judge_last_step(self) -> None:
         """Keep the current weights, if no epoch has scored them and they prove to be the best."""
-        if self._weights and self._is_one_step_past_best and isinstance(self._loop.data, WholeData):
-            self.latest = self._weights.replica.mean_loss(self._loop.data.problem, self._loop.state.settings.n_threads)
+        state, data = self._loop.state, self._loop.data
+        if self._is_one_step_past_best and isinstance(data, WholeData):
+            self.latest = state.net.replicas.home.mean_loss(data.problem, state.settings.n_threads)
             if -self.latest >= self.plateau.best:
-                self._weights.checkpoint = None
+                for each in self._kept:
+                    each.checkpoint = None
+
+    def _copies(self) -> list[Any]:
+        return [each.copy() for each in self._kept]

@@ -316,7 +316,7 @@ class Trainer(Pickled):
             if isinstance(data, WholeData):
                 state.weight_seen = WeightSeen(data.problem.rows, data.problem.mean_weight)
             with BestWeights(state.net.replicas.home) as best, BestAverage(state) as best_average:
-                lowest = LowestLoss(loop, tol, best if restore_best else None, best_average)
+                lowest = LowestLoss(loop, tol, (best, best_average) if restore_best else ())
                 lowest.begin_epoch()
                 for is_whole in loop.epochs(bar.show):
                     lowest.end_epoch(is_whole)
