@@ -129,3 +129,11 @@ def test_refusals_change_nothing(asked, message):
     with pytest.raises(fm.ArgumentError, match=message):
         fm.Trainer(net, metrics=asked).fit(*random_data(net, 20), epochs=1)
     assert pickle.dumps(net) == before
+
+
+@pytest.mark.parametrize(("metric", "y"), [("mae", [0.3, 1.7]), ("r2", [0, 1]), ("accuracy", [-1, 1]), ("auc", [0, 2])])
+def test_one_target_for_two_outputs_is_not_taken_for_a_class(metric, y):
+    trainer = fm.Trainer(fm.Network([2, 2], output="identity"), loss=lambda raw, y: (raw[:, 0], raw), metrics=[metric])
+    with pytest.raises(fm.ArgumentError, match="unless y holds class numbers"):
+        trainer.fit(np.eye(2), y, epochs=1)
+    assert trainer.epochs == 0

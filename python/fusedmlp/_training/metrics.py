@@ -21,6 +21,7 @@ MetricsLike = Sequence[Metric] | Mapping[str, Metric]
 _OF_CLASSES = ("accuracy", "auc")
 _OF_NUMBERS = ("mae", "rmse", "r2")
 _INDEPENDENT_LABELS = ("sigmoid", "step")  # the outputs that are each a yes or no
+_CLASS_OUTPUTS = ("softmax", *_INDEPENDENT_LABELS)
 
 
 def check_metrics(metrics: MetricsLike, output: str, loss: Loss | LossFunction) -> dict[str, Metric]:
@@ -35,7 +36,7 @@ def check_metrics(metrics: MetricsLike, output: str, loss: Loss | LossFunction) 
         if not callable(metric):
             checks.choice("Each of metrics", metric, _OF_CLASSES + _OF_NUMBERS)
             # With a user's loss, the raw outputs may be logits whatever the output function is.
-            if metric in _OF_CLASSES and output not in ("softmax", *_INDEPENDENT_LABELS) and isinstance(loss, Loss):
+            if metric in _OF_CLASSES and output not in _CLASS_OUTPUTS and isinstance(loss, Loss):
                 raise ArgumentError(
                     f"The metric {metric!r} is for classes, but this network has output={output!r}. "
                     f"Use one of {', '.join(map(repr, _OF_NUMBERS))}, or a function of your own."
@@ -67,9 +68,10 @@ class Scorer:
     def _score(self, name: str, metric: Metric, raw: Array, y: Array, weights: Array | None) -> float:
         if callable(metric):
             return _call(name, metric, y, self._predictions(raw), weights)
-        if y.ndim > 1 and y.shape != raw.shape:
+        if y.shape != raw.shape and not self._reads_classes(metric, y, raw.shape[1]):
+            expected = f"{raw.shape} for the metric {metric!r}, unless y holds class numbers"
             with checking_a_result():
-                checks.refuse("y's shape", y.shape, f"{raw.shape} for the metric {metric!r}", "Write your own.")
+                checks.refuse("y's shape", y.shape, expected, "Pass a function of your own as the metric.")
         if metric == "accuracy":
             return self._accuracy(raw, y, weights)
         matrix = y if y.ndim > 1 else y[:, np.newaxis] == np.arange(raw.shape[1])
@@ -78,6 +80,11 @@ class Scorer:
                 # A sigmoid keeps the order of the raw outputs, but may round them into ties.
                 return _mean_auc(self._predictions(raw) if self.output == "softmax" else raw, matrix > 0.5, weights)
             return _of_errors(metric, matrix.astype(np.float64), self._predictions(raw), weights)
+
+    def _reads_classes(self, metric: str, y: Array, outputs: int) -> bool:
+        """Tell whether y holds classes. Under a user's loss, it may be one number for several outputs."""
+        is_of_classes = metric in _OF_CLASSES or self.output in _CLASS_OUTPUTS
+        return y.ndim == 1 and is_of_classes and bool(np.isin(y, np.arange(outputs)).all())
 
     def _predictions(self, raw: Array) -> Array:
         predictions: Array = getattr(kernels, self.output)(raw)
