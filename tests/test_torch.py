@@ -107,6 +107,12 @@ def adds_in_place_under_two_names(m, x):
     return m.head(same + m.c(x))
 
 
+def changes_one_of_two_copies(m, x):
+    x = m.a(x)
+    copy = m.drop(x).clone()
+    return m.head(copy + m.b(m.relu(x)))
+
+
 def uses_only_the_side_effect(m, x):
     x = m.a(x)
     x.relu_()
@@ -145,6 +151,8 @@ def test_gradients_and_steps_match_pytorchs(function):
         changes_what_it_skips_from,
         adds_in_place_under_two_names,
         uses_only_the_side_effect,
+        changes_one_of_two_copies,
+        lambda m, x: m.one(m.a(x)).flatten(),
         lambda m, x: m.head(m.batch_norm(m.a(m.first_norm(x))).relu()),
         lambda m, x: m.head(m.drop(m.batch_norm(functional.elu(m.a(x))))),
         lambda m, x: m.head(m.bare_norm(functional.leaky_relu(functional.mish(m.a(x.view(-1, 4).tanh()))))),
@@ -179,6 +187,13 @@ def test_every_kind_of_layer_there_and_back(stack, dtype):
     np.testing.assert_equal(dict(back.parameters), dict(net.parameters))
 
 
+@pytest.mark.parametrize("code", [-1, -0.5, 1.5, 3, np.nan])
+def test_an_exported_embedding_refuses_a_code_that_is_no_level(code):
+    net = fm.Network.from_layers(2, [fm.layers.Embedding([3, 3], 2), fm.layers.Dense(2)])
+    with pytest.raises(IndexError):
+        forward(fm.to_torch(net), np.array([[code, 0]], np.float32))
+
+
 class Doubled(nn.Sequential):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -199,6 +214,7 @@ class Doubled(nn.Sequential):
         (nn.Flatten(), "'1', Flatten"),
         (nn.Linear(4, 3), "'1', Linear.*before it has 3 outputs"),
         (nn.Linear(3, 3, device="meta"), "'1', Linear.*no real numbers"),
+        (nn.Embedding(3, 3), "'1', Embedding.*with fusedmlp.layers.Embedding"),
         (nn.LazyLinear(3), "'1', LazyLinear"),
         (prune.identity(nn.Linear(3, 3), "weight"), "'1', Linear.*a hook"),
         (parametrizations.weight_norm(nn.Linear(3, 3)), "'1', ParametrizedLinear"),

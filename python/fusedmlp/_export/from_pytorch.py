@@ -36,11 +36,12 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "sin": Sine,
     "softmax": lambda dim=None, _stacklevel=0, dtype=None: nn.Softmax(dim),
     "log_softmax": lambda dim=None, _stacklevel=0, dtype=None: nn.LogSoftmax(dim),
-    "flatten": lambda start_dim=0, end_dim=-1: nn.Flatten(start_dim, end_dim),
+    "flatten": lambda start_dim=0, end_dim=-1: nn.Flatten(start_dim, end_dim) if start_dim else _Squeeze(),
     "view": _reshape,
     "reshape": _reshape,
     "squeeze": lambda dim=None: _Squeeze(),
     "contiguous": nn.Identity,
+    "clone": nn.Identity,
 }
 _FUNCTION_OF = {kind: (name, settings) for name, (kind, settings) in FUNCTIONS.items()}
 _FUNCTION_OF[nn.LogSoftmax] = _FUNCTION_OF[nn.Softmax]
@@ -122,12 +123,12 @@ class _Chain:
     def __init__(self, module: Any) -> None:
         self._root = nn.Sequential(module)  # so that a bare layer is a call too, and optional arguments keep defaults
         self._values: dict[Any, _Step] = {}  # for each node that is a tensor, the step whose result it now holds
+        self._origins: dict[Any, Any] = {}  # for a node that is another name for a tensor, the node that made it
         self.steps = [_Step("The input")]
         self.has_linear = False
         self.inputs = self.width = 0  # until a layer shows them
         for path, each in module.named_modules(prefix="0"):
-            if each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each):  # noqa: SLF001
-                reason = "it has a hook, as pruning and weight_norm add, that may change its values"
+            if reason := _why_not_traced(each):
                 _Step(self._label(path)).refuse(reason)
         first, *nodes, last = _trace(self._root).nodes
         self._values[first] = self.steps[0]
@@ -163,12 +164,12 @@ class _Chain:
             self._add_skip(step, node)
         else:
             self._add_layer(step, node, source)
-        if source and self.steps[-1] is not step:  # The call returns its input.
-            self._values[node] = source
-            return
-        if name.endswith("_") or getattr(step.module, "inplace", False):  # Every name for the input now has the result.
-            self._values |= {each: step for each, value in self._values.items() if value is source}
-        self._values[node] = step
+        result = source if source and self.steps[-1] is not step else step  # A call that adds no step changes nothing.
+        if name.endswith("_") or getattr(step.module, "inplace", False) or (result is source and name != "clone"):
+            # The call returns the very tensor that it was given, so every name for that now has the result.
+            origin = self._origins[node] = self._origins.get(node.args[0], node.args[0])
+            self._values |= {each: result for each in self._values if self._origins.get(each, each) is origin}
+        self._values[node] = result
 
     def _add_skip(self, step: _Step, node: Any) -> None:
         terms = list(map(self._value_of, node.args))
@@ -200,6 +201,20 @@ class _Chain:
             step.refuse(_NOT_A_CHAIN)
         self.steps.append(step)
         self.has_linear |= type(module) is nn.Linear
+
+
+def _why_not_traced(module: Any) -> str:
+    """Tell what is wrong with a module, where its calls would hide that or give a less helpful message."""
+    if module._forward_hooks or module._forward_pre_hooks:  # noqa: SLF001
+        return "it has a hook, as pruning and weight_norm add, that may change its values"
+    if "forward" in vars(module):
+        return "its forward has been replaced, as by torch.compile or TorchScript. Pass the original module"
+    if isinstance(module, nn.Embedding):
+        return (
+            "fusedmlp's embedding reads its codes from the last columns of X. Build the network with "
+            "fusedmlp.layers.Embedding, and assign the weights to its `parameters`"
+        )
+    return ""
 
 
 def _name_of(node: Any) -> str:

@@ -79,8 +79,10 @@ class OwnLayer(nn.Module):
                 return torch.cat([x[:, :first], sums, x[:, first + columns :]], 1)
             case layers.Embedding(levels):
                 first = self.inputs - len(levels)
-                tables = enumerate(self.weight.split(levels), first)
-                return torch.cat([x[:, :first], *(nn.functional.embedding(x[:, i].long(), t) for i, t in tables)], 1)
+                codes = x[:, first:].long()
+                codes = codes.where(codes == x[:, first:], -1)  # so that PyTorch refuses a fraction too
+                vectors = map(nn.functional.embedding, codes.unbind(1), self.weight.split(levels))
+                return torch.cat([x[:, :first], *vectors], 1)
             case layers.Scale():
                 return x * self.weight
         raise NotImplementedError(f"fm.to_torch lacks the layer {self.layer}.")
