@@ -49,6 +49,8 @@ def test_the_shorthands():
     layers = fm.Network([5, 5, 5, 6, 6], norm="layer", residual=True).layers
     assert layers == (Dense(5), Residual([norm, relu, Dense(5)]), norm, relu, Dense(6), norm, relu, Dense(6))
     assert fm.Trainer(fm.Network([5, 5, 5, 6, 6], residual=True), dropout=0.5).dropout == (0.5,) * 3
+    hidden = ("tanh", "identity", "elu")
+    assert fm.Network([5, 5, 5, 6, 6], activation=hidden, norm="layer", residual=True).activation == hidden
 
 
 @pytest.mark.parametrize("norm", [None, "layer"])

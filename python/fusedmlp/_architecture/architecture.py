@@ -44,7 +44,9 @@ class Architecture:
     dropout_tensors: tuple[int, ...] = field(init=False, compare=False)  # those that take a rate of dropout
     is_dense: bool = field(init=False, compare=False)  # whether `sizes` and `activations` describe all the layers
     sizes: tuple[int, ...] = field(init=False, compare=False)  # the first dense layer's inputs, then each one's units
-    activations: tuple[str, ...] = field(init=False, compare=False)  # of the dense layers but the last
+    activations: tuple[str, ...] = field(
+        init=False, compare=False
+    )  # the hidden ones: that of each of `dropout_tensors`
     embedding: Embedding | None = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -59,12 +61,13 @@ class Architecture:
             parameters=flat.parameters,
             layer_tensors=tuple(flat.layer_tensors),
             is_dense=len(dense) == len(flat.operations),
-            activations=tuple(layer.activation for layer in dense[:-1]),
             embedding=next((layer for layer in self.layers if isinstance(layer, Embedding)), None),
         )
         first = next(i for i, operation in enumerate(self.operations) if operation.kind == "dense")
         sizes = (self.widths[first], *(layer.units for layer in dense))
-        checks.set_fields(self, sizes=sizes, dropout_tensors=self._find_dropout_tensors())
+        hidden = self._find_dropout_tensors()
+        activations = tuple(self.operations[tensor - 1].activation for tensor in hidden)
+        checks.set_fields(self, sizes=sizes, dropout_tensors=hidden, activations=activations)
 
     def _find_dropout_tensors(self) -> tuple[int, ...]:
         """Dropout follows each activation before the last dense layer. Among dense layers alone, "identity" counts."""

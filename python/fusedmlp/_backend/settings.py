@@ -55,10 +55,11 @@ class Settings:
     def __post_init__(self) -> None:
         layers, dropouts = self.architecture.weighted_layers, len(self.architecture.dropout_tensors)
         is_dense = self.architecture.is_dense
+        hidden = "hidden layer" if is_dense else "hidden activation"
         if not isinstance(self.optimizer, Optimizer):
             checks.refuse("optimizer", self.optimizer, "an optimizer object, such as fm.Adam() or fm.SGD(0.1)")
         if dropouts == 0 and not checks.is_sequence(self.dropout) and self.dropout != 0:
-            checks.refuse("dropout", self.dropout, "0 for a network with no hidden layer to drop units from")
+            checks.refuse("dropout", self.dropout, f"0 for a network with no {hidden} to drop units from")
         if not (isinstance(self.lazy, bool | np.bool_) or (isinstance(self.lazy, str) and self.lazy == "auto")):
             checks.refuse("lazy", self.lazy, "'auto', True or False")
         layer_rates = 1.0 if self.layer_rates is None else self.layer_rates
@@ -67,9 +68,7 @@ class Settings:
             batch_size=None if self.batch_size is None else checks.integer("batch_size", self.batch_size),
             shuffle=checks.flag("shuffle", self.shuffle),
             l2=checks.number("l2", self.l2),
-            dropout=checks.one_for_each(
-                "dropout", self.dropout, dropouts, "hidden layers" if is_dense else "hidden activations", dropout_rate
-            ),
+            dropout=checks.one_for_each("dropout", self.dropout, dropouts, f"{hidden}s", dropout_rate),
             clip_norm=None if self.clip_norm is None else checks.number("clip_norm", self.clip_norm, zero=False),
             layer_rates=checks.one_for_each(
                 "layer_rates", layer_rates, len(layers), "layers" if is_dense else "layers with weights", checks.number

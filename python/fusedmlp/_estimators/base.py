@@ -125,8 +125,8 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
     def to_network(self) -> Network:
         """Return a float64 copy of the model that takes unscaled X and predicts in y's own units.
 
-        A classifier's gives probabilities: for two classes, that of the second alone. Several quantiles are
-        the outputs as they are, which `predict` would sort. Any `placeholders_` must be replaced in X first.
+        A classifier's gives probabilities: for two classes, that of the second alone. Any `placeholders_` must be
+        replaced in X first.
 
         Returns
         -------

@@ -181,14 +181,8 @@ class State:
 
 def shorthands_of(architecture: Architecture) -> tuple[str, str | None, bool]:
     """Return the `activation`, `norm` and `residual` that made an estimator's hidden layers."""
-    if architecture.is_dense:
-        return (*architecture.activations, "identity")[0], None, False
-    activations = {operation.kind: operation.activation for operation in architecture.operations}
-    return (
-        activations.get("activate", "identity"),
-        "layer" if "normalize" in activations else None,
-        "add" in activations,
-    )
+    kinds = {operation.kind for operation in architecture.operations}
+    return (*architecture.activations, "identity")[0], "layer" if "normalize" in kinds else None, "add" in kinds
 
 
 def state_of(estimator: Any) -> State:

@@ -174,7 +174,7 @@ class Network(Pickled):
 
     @property
     def activation(self) -> tuple[str, ...]:
-        """Each hidden dense layer's own activation."""
+        """Each activation that comes before the last dense layer."""
         return self.architecture.activations
 
     @property
