@@ -13,7 +13,7 @@ from fusedmlp._file.kinds import KINDS
 from fusedmlp._file.upgrade import FORMAT_VERSION
 from model_files import SAVED, data_for, is_tabular, predictions, read, reloaded, train_on
 from problems import few_epochs
-from support import assert_close, run_python
+from support import assert_close, posix, run_python
 
 MANUAL = (SAVED.parents[1] / "docs/file-format.md").read_text(encoding="utf-8")
 FILES = sorted(SAVED.glob("*.safetensors"))
@@ -106,6 +106,7 @@ def test_a_pickle_holds_all_that_the_file_of_its_model_does(path, tmp_path):
 @few_epochs
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @each(OTHERS)
+@posix  # These hold a Checkpoint, and so a PosixPath.
 def test_pickled_settings_pipelines_and_own_code(path):
     others = unpickled(path)
     assert repr(others["settings"]).replace("memmap", "array").split() == repr(saved_models.settings()).split()
