@@ -1,7 +1,8 @@
 """One column's values, in the same form whichever library held them."""
 
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
@@ -18,6 +19,7 @@ _Result = TypeVar("_Result")
 
 # Up to this many rows, a dict finds the distinct values sooner than a call into the frame's library.
 _FEW_ROWS = 200
+_SEQUENCES = (list, tuple, np.ndarray)
 
 
 class Origin(NamedTuple):
@@ -40,7 +42,7 @@ class Cells:
     """A column as values and an index, so that text is parsed once however many rows repeat it."""
 
     origin: Origin
-    values: Vector  # of a NumPy type; or objects, each a str, a real number or None
+    values: Vector  # of a NumPy type; or objects, each a str, a real number or None; or a matrix of vectors
     index: Vector | None = None  # each row's place in `values`, or -1 if it has none; None if the rows are `values`
     aware: bool = False  # datetime64 values came with a time zone, and are in UTC
     categorical: bool = False  # the column's own type says so
@@ -59,6 +61,12 @@ class Cells:
     def is_constant(self) -> bool:
         """Whether it is plain, without any parsing, that every row is the same."""
         return len(self.values) == 1 and (self.index is None or not self.index.any())
+
+    def single(self) -> Self:
+        """Return the same column, having refused it if its cells are vectors."""
+        if self.values.ndim > 1:
+            raise ArgumentError(f"{self.origin} holds vectors, but each cell must be a string, a number or a date.")
+        return self
 
     def spread(self, results: Vector, missing: float) -> Vector:
         """Turn a result for each value into one for each row."""
@@ -169,6 +177,8 @@ def from_narwhals(origin: Origin, column: "nw.Series[Any]") -> Cells:
     """Read a column of Polars, PyArrow or whatever else Narwhals knows."""
     dtype = column.dtype
     categorical = dtype in (nw.Categorical, nw.Enum)
+    if dtype in (nw.List, nw.Array):  # Python's lists of so many numbers would take many times the memory.
+        return Cells(origin, _scalars(origin, list(column.to_numpy())))
     is_text = categorical or dtype == nw.String
     in_numpy = dtype.is_numeric() or dtype in (nw.Boolean, nw.Datetime, nw.Date, nw.Duration)
     if not (len(column) > _FEW_ROWS if is_text else in_numpy) or dtype in (nw.Decimal, nw.Int128, nw.UInt128):
@@ -209,8 +219,41 @@ def _from_list(origin: Origin, items: list[Any], categorical: bool = False) -> C
     return Cells(origin, _scalars(origin, places), index, categorical=categorical)
 
 
-def _scalars(origin: Origin, items: Iterable[Any]) -> Vector:
+def _scalars(origin: Origin, items: Collection[Any]) -> Vector:
+    if any(issubclass(kind, _SEQUENCES) for kind in set(map(type, items))):
+        return _stacked(origin, items)
     return np.array([item if type(item) in (str, int) else _scalar(origin, item) for item in items], object)
+
+
+def _stacked(origin: Origin, items: Collection[Any]) -> Vector:
+    """Return a matrix with each cell's vector, which is all NaN for a missing or empty cell."""
+    vectors = {place: vector for place, item in enumerate(items) if len(vector := _vector(origin, item))}
+    if len(widths := sorted(set(map(len, vectors.values())))) > 1:
+        raise ArgumentError(
+            f"{origin} holds vectors of {widths[0]} and of {widths[-1]} numbers, but an embedding's have one length. "
+            "Split the column into columns of single values, or drop it."
+        )
+    if not widths:
+        return np.full(len(items), None)
+    matrix = np.full((len(items), widths[0]), np.nan)
+    for place, vector in vectors.items():
+        matrix[place] = vector
+    return matrix
+
+
+def _vector(origin: Origin, item: Any) -> Vector:
+    if not isinstance(item, _SEQUENCES) and _scalar(origin, item) in (None, ""):
+        return np.empty(0)
+    with suppress(ValueError, TypeError, OverflowError):
+        vector = np.asarray(item)
+        if vector.dtype == object:
+            vector = np.array([np.nan if (each := _scalar(origin, value)) is None else each for value in item])
+        if vector.ndim == 1 and vector.dtype.kind in "biuf":
+            return vector
+    raise ArgumentError(
+        f"{origin} holds {reprlib.repr(item)}, but each cell of the argument must be a string, a number or a date, "
+        "unless all are vectors of numbers. Split the column into columns of single values, or drop it."
+    )
 
 
 def _scalar(origin: Origin, item: Any) -> Any:

@@ -30,10 +30,11 @@ class Frame:
         """Whether there are headings, other than the 0, 1, 2... that pandas gives to an array."""
         return self.headings is not None and any(heading != str(i) for i, heading in enumerate(self.headings))
 
-    def column(self, position: int) -> cells.Cells:
+    def column(self, position: int, may_hold_vectors: bool = False) -> cells.Cells:
         """Read one column."""
         key = self.headings[position] if self.headings and self.is_named else position
-        return self._read(cells.Origin(self.name, key), position)
+        column = self._read(cells.Origin(self.name, key), position)
+        return column if may_hold_vectors else column.single()
 
     def find(self, wanted: Sequence[str], known: Sequence[str]) -> list[int]:
         """Find columns by heading: exactly, or else tidied, among those that are not exactly another `known` one."""
@@ -142,10 +143,10 @@ def open_column(name: str, values: Any) -> cells.Cells:
     """Take a series, a 1D array or a list."""
     origin = cells.Origin(name)
     if nw.dependencies.is_pandas_series(values):
-        return cells.from_pandas(origin, values)
+        return cells.from_pandas(origin, values).single()
     if nw.dependencies.is_into_series(values):
-        return cells.from_narwhals(origin, nw.from_native(values, series_only=True))
-    return cells.from_numpy(origin, np.asanyarray(values, object if isinstance(values, Sequence) else None))
+        return cells.from_narwhals(origin, nw.from_native(values, series_only=True)).single()
+    return cells.from_numpy(origin, np.asanyarray(values, object if isinstance(values, Sequence) else None)).single()
 
 
 def _matrix(name: str, X: Any) -> cells.Vector:

@@ -10,10 +10,12 @@ import numpy as np
 from fusedmlp._columns import spelling
 from fusedmlp._columns.categories import MISSING, RARE, Category
 from fusedmlp._columns.cells import Cells, Vector
+from fusedmlp._columns.embeddings import Embedding
 from fusedmlp._columns.forms import Forms
 from fusedmlp._columns.numerals import Notation, Numerals
 from fusedmlp._columns.quantities import Number, NumberWithText
 from fusedmlp._columns.readings import Readings, plain_numbers, scan
+from fusedmlp._columns.text import Text
 from fusedmlp._columns.times import Datetime, Duration, unpacked
 
 # Text with this many levels is an identifier if most of its rows have a level that is seen at most twice.
@@ -26,7 +28,7 @@ _FIRST_PACKED, _LAST_PACKED = 1900_01_01, 2099_12_31
 class Ignored:
     """A column that gives no feature, and is never looked at again."""
 
-    reason: str  # "empty", "constant", "identifier" or "row number"
+    reason: str  # "empty", "constant", "identifier", "row number" or "text without signal"
 
     @property
     def kind(self) -> str:
@@ -34,7 +36,7 @@ class Ignored:
         return f"ignored: {self.reason}"
 
 
-UsedColumn = Number | NumberWithText | Datetime | Duration | Category
+UsedColumn = Number | NumberWithText | Datetime | Duration | Category | Text | Embedding
 Column = UsedColumn | Ignored
 PRESENCE = Category((), has_missing=True)  # an identifier that many rows lack, which is all that the model sees of it
 
@@ -50,9 +52,9 @@ class Inferred(NamedTuple):
 def infer(cells: Cells, is_category: bool | None) -> Inferred:
     """Describe a column and read it. `is_category` is what the user has said of it, if anything."""
     # A constant is of no use, so it is not worth an error about what it means.
-    if is_category or (cells.categorical and is_category is None) or cells.is_constant:
-        return _category(cells, declared=bool(is_category))
-    column = quantity(cells, forced=is_category is False)
+    if is_category or (cells.categorical and is_category is None) or (cells.is_constant and cells.values.ndim == 1):
+        return _category(cells.single(), declared=bool(is_category))
+    column = quantity(cells, is_category is False) if cells.values.ndim == 1 else Embedding(cells.values.shape[1])
     if column is None and is_category is False:
         for place, _ in _words(cells):
             cells.refuse(place, "and no number or date, so categorical_features cannot be False for it.")

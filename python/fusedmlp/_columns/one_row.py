@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusedmlp._columns.categories import Category
+from fusedmlp._columns.embeddings import Embedding
 from fusedmlp._columns.frames import Frame
 from fusedmlp._columns.inference import UsedColumn
 from fusedmlp._columns.quantities import Number
@@ -25,6 +26,7 @@ class CellReader:
     def __init__(self, column: UsedColumn) -> None:
         self._column = column
         self._takes_numbers = isinstance(column, Number) and column.unit != "%"
+        self._takes_vectors = isinstance(column, Embedding)
         self._kept: dict[Any, Sequence[float]] = {}
 
     def read(self, cell: Any, frame: Frame, position: int) -> Sequence[float]:
@@ -40,7 +42,7 @@ class CellReader:
             is_key = cell is None or (kind is str and len(cell) <= _LONGEST_KEPT)
         if is_key and (features := self._kept.get(cell)) is not None:
             return features
-        features = [vector.item() for vector in self._column.read(frame.column(position))]
+        features = [vector.item() for vector in self._column.read(frame.column(position, self._takes_vectors))]
         if is_key:
             if len(self._kept) >= _MOST_KEPT:
                 self._kept.clear()

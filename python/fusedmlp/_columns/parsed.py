@@ -1,18 +1,20 @@
 """A training table, read once: what each column is, and its vectors."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from fusedmlp._columns import spelling
-from fusedmlp._columns.categories import FIRST_LEVEL
+from fusedmlp._columns.categories import FIRST_LEVEL, RARE, Category
 from fusedmlp._columns.cells import Cells, Vector
 from fusedmlp._columns.drift import Profile
+from fusedmlp._columns.embeddings import Embedding
 from fusedmlp._columns.frames import Frame, listed, open_frame
 from fusedmlp._columns.inference import PRESENCE, Column, Ignored, infer
-from fusedmlp._columns.schema import Schema
+from fusedmlp._columns.schema import Feature, Schema
+from fusedmlp._columns.text import Text, may_be_text
 from fusedmlp._columns.times import Datetime
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import checks
@@ -23,10 +25,12 @@ class ParsedTable:
     """Columns go by their positions in the table."""
 
     schema: Schema
+    rows: int
     vectors: list[Vector]  # one for each of the schema's features
     declared: frozenset[int]  # the columns that `categorical_features` mentions
     identifiers: dict[int, Vector]  # for the columns ignored as identifiers: a code for each value, and -1 for a gap
     doubtful: dict[int, Vector]  # the same for text that is read as numbers, but may be an identifier
+    texts: dict[int, Cells]  # the columns that may be free text, which only the target can tell
 
     @classmethod
     def read(cls, X: Any, categorical_features: Any = None, between_columns: Callable[[], None] | None = None) -> Self:
@@ -50,9 +54,9 @@ class ParsedTable:
         frame.require_split()
         frame.find(frame.headings or (), ())  # refuses a repeated heading
         forced = _forced(frame, categorical_features)
-        columns, vectors, identifiers, doubtful = [], [], {}, {}
+        columns, vectors, identifiers, doubtful, texts = [], [], {}, {}, {}
         for position in range(frame.width):
-            cells = frame.column(position)
+            cells = frame.column(position, may_hold_vectors=True)
             column, its_vectors, may_be_identifier = infer(cells, forced.get(position))
             columns.append(column)
             vectors += its_vectors
@@ -60,22 +64,18 @@ class ParsedTable:
                 identifiers[position] = _identities(cells)
             elif may_be_identifier:
                 doubtful[position] = _identities(cells)
+            if position not in forced and may_be_text(cells):
+                texts[position] = cells
             if between_columns:
                 between_columns()
         schema = Schema(tuple(columns), frame.headings if frame.is_named else None)
-        _require_features(schema, frame.rows)
-        profiles = (
-            Profile.of_codes(vector, feature.levels)
-            if feature.levels
-            else Profile.of_numbers(vector, has_scale=not isinstance(columns[feature.column], Datetime))
-            for feature, vector in zip(schema.features, vectors, strict=True)
-        )
-        return cls(replace(schema, profiles=tuple(profiles)), vectors, frozenset(forced), identifiers, doubtful)
+        schema = replace(schema, profiles=_profiles(schema, schema.features, vectors))
+        return cls(schema, frame.rows, vectors, frozenset(forced), identifiers, doubtful, texts).with_some_feature()
 
-    @property
-    def rows(self) -> int:
-        """The length of each vector."""
-        return len(self.vectors[0])
+    def vectors_of(self, position: int) -> list[Vector]:
+        """Return one column's vectors."""
+        pairs = zip(self.schema.features, self.vectors, strict=True)
+        return [vector for feature, vector in pairs if feature.column == position]
 
     def without(self, positions: Collection[int], reason: str = "identifier") -> Self:
         """Return the table with these columns ignored."""
@@ -88,15 +88,38 @@ class ParsedTable:
         kept = [i for i, feature in enumerate(schema.features) if feature.column not in positions]
         columns = tuple(Ignored(reason) if i in positions else column for i, column in enumerate(schema.columns))
         schema = Schema(columns, schema.names, schema.profiles and tuple(schema.profiles[i] for i in kept))
-        _require_features(schema, self.rows)
-        return replace(self, schema=schema, vectors=[self.vectors[i] for i in kept], identifiers=identifiers)
+        vectors = [self.vectors[i] for i in kept]
+        return replace(self, schema=schema, vectors=vectors, identifiers=identifiers).with_some_feature()
 
-    def with_column(self, position: int, column: Column, vector: Vector) -> Self:
-        """Return the table with another reading of a column that gives one feature."""
-        columns, vectors = list(self.schema.columns), list(self.vectors)
-        columns[position] = column
-        vectors[[feature.column for feature in self.schema.features].index(position)] = vector
-        return replace(self, schema=replace(self.schema, columns=tuple(columns)), vectors=vectors)
+    def with_column(self, position: int, column: Column, *vectors: Vector) -> Self:
+        """Return the table with another reading of a column."""
+        old = self.schema
+        start = sum(feature.column < position for feature in old.features)
+        end = sum(feature.column <= position for feature in old.features)
+        schema = Schema((*old.columns[:position], column, *old.columns[position + 1 :]), old.names)
+        own, profiles = _profiles(schema, schema.features[start : start + len(vectors)], vectors), old.profiles or ()
+        schema = replace(schema, profiles=profiles[:start] + own + profiles[end:])
+        return replace(self, schema=schema, vectors=[*self.vectors[:start], *vectors, *self.vectors[end:]])
+
+    def with_some_feature(self) -> Self:
+        """Refuse a table that has no feature, unless it may have text. A constant then stands in until that is read."""
+        if self.vectors:
+            return self
+        for position in self.texts:
+            if self.schema.columns[position] == Ignored("identifier"):
+                return self.with_column(position, Category((), has_missing=False), np.full(self.rows, RARE, np.int32))
+        _refuse(self.schema, self.rows)
+
+
+def _profiles(schema: Schema, features: Sequence[Feature], vectors: Sequence[Vector]) -> tuple[Profile, ...]:
+    def profile(feature: Feature, vector: Vector) -> Profile:
+        column = schema.columns[feature.column]
+        if not feature.levels:
+            return Profile.of_numbers(vector, has_scale=not isinstance(column, Datetime | Text | Embedding))
+        of_codes = Profile.of_codes(vector, feature.levels)
+        return replace(of_codes, unseen=1.0) if isinstance(column, Text) else of_codes
+
+    return tuple(map(profile, features, vectors))
 
 
 def identities_of(vector: Vector) -> Vector:
@@ -112,9 +135,7 @@ def _identities(cells: Cells) -> Vector:
     return cells.spread(np.array(codes, np.int32), -1)
 
 
-def _require_features(schema: Schema, rows: int) -> None:
-    if schema.features:
-        return
+def _refuse(schema: Schema, rows: int) -> NoReturn:
     reasons: dict[str, list[str | int]] = {}
     for key, kind in schema.kinds.items():
         reasons.setdefault(kind, []).append(key)

@@ -8,10 +8,12 @@ from typing import Any
 from fusedmlp._columns.categories import Category
 from fusedmlp._columns.cells import Cells, Vector
 from fusedmlp._columns.drift import FEWEST_ROWS, Profile
+from fusedmlp._columns.embeddings import Embedding
 from fusedmlp._columns.frames import Frame, open_frame
 from fusedmlp._columns.inference import Column, Ignored, UsedColumn
 from fusedmlp._columns.one_row import CellReader
 from fusedmlp._columns.quantities import NumberWithText
+from fusedmlp._columns.text import Text
 from fusedmlp._columns.times import Datetime
 from fusedmlp._errors import ArgumentError, warn_caller
 
@@ -25,6 +27,8 @@ class Feature:
     name: str
     levels: int
     column: int  # the position in the table of the column that it comes from
+    is_coordinate: bool = False  # of an embedding
+    is_score: bool = False  # of a text, and so out of fold in the training rows
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,12 @@ class Schema:
             elif isinstance(column, NumberWithText):
                 features += [Feature(f"{name} (number {slot + 1})", 0, i) for slot in range(column.count)]
                 features += [Feature(f"{name} (text)", column.forms.n_codes, i)] if column.forms else []
+            elif isinstance(column, Text):
+                features += [Feature(name, column.category.n_codes, i)] if column.category else []
+                scores = range(len(column.intercepts))
+                features += [Feature(f"{name} (score {score + 1})", 0, i, is_score=True) for score in scores]
+            elif isinstance(column, Embedding):
+                features += [Feature(f"{name}[{axis}]", 0, i, is_coordinate=True) for axis in range(column.width)]
             elif not isinstance(column, Ignored):
                 features.append(Feature(name, column.n_codes if isinstance(column, Category) else 0, i))
         return tuple(features)
@@ -114,7 +124,7 @@ class Vectors:
 
     def cells(self, index: int) -> Cells:
         """Return one of the used columns as the table has it."""
-        return self._frame.column(self._positions[index])
+        return self._frame.column(self._positions[index], may_hold_vectors=True)
 
     def only_row(self) -> list[float]:
         """Return each feature's number or code for a table of one row, much sooner than iterating would."""
@@ -128,7 +138,7 @@ class Vectors:
         profiles = iter(self._schema.profiles) if self._schema.profiles and self.rows >= FEWEST_ROWS else None
         complaints = []
         for column, position in zip(self._schema.used.values(), self._positions, strict=True):
-            cells = self._frame.column(position)
+            cells = self._frame.column(position, isinstance(column, Embedding))
             for i, vector in enumerate(column.read(cells)):
                 profile = profiles and next(profiles)
                 # A column's later features, such as a date's parts, would only repeat the first one's complaint.

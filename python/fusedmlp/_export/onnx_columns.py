@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fusedmlp._columns import RARE, Category, Column, Datetime, Ignored, NumberWithText, Schema
+from fusedmlp._columns import RARE, Category, Column, Datetime, Embedding, Ignored, NumberWithText, Schema, Text
 from fusedmlp._columns.categories import TRUTHS, encodings, loosely
 from fusedmlp._columns.spelling import GAPS
 from fusedmlp._columns.times import DAY
@@ -42,13 +42,16 @@ def add_columns(graph: Graph, schema: Schema) -> tuple[list[Term], Term]:
         while not key or key in _OUTPUTS or key in inputs or (key != name and key in used):
             key += "_"
         inputs[key] = name
-        terms.append(graph.input(key, object if isinstance(column, Category) else np.float64))
+        shape = [column.width] if isinstance(column, Embedding) else []
+        terms.append(graph.input(key, object if isinstance(column, Category) else np.float64, *shape))
     graph.note("columns", inputs)
 
     vectors, fault = [], graph.constant(0.0)
     for column, values in zip(used.values(), terms, strict=True):
         if isinstance(column, Category):
             vectors.append(_codes(graph, values, column))
+        elif isinstance(column, Embedding):
+            vectors += [values.apply("Gather", np.int64(axis), axis=1) for axis in range(column.width)]
         elif isinstance(column, Datetime):
             vectors += [_part(values, part) for part in column.parts]
             # Such a number is a count of something finer than seconds.
@@ -64,6 +67,11 @@ def _require_expressible(name: str, column: Column) -> None:
         raise ArgumentError(
             f"{refusal}, which cannot take numbers out of text. Convert the column to numbers and fit again, or fit "
             f"with categorical_features={{{name!r}: True}} if it has few different values."
+        )
+    if isinstance(column, Text):
+        raise ArgumentError(
+            f"{refusal}, which cannot cut free text into the same words. Drop the column and fit again, or replace "
+            "it with a column of vectors, which a graph can take."
         )
     if sum(map(len, levels)) > _MOST_TEXT:
         raise ArgumentError(f"{refusal}, since its levels have over {_MOST_TEXT:,} characters. Shorten them.")

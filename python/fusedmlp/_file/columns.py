@@ -11,16 +11,19 @@ from fusedmlp._columns import (
     Column,
     Datetime,
     Duration,
+    Embedding,
     Feature,
     Ignored,
     Number,
     NumberWithText,
     Schema,
     TargetFormat,
+    Text,
 )
 from fusedmlp._columns.drift import PERCENTILES, Profile
 from fusedmlp._columns.numerals import MOST_NUMBERS, Notation
 from fusedmlp._columns.quantities import DECIMALS
+from fusedmlp._columns.text import HASHES, Vocabulary
 from fusedmlp._columns.times import ORDERS, PARTS
 from fusedmlp._columns.units import SCALES
 from fusedmlp._file.fields import Fields
@@ -34,6 +37,8 @@ _TAGS = {
     Datetime: "datetime",
     Duration: "duration",
     Category: "category",
+    Text: "text",
+    Embedding: "embedding",
     Ignored: "ignored",
     Numeric: "numeric",
     OneHot: "one_hot",
@@ -53,12 +58,13 @@ def describe(schema: Schema, features: Features) -> dict[str, Any]:
 
 def build(fields: Fields) -> tuple[Schema, Features]:
     """Undo `describe`."""
-    columns = tuple(map(_build_column, fields.children("columns")))
+    described = fields.children("features")
+    columns = tuple(_build_column(column, len(described)) for column in fields.children("columns"))
     names = None if fields.get("feature_names") is None else fields.texts("feature_names")
     if names is not None and len(names) != len(columns):
         checks.refuse("feature_names", names, f"a name for each of the {len(columns)} columns")
     profiles = None if fields.get("profiles") is None else tuple(map(_build_profile, fields.children("profiles")))
-    schema, described = Schema(columns, names, profiles), fields.children("features")
+    schema = Schema(columns, names, profiles)
     for count in {len(described), len(described if profiles is None else profiles)} - {len(schema.features)}:
         raise ValueError(f"the columns give {len(schema.features)} features, but {count} are described.")
     return schema, Features(tuple(map(_build_transform, described, schema.features)))
@@ -103,8 +109,8 @@ def _described(part: Any) -> dict[str, Any]:
     }
 
 
-def _build_column(fields: Fields) -> Column:
-    match fields.choice("type", ("number", "number_with_text", "datetime", "duration", "category", "ignored")):
+def _build_column(fields: Fields, most_features: int = 1) -> Column:
+    match fields.choice("type", [tag for kind, tag in _TAGS.items() if issubclass(kind, Column)]):
         case "number":
             notation = _build_notation(fields.child("notation"))
             return Number(fields.get("kind", str), notation, fields.get("unit", str), fields.get("lenient", bool))
@@ -122,6 +128,10 @@ def _build_column(fields: Fields) -> Column:
             return Duration(fields.get("lenient", bool), fields.get("minutes_first", bool))
         case "category":
             return _build_category(fields)
+        case "text":
+            return _build_text(fields)
+        case "embedding":
+            return Embedding(fields.integer("width", 1, most_features))
     return Ignored(fields.get("reason", str))
 
 
@@ -142,6 +152,17 @@ def _build_category(fields: Fields) -> Category:
     if digits and not all(0 <= code < column.n_codes for code in column.codes_of_hashes.values()):
         raise ValueError(f"{fields.name('aliases')} must give codes of the column.")
     return column
+
+
+def _build_text(fields: Fields) -> Text:
+    category, vocabulary = fields.optional_child("category"), fields.child("vocabulary")
+    hashes = vocabulary.array("hashes", np.int64, (None,))
+    idf = vocabulary.array("idf", np.float64, hashes.shape)
+    if not len(hashes) or (np.diff(hashes, prepend=-1, append=HASHES) <= 0).any() or (idf < 1).any():
+        raise ValueError(f"{vocabulary.name('hashes')} must rise, each with an idf of at least 1.")
+    intercepts = fields.array("intercepts", np.float64, (None,))
+    coefficients = fields.array("coefficients", np.float64, (len(hashes), len(intercepts)))
+    return Text(_build_category(category) if category else None, Vocabulary(hashes, idf), coefficients, intercepts)
 
 
 def _build_profile(fields: Fields) -> Profile:

@@ -36,6 +36,7 @@ from fusedmlp._tabular.related import (
 )
 from fusedmlp._tabular.search import Result, Search, StopReason
 from fusedmlp._tabular.stages import Resources
+from fusedmlp._tabular.text_scores import with_text_scores
 from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples
 from fusedmlp._tabular.validation import Predictions
@@ -134,27 +135,30 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         if X_val is None and groups is None and isinstance(cv, numbers.Number):
             related = find_related_rows(table, targets, weights, resources.n_threads, limit.check)
         entities = related.entities
-        features = Features.learn(table.schema.features, limit.watch(table.vectors), related.weights)
-        matrix = features.matrix(limit.watch(table.vectors), table.rows)
         factors = self._class_factors(targets, related.weights)
         weights = _times_class_weights("sample_weight", related.weights, factors, targets)
-        examples = Examples(features, matrix, targets, weights, self._outputs(), loss, quantile_ranks)
-
         strata = targets if targets.ndim == 1 else np.zeros(len(targets), np.int8)
         if X_val is not None:
-            examples = self._with_validation_set(examples, table.schema, factors, *validation)
-            folds = [Fold(np.flatnonzero(weights), table.rows + np.flatnonzero(examples.weights[table.rows :]))]
+            folds: list[Fold] = []
         elif entities:
             folds = entity_folds(cv, entities, strata, weights, seed)
         else:
             folds = make_folds(cv, X, np.asarray(y), strata, weights, groups, seed)
+        table = with_text_scores(table, targets, related.weights * (weights > 0), folds, limit.check)
+
+        features = Features.learn(table.schema.features, limit.watch(table.vectors), related.weights)
+        matrix = features.matrix(limit.watch(table.vectors), table.rows)
+        examples = Examples(features, matrix, targets, weights, self._outputs(), loss, quantile_ranks)
+        if X_val is not None:
+            examples = self._with_validation_set(examples, table.schema, factors, *validation)
+            folds = [Fold(np.flatnonzero(weights), table.rows + np.flatnonzero(examples.weights[table.rows :]))]
         refit_rows = np.flatnonzero(weights) if leave_rows_unused(folds, weights) else None
         known_share = float(entities.has_relative.mean()) if entities else 0.0
         result = Search(examples, folds, effort, seed, resources, known_share).run(refit_rows)
 
         memory = None
         if entities and result.known:
-            in_key = np.array([feature.column in entities.key for feature in table.schema.features])
+            in_key = np.array([each.column in entities.key and not each.is_score for each in table.schema.features])
             known = KnownEntities.learn(matrix, np.flatnonzero(in_key[list(features.owners)]), entities.examples)
             memory = Memory(known, result.known[0])
         schema, (ensemble, held_out) = table.schema, result.new

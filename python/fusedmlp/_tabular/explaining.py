@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._columns import Feature, Number
+from fusedmlp._columns import Embedding, Feature, Number
 from fusedmlp._columns.rounding import roundest
 from fusedmlp._errors import ArgumentError
 from fusedmlp._explain.background import MOST_ROWS, resemble
@@ -74,6 +74,8 @@ class TabularSubject(Subject):
         for i, (place, first) in enumerate(zip(self.used_columns, self.predictor.first_features, strict=True)):
             if is_number[i]:
                 data[:, place] = rows[:, first]
+            elif isinstance(column := schema.columns[place], Embedding):
+                data[:, place] = np.fromiter(rows[:, first : first + column.width], object, len(rows))
             else:
                 cells = vectors.cells(i).distinct()
                 values = [np.nan if value is None else value for value in cells.values]

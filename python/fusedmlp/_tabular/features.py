@@ -3,6 +3,7 @@
 The transforms are learnt here, and applied by the engine's `features.pxi`.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 from fusedmlp import _devices
 from fusedmlp._columns import Feature
 from fusedmlp._columns.rounding import Grid
+from fusedmlp._tabular.coordinates import joint_scale
 from fusedmlp._utils.typing import Array
 
 if TYPE_CHECKING:
@@ -83,6 +85,13 @@ class Numeric:
         knots, shares = _knots(values, shares, most, grid)
         return cls(median, spread, knots, (2 * shares - 1) * _RANK_REACH, not present.all())
 
+    @classmethod
+    def learn_jointly(cls, coordinates: Sequence[Array], weights: Array) -> list[Self]:
+        """Describe an embedding's coordinates, with one spread, one flag for gaps, and no ranks."""
+        centers, spread = joint_scale(list(map(_tamed, coordinates)), weights)
+        has_gaps, none = bool(np.isnan(coordinates[0][weights > 0]).any()), np.empty(0)
+        return [cls(center, spread, none, none, has_gaps and i == 0) for i, center in enumerate(centers.tolist())]
+
     @property
     def widths(self) -> tuple[int, int, int]:
         """Its numbers of plain, periodic and code columns."""
@@ -127,12 +136,18 @@ class Features:
     transforms: tuple[Transform, ...]
 
     @classmethod
-    def learn(cls, features: Iterable[Feature], vectors: Iterable[Array], weights: Array) -> Self:
+    def learn(cls, features: Sequence[Feature], vectors: Iterable[Array], weights: Array) -> Self:
         """Describe a training table. Rows without weight play no part."""
         transforms: list[Transform] = []
         counted = weights > 0
+        widths, coordinates = Counter(feature.column for feature in features), list[Array]()
         for feature, vector in zip(features, vectors, strict=True):
-            if feature.levels == 0:
+            if feature.is_coordinate:
+                coordinates.append(vector)
+                if len(coordinates) == widths[feature.column]:
+                    transforms += Numeric.learn_jointly(coordinates, weights)
+                    coordinates = []
+            elif feature.levels == 0:
                 transforms.append(Numeric.learn(vector[counted], weights[counted]))
             elif feature.levels <= _MOST_ONE_HOT:
                 transforms.append(OneHot.learn(np.bincount(vector, weights, feature.levels)))
