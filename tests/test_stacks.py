@@ -1,5 +1,8 @@
 """Describing a stack of layers: its names, its shorthands, its starting weights and its refusals."""
 
+import copy
+import pickle
+
 import fusedmlp as fm
 import numpy as np
 import pytest
@@ -35,12 +38,14 @@ def test_assigning_some_parameters_changes_those_or_nothing():
     ]:
         with pytest.raises(fm.ArgumentError, match=message):
             net.parameters = {"0.0.biases": np.ones(4), **wrong}
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="Assign to it"):
         net.parameters["1.biases"] = [1, 2]
     with pytest.raises(ValueError, match="read-only"):
         net.parameters["1.biases"][0] = 1
     net.parameters = {"1.biases": [1, 2]}
     np.testing.assert_equal(dict(net.parameters), {**before, "1.biases": [1, 2]})
+    net.parameters = copy.deepcopy(before)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(net.parameters)), dict(before))
 
 
 def test_the_shorthands():

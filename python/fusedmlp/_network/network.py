@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -198,7 +197,7 @@ class Network(Pickled):
 
         A name begins with the layer's place in `layers`, followed by its place in any `Residual`, as in "2.1.biases".
         """
-        return MappingProxyType({name: read_only(array) for name, array in self.replicas.home.get_parameters().items()})
+        return _Snapshot((name, read_only(array)) for name, array in self.replicas.home.get_parameters().items())
 
     @parameters.setter
     def parameters(self, parameters: Mapping[str, ArrayLike]) -> None:
@@ -480,6 +479,18 @@ class Network(Pickled):
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)
         hidden = f" activation={activation!r}," if self.activation else ""
         return f"Network({list(self.sizes)},{hidden} output={self.output!r}, dtype={self.dtype.name!r})"
+
+
+class _Snapshot(dict[str, Array]):
+    """A copy of the parameters, which refuses an edit that the network would not see. Its copies are plain dicts."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("parameters is a read-only copy. Assign to it, as in net.parameters = {name: array}.")
+
+    __setitem__ = __delitem__ = update = setdefault = pop = popitem = clear = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 def initialize(net: Network, architecture: Architecture, parameters: Iterable[tuple[str, Array]]) -> None:
