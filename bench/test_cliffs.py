@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from arena import Entry
 from cases import IMAGE, Case
-from fusedmlp._architecture.architecture import ACTIVATIONS
+from fusedmlp.layers import ACTIVATIONS
 from libraries import OURS, assert_learnt
 
 CORES = len(os.sched_getaffinity(0))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from arena import Entry
-from fusedmlp._architecture.architecture import ACTIVATIONS
+from fusedmlp.layers import ACTIVATIONS
 from libraries import OURS
 
 # (m, k, n) and the operand that is transposed: forward products, then a backward one and a weight gradient.

@@ -9,7 +9,8 @@ from itertools import cycle
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp._architecture.architecture import ACTIVATIONS, OUTPUTS
+from fusedmlp._architecture.architecture import OUTPUTS
+from fusedmlp.layers import ACTIVATIONS
 
 HIDDEN = list(ACTIVATIONS)
 FUNCTIONS = list(zip(HIDDEN, cycle(OUTPUTS)))  # every activation and every output, but not every pair

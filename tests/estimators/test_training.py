@@ -6,7 +6,7 @@ import pickle
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp._architecture.architecture import ACTIVATIONS
+from fusedmlp.layers import ACTIVATIONS
 from problems import (
     KINDS,
     assert_near,

@@ -13,9 +13,19 @@ from fusedmlp._architecture.operations import Flattened, Operation, Parameter, W
 from fusedmlp._errors import ArgumentError
 from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array, LayerArrays, Parameters
-from fusedmlp.layers import ACTIVATIONS as ACTIVATIONS
-from fusedmlp.layers import MAX_WIDTH as MAX_WIDTH
-from fusedmlp.layers import Activation, Dense, Embedding, Layer, LayerNorm, Periodic, Residual, Scale, checked_stack
+from fusedmlp.layers import (
+    ACTIVATIONS,
+    MAX_WIDTH,
+    Activation,
+    Dense,
+    Embedding,
+    Layer,
+    LayerNorm,
+    Periodic,
+    Residual,
+    Scale,
+    checked_stack,
+)
 
 OUTPUTS = ("softmax", "sigmoid", "identity", "exp", "step", "tanh", "softplus")
 

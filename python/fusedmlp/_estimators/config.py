@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fusedmlp import _devices, losses
-from fusedmlp._architecture.architecture import ACTIVATIONS, MAX_WIDTH, Architecture, float_type
+from fusedmlp._architecture.architecture import Architecture, float_type
 from fusedmlp._backend.loss_function import own_function
 from fusedmlp._backend.problem import require_built_in
 from fusedmlp._backend.settings import Settings, dropout_rate, thread_count
@@ -19,6 +19,7 @@ from fusedmlp._errors import ArgumentError
 from fusedmlp._optimizers import SGD, Optimizer, ScikitLearnAdam
 from fusedmlp._utils import checks
 from fusedmlp._utils.not_stored import NotStored, require_stored
+from fusedmlp.layers import ACTIVATIONS, MAX_WIDTH
 from fusedmlp.losses import Loss, LossFunction
 
 Standardize = bool | Literal["auto"]
