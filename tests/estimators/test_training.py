@@ -282,6 +282,13 @@ def test_every_activation(activation):
     assert model.score(X, y) > 0.9
 
 
+@pytest.mark.parametrize("norm", [None, "layer"])
+def test_sines_generalise_on_a_table(norm):
+    X, y = problem("multiclass")
+    model = estimator("multiclass", activation="sine", norm=norm, learning_rate_init=0.03, max_iter=40)
+    assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.75
+
+
 @pytest.mark.parametrize("loss", ["absolute_error", "quantile", fm.losses.Huber(3e3)], ids=str)
 @pytest.mark.parametrize("outlier", [5e5, 1e12])
 def test_robust_losses_ignore_outliers(loss, outlier):

@@ -22,9 +22,9 @@ _MEMBER_AMPLITUDE = 0.1
 _SIREN_FREQUENCY = 30  # Sitzmann et al. (2020, arXiv 2006.09661) multiply the sums by this, which is folded in here.
 
 
-def by_activation(architecture: Architecture, seed: int) -> Draws:
+def by_activation(architecture: Architecture, seed: int, siren: bool = True) -> Draws:
     """Draw weights that suit each layer's activation and the depth. A seed gives both float types the same values."""
-    generator, limits = np.random.default_rng(seed), _dense_limits(architecture)
+    generator, limits = np.random.default_rng(seed), _dense_limits(architecture, siren)
     for name, (index, role, shape) in architecture.parameters.items():
         match architecture.weighted_layers[index]:
             case Dense() if limit := limits[index][role == "biases"]:
@@ -40,7 +40,7 @@ def by_activation(architecture: Architecture, seed: int) -> Draws:
                 yield name, np.full(shape, role == "weights", architecture.dtype)
 
 
-def _dense_limits(architecture: Architecture) -> dict[int, tuple[float, float]]:
+def _dense_limits(architecture: Architecture, siren: bool) -> dict[int, tuple[float, float]]:
     """Return the limits of the uniform weights and biases of each dense layer, by its index among the weighted ones.
 
     They are He's before a rectifier, SIREN's before and after a sine, and otherwise Glorot's. The last layer of each of
@@ -54,10 +54,10 @@ def _dense_limits(architecture: Architecture) -> dict[int, tuple[float, float]]:
         following, fan_in, fan_out = operations[start:end], widths[start], widths[start + 1]
         after = next((each.activation for each in following if each.activation != "identity"), "identity")
         biases = 0.0
-        if after == "sine":
+        if siren and after == "sine":
             weights = math.sqrt(6 / fan_in) if before == "sine" else _SIREN_FREQUENCY / fan_in
             biases = _SIREN_FREQUENCY / math.sqrt(fan_in)
-        elif before == "sine":
+        elif siren and before == "sine":
             weights = math.sqrt(6 / fan_in) / _SIREN_FREQUENCY
         elif after in _RECTIFIERS:
             weights = math.sqrt(2) * math.sqrt(3 / fan_in)
@@ -71,9 +71,12 @@ def _dense_limits(architecture: Architecture) -> dict[int, tuple[float, float]]:
 
 
 def like_scikit_learn(architecture: Architecture, activation: str, random: np.random.RandomState) -> Draws:
-    """Draw the very weights and biases that scikit-learn would, for a network that it has."""
-    if not architecture.is_dense or activation == "sine":
-        yield from by_activation(architecture, int(random.randint(2**31 - 1)))
+    """Draw the very weights and biases that scikit-learn would, for a network that it has.
+
+    Sines get them too, since SIREN's high frequencies would only memorise the rows of a table.
+    """
+    if not architecture.is_dense:
+        yield from by_activation(architecture, int(random.randint(2**31 - 1)), siren=False)
         return
     fans = list(map(sum, architecture.shapes))
     for name, (layer, _, shape) in architecture.parameters.items():
