@@ -273,7 +273,7 @@ def test_visits_that_share_no_value_are_kept_together(people, each, noise, fresh
 
 
 def test_scores_and_intervals_of_a_slow_series_hold_for_a_new_run(fit):
-    model = fit(fm.TabularRegressor, *sensor_log(2000))
+    model = fit(fm.TabularRegressor, *sensor_log(4000))
     assert model.related_rows_["relation"] == "adjacent rows"
     X, y = sensor_log(20_000, seed=1)
     lower, upper = model.predict_interval(X, 0.9)

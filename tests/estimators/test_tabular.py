@@ -310,8 +310,8 @@ def test_the_length_of_training_follows_the_table(monkeypatch):
     lengths, start = [], training.StageRun.__init__
 
     def record(self, examples, folds, recipe, epochs, seeds):
-        if recipe == TINY:  # and not one for the intervals
-            lengths[-1].append(epochs[0])
+        if recipe.hidden == TINY.hidden:  # and not one for the intervals
+            lengths[-1].append((epochs[0], recipe.batches_in(1000)))
         start(self, examples, folds, recipe, epochs, seeds)
 
     monkeypatch.setattr(training.StageRun, "__init__", record)
@@ -320,7 +320,7 @@ def test_the_length_of_training_follows_the_table(monkeypatch):
     for y in (np.random.default_rng(1).standard_normal(1500), np.sin(3 * X[:, 0] * X[:, 1])):
         lengths.append([])
         reasons.append(fm.TabularRegressor(effort="tiny", random_state=0).fit(X, y).stop_reason_)
-    assert lengths == [[5, 75], [5, 75, 225, 675]]
+    assert lengths == [[(5, 4), (75, 4)], [(5, 4), (75, 4), (69, 13), (169, 16)]]  # epochs, and the steps of each
     assert reasons == ["converged", "effort"]
 
 

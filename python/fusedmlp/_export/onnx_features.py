@@ -6,7 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fusedmlp._export.onnx_graph import Graph, Term
-from fusedmlp._tabular.features import FARTHEST, LARGEST, SMALLEST, SOFT_LIMIT, Embedded, Features, Numeric, OneHot
+from fusedmlp._tabular.derived import LARGEST_WHOLE, MULTIPLIERS, PRIME, Derived
+from fusedmlp._tabular.features import (
+    FARTHEST,
+    LARGEST,
+    SMALLEST,
+    SOFT_LIMIT,
+    Embedded,
+    Features,
+    Numeric,
+    OneHot,
+    Statistics,
+)
 
 
 class Rows(NamedTuple):
@@ -19,7 +30,7 @@ class Rows(NamedTuple):
 
 def add_features(graph: Graph, features: Features, vectors: Sequence[Term]) -> Rows:
     """Transform the vectors."""
-    pairs = list(zip(features.transforms, vectors, strict=True))
+    pairs = list(zip(features.transforms, [*vectors, *_derived(graph, features.derived, vectors)], strict=True))
     numeric = [each for each in features.transforms if isinstance(each, Numeric)]
     # Each piece comes with the feature that owns each of its columns, and then the pieces are dealt into that order.
     pieces, owners, ranks = list[Term](), list[int](), None
@@ -39,7 +50,7 @@ def add_features(graph: Graph, features: Features, vectors: Sequence[Term]) -> R
             pieces.append(ranks := _ranks(graph, values.apply("Gather", ranked, axis=1), [numeric[i] for i in ranked]))
             owners += list(places[ranked])
     for place, (each, vector) in enumerate(pairs):
-        if isinstance(each, OneHot):
+        if isinstance(each, OneHot | Statistics):
             pieces.append(graph.apply("Gather", each.table, vector))
             owners += [place] * each.table.shape[1]
 
@@ -48,6 +59,23 @@ def add_features(graph: Graph, features: Features, vectors: Sequence[Term]) -> R
         plain = graph.apply("Concat", *pieces, axis=1).apply("Gather", np.argsort(owners, kind="stable"), axis=1)
     codes = _side_by_side(graph, [vector for each, vector in pairs if isinstance(each, Embedded)])
     return Rows(plain and plain.cast(np.float32), ranks and ranks.cast(np.float32), codes)
+
+
+def _derived(graph: Graph, derived: Derived, vectors: Sequence[Term]) -> list[Term]:
+    """Mirror `Derived.compute`."""
+    results = [((vectors[each.left] - vectors[each.right]) / each.step).apply("Round") for each in derived.differences]
+    remainders = {}
+    for place in sorted({place for key in derived.keys for place in (key.left, key.right)}):
+        values = vectors[place].cast(np.float64)
+        values = values.apply("IsNaN").choose(-LARGEST_WHOLE, values).apply("Clip", -LARGEST_WHOLE, LARGEST_WHOLE)
+        remainders[place] = values.cast(np.int64).apply("Mod", np.int64(PRIME))
+    for key in derived.keys:
+        graph.require("ai.onnx.ml", 2)
+        joined = remainders[key.left] * np.int64(MULTIPLIERS[0]) + remainders[key.right] * np.int64(MULTIPLIERS[1])
+        hashes = joined.apply("Mod", np.int64(PRIME)).apply("Mod", np.int64(key.modulus))
+        codes = {"keys_int64s": key.hashes.tolist(), "values_int64s": range(1, len(key.hashes) + 1), "default_int64": 0}
+        results.append(hashes.apply("LabelEncoder", domain="ai.onnx.ml", **codes))
+    return results
 
 
 def _side_by_side(graph: Graph, vectors: Sequence[Term]) -> Term | None:

@@ -27,7 +27,8 @@ from fusedmlp._columns.text import HASHES, Vocabulary
 from fusedmlp._columns.times import ORDERS, PARTS
 from fusedmlp._columns.units import SCALES
 from fusedmlp._file.fields import Fields
-from fusedmlp._tabular.features import Embedded, Features, Numeric, OneHot, Transform
+from fusedmlp._tabular.derived import PRIME, Derived, Difference, Key
+from fusedmlp._tabular.features import Embedded, Features, Numeric, OneHot, Statistics, Transform
 from fusedmlp._utils import checks
 
 # Files hold these names, and the classes' fields.
@@ -51,7 +52,8 @@ def describe(schema: Schema, features: Features) -> dict[str, Any]:
     return {
         "feature_names": schema.names and list(schema.names),
         "columns": list(map(_tagged, schema.columns)),
-        "features": list(map(_tagged, features.transforms)),
+        "features": list(map(_tagged, features.own)),
+        **_describe_derived(features),
         "profiles": schema.profiles and list(map(_described, schema.profiles)),
     }
 
@@ -67,7 +69,35 @@ def build(fields: Fields) -> tuple[Schema, Features]:
     schema = Schema(columns, names, profiles)
     for count in {len(described), len(described if profiles is None else profiles)} - {len(schema.features)}:
         raise ValueError(f"the columns give {len(schema.features)} features, but {count} are described.")
-    return schema, Features(tuple(map(_build_transform, described, schema.features)))
+    own = tuple(map(_build_transform, described, schema.features))
+    return schema, _with_derived(own, fields.child("derived")) if "derived" in fields else Features(own)
+
+
+def _describe_derived(features: Features) -> dict[str, Any]:
+    if not (derived := features.derived):
+        return {}
+    transforms = iter(features.transforms[len(features.own) :])
+    differences = [_described(each) | _described(next(transforms)) for each in derived.differences]
+    keys = [_described(each) | _described(next(transforms)) for each in derived.keys]
+    return {"derived": {"differences": differences, "keys": keys}}
+
+
+def _with_derived(own: tuple[Transform, ...], fields: Fields) -> Features:
+    transforms, differences, keys = list(own), [], []
+    for part in fields.children("differences"):
+        left, right = (part.integer(side, 0, len(own) - 1) for side in ("left", "right"))
+        if not (isinstance(own[left], Numeric) and isinstance(own[right], Numeric)):
+            raise ValueError(f"{part.name('left')} and {part.name('right')} must be numbers.")
+        differences.append(Difference(left, right, part.number("step", zero=False)))
+        transforms.append(_build_numeric(part))
+    for part in fields.children("keys"):
+        left, right = (part.integer(side, 0, len(own) - 1) for side in ("left", "right"))
+        modulus, hashes = part.integer("modulus", 1, PRIME), part.array("hashes", np.int64, (None,))
+        if not (len(hashes) and hashes[0] >= 0 and hashes[-1] < modulus and (hashes[1:] > hashes[:-1]).all()):
+            raise ValueError(f"{part.name('hashes')} must rise, from 0 or more to less than the modulus.")
+        keys.append(Key(left, right, modulus, hashes))
+        transforms.append(Statistics(part.array("table", np.float64, (len(hashes) + 1, None))))
+    return Features(tuple(transforms), Derived(tuple(differences), tuple(keys)))
 
 
 def describe_target_formats(formats: tuple[TargetFormat, ...]) -> list[dict[str, Any]]:
@@ -178,6 +208,10 @@ def _build_transform(fields: Fields, feature: Feature) -> Transform:
             return OneHot(fields.array("table", np.float64, (feature.levels, None)))
         case "embedded":
             return Embedded(fields.integer("levels", feature.levels, feature.levels))
+    return _build_numeric(fields)
+
+
+def _build_numeric(fields: Fields) -> Numeric:
     knots = fields.array("knots", np.float64, (None,))
     if (knots[1:] <= knots[:-1]).any():
         raise ValueError(f"{fields.name('knots')} must rise.")

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from sklearn.utils import check_random_state
 from fusedmlp import _devices
 from fusedmlp._backend.problem import sample_weights
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._columns import ParsedTable, Schema, drop_identifiers
+from fusedmlp._columns import ParsedTable, drop_identifiers
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.wild_targets import warn_of_wild_targets
@@ -23,8 +24,9 @@ from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.explaining import TabularSubject, learn_background
 from fusedmlp._tabular.features import Features
 from fusedmlp._tabular.fitted import Fitted, Memory, attach, fitted_of
-from fusedmlp._tabular.folds import Fold, entity_folds, leave_rows_unused, make_folds
+from fusedmlp._tabular.folds import Fold, entity_folds, inner_folds, leave_rows_unused, make_folds
 from fusedmlp._tabular.known import KnownEntities
+from fusedmlp._tabular.pilot import Pilot
 from fusedmlp._tabular.regression import Robust
 from fusedmlp._tabular.related import (
     RelatedRows,
@@ -36,6 +38,7 @@ from fusedmlp._tabular.related import (
 )
 from fusedmlp._tabular.search import Result, Search, StopReason
 from fusedmlp._tabular.stages import Resources
+from fusedmlp._tabular.target_encoding import INNER_FOLDS
 from fusedmlp._tabular.text_scores import with_text_scores
 from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples
@@ -146,24 +149,31 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
             folds = make_folds(cv, X, np.asarray(y), strata, weights, groups, seed)
         table = with_text_scores(table, targets, related.weights * (weights > 0), folds, limit.check)
 
-        features = Features.learn(table.schema.features, limit.watch(table.vectors), related.weights)
+        own = table.schema.features
+        features = Features.learn(own, limit.watch(table.vectors), related.weights)
         matrix = features.matrix(limit.watch(table.vectors), table.rows)
         examples = Examples(features, matrix, targets, weights, self._outputs(), loss, quantile_ranks)
+        vectors: Sequence[Array] = table.vectors
         if X_val is not None:
-            examples = self._with_validation_set(examples, table.schema, factors, *validation)
+            examples, vectors = self._with_validation_set(examples, table, factors, *validation)
             folds = [Fold(np.flatnonzero(weights), table.rows + np.flatnonzero(examples.weights[table.rows :]))]
         refit_rows = np.flatnonzero(weights) if leave_rows_unused(folds, weights) else None
         known_share = float(entities.has_relative.mean()) if entities else 0.0
+        group_of = entities.groups if entities else None if groups is None else group_numbers(groups)
+        turns = inner_folds(len(examples.targets), INNER_FOLDS, group_of, known_share, seed)
+        pilot = Pilot(effort.series[0][0].recipe, folds, seed, resources, known_share)
+        examples = pilot.choose(examples, own, vectors, np.flatnonzero(weights), turns)
+        features, matrix = examples.features, examples.matrix
         result = Search(examples, folds, effort, seed, resources, known_share).run(refit_rows)
 
         memory = None
         if entities and result.known:
-            in_key = np.array([each.column in entities.key and not each.is_score for each in table.schema.features])
-            known = KnownEntities.learn(matrix, np.flatnonzero(in_key[list(features.owners)]), entities.examples)
+            in_key = [i for i, each in enumerate(own) if each.column in entities.key and not each.is_score]
+            key_columns = np.flatnonzero(np.isin(features.owners, in_key))
+            known = KnownEntities.learn(matrix, key_columns, entities.examples)
             memory = Memory(known, result.known[0])
         schema, (ensemble, held_out) = table.schema, result.new
-        if entities or groups is not None:
-            group_of = entities.groups if entities else group_numbers(groups)
+        if group_of is not None:
             schema = expecting_new_groups(table, group_of)
             if ensemble.half_widths is not None:
                 errors = held_out.values[:, 0] - targets[held_out.rows, 0]
@@ -174,19 +184,22 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         self._report(result, examples, related.report, first_row=0 if X_val is None else table.rows)
 
     def _with_validation_set(
-        self, examples: Examples, schema: Schema, factors: Array | None, X: Table, y: Any, sample_weight: Any
-    ) -> Examples:
+        self, examples: Examples, table: ParsedTable, factors: Array | None, X: Table, y: Any, sample_weight: Any
+    ) -> tuple[Examples, list[Array]]:
+        """Return the examples and the table's vectors, each followed by the validation rows."""
         check_index_order("y_val", X, y)
-        vectors = schema.read(X, "X_val", type(self).__name__)
+        vectors = table.schema.read(X, "X_val", type(self).__name__)
         targets = self._read_y("y_val", y, (vectors.rows, *examples.targets.shape[1:]), examples.loss)
         weights = _row_weights("sample_weight_val", sample_weight, vectors.rows)
         weights = _times_class_weights("sample_weight_val", weights, factors, targets)
-        return replace(
+        joined = list(map(np.concatenate, zip(table.vectors, vectors, strict=True)))
+        examples = replace(
             examples,
-            matrix=np.concatenate([examples.matrix, examples.features.matrix(vectors, vectors.rows)]),
+            matrix=examples.features.matrix(joined, table.rows + vectors.rows),
             targets=np.concatenate([examples.targets, targets]),
             weights=np.concatenate([examples.weights, weights]),
         )
+        return examples, joined
 
     def _report(self, result: Result, examples: Examples, related_rows: Report | None, first_row: int) -> None:
         """Set the attributes that say how the fit went."""

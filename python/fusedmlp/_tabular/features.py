@@ -1,11 +1,11 @@
-"""From a table's vectors of numbers and codes to the matrix that the input layers read. No target is involved.
+"""From a table's vectors of numbers and codes to the matrix that the input layers read.
 
 The transforms are learnt here, and applied by the engine's `features.pxi`.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -15,6 +15,7 @@ from fusedmlp import _devices
 from fusedmlp._columns import Feature
 from fusedmlp._columns.rounding import Grid
 from fusedmlp._tabular.coordinates import joint_scale
+from fusedmlp._tabular.derived import Derived
 from fusedmlp._utils.typing import Array
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _ROWS_PER_KNOT = 5
 _ROUNDING = 1e-10  # Equal weights often sum to just a quantile, and rounding must not decide which value that is.
 _MOST_ONE_HOT = 10  # codes, with those for rare and missing; more are embedded
 _RANK_REACH = 3**0.5  # which gives evenly spread ranks a variance of 1
+_DERIVED_ROWS = 2048  # at a time, which keeps the temporary arrays in the cache
 SOFT_LIMIT = 3.0  # in interquartile ranges
 SMALLEST, LARGEST = 1e-290, 1e300  # Outside these sizes, a difference of two numbers or a slope could overflow.
 FARTHEST = 1e150  # a distance that can still be squared
@@ -126,14 +128,27 @@ class Embedded:
     widths = (0, 0, 1)
 
 
-Transform = Numeric | OneHot | Embedded
+@dataclass(frozen=True)
+class Statistics:
+    """A key, which enters as what the training rows of its level had in common."""
+
+    table: Array  # (codes, columns)
+
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """Its numbers of plain, periodic and code columns."""
+        return self.table.shape[1], 0, 0
+
+
+Transform = Numeric | OneHot | Embedded | Statistics
 
 
 @dataclass(frozen=True)
 class Features:
-    """A transform for each of a schema's features."""
+    """A transform for each of a schema's features, and then for each derived vector."""
 
     transforms: tuple[Transform, ...]
+    derived: Derived = field(default_factory=Derived)
 
     @classmethod
     def learn(cls, features: Sequence[Feature], vectors: Iterable[Array], weights: Array) -> Self:
@@ -161,6 +176,11 @@ class Features:
         plain, periodic, codes = (sum(each.widths[kind] for each in self.transforms) for kind in range(3))
         return plain if self.transforms else 1, periodic, codes
 
+    @cached_property
+    def own(self) -> tuple[Transform, ...]:
+        """The transforms of the schema's features."""
+        return self.transforms[: len(self.transforms) - len(self.derived)]
+
     @property
     def levels(self) -> tuple[int, ...]:
         """The number of codes in each embedded category."""
@@ -168,22 +188,34 @@ class Features:
 
     @property
     def owners(self) -> tuple[int, ...]:
-        """The feature from which each column of the matrix comes."""
+        """The transform from which each column of the matrix comes."""
         widths = [each.widths for each in self.transforms]
         return tuple(i for kind in range(3) for i, each in enumerate(widths) for _ in range(each[kind])) or (0,)
 
     def matrix(self, vectors: Iterable[Array], rows: int) -> Array:
         """Return the input layers' raw rows, in float32."""
         matrix = np.zeros((rows, sum(self.widths)), np.float32)
-        for i, (_, vector) in enumerate(zip(self.transforms, vectors, strict=True)):
+        sources = []
+        for i, (_, vector) in enumerate(zip(self.own, vectors, strict=True)):
             self._writer.write(i, 1, np.ascontiguousarray(vector, np.float64), matrix)
+            if self.derived and i in self.derived.sources:
+                sources.append(vector)
+        for start in range(0, rows if sources else 0, _DERIVED_ROWS):
+            block = slice(start, start + _DERIVED_ROWS)
+            self._write_derived(np.array([each[block] for each in sources], np.float64), matrix[block])
         return matrix
 
     def row(self, values: Sequence[float]) -> Array:
         """Return the `matrix` of one row, from its number or code for each feature."""
         matrix = np.zeros((1, sum(self.widths)), np.float32)
-        self._writer.write(0, len(self.transforms), np.array(values, np.float64), matrix)
+        numbers = np.array(values, np.float64)
+        self._writer.write(0, len(self.own), numbers, matrix)
+        if len(self.own) < len(self.transforms):
+            self._write_derived(numbers[self.derived.sources, np.newaxis], matrix)
         return matrix
+
+    def _write_derived(self, sources: Array, matrix: Array) -> None:
+        self._writer.write(len(self.own), len(self.derived), self.derived.compute(sources), matrix)
 
     @cached_property
     def _writer(self) -> "FeatureWriter":
@@ -196,7 +228,7 @@ class Features:
             if isinstance(each, Numeric):
                 knots, ranks = map(np.ascontiguousarray, (each.knots, each.ranks))
                 writer.add_number(plain, periodic, each.median, each.spread, each.flags_gaps, knots, ranks)
-            elif isinstance(each, OneHot):
+            elif isinstance(each, OneHot | Statistics):
                 writer.add_category(plain, len(each.table), np.ascontiguousarray(each.table))
             else:
                 writer.add_category(code, each.levels, None)

@@ -16,6 +16,7 @@ _FEW_ROWS = 256
 # Each row that is held out to judge memory is one fewer for a member to train on.
 _KNOWN_SHARE = 0.05  # of the related rows, in each fold
 _MOST_KNOWN = 4000  # rows in all the folds
+_MOST_SPLIT = 0.75  # of the entities, among inner folds, so that members also learn what a new entity looks like
 
 
 class Fold(NamedTuple):
@@ -87,6 +88,17 @@ def entity_folds(cv: Any, entities: Entities, strata: Array, weights: Array, see
         is_known &= np.isin(values, values[(turns != turn) & ~is_known])
         folds.append(Fold(rows[(turns != turn) & ~is_known], rows[turns == turn], rows[is_known]))
     return folds
+
+
+def inner_folds(rows: int, count: int, groups: Array | None, known_share: float, seed: int) -> Array:
+    """Deal the rows into folds at random. Groups stay whole, but for the share that stands for known entities."""
+    generator = np.random.default_rng(seed)
+    turns = generator.integers(count, size=rows)
+    if groups is not None:
+        is_whole = generator.random(groups.max() + 1) >= min(known_share, _MOST_SPLIT)
+        of_groups = generator.integers(count, size=len(is_whole))
+        turns[: len(groups)] = np.where(is_whole[groups], of_groups[groups], turns[: len(groups)])
+    return turns
 
 
 def _numbered_groups(groups: Any, rows: Array) -> Array:

@@ -13,7 +13,7 @@ from fusedmlp._tabular.blending import half_widths
 from fusedmlp._tabular.efforts import series_of
 from fusedmlp._tabular.ensemble import Ensemble
 from fusedmlp._tabular.folds import Fold
-from fusedmlp._tabular.recipe import Recipe, epochs_for
+from fusedmlp._tabular.recipe import Recipe
 from fusedmlp._tabular.regression import quantiles, share_explained
 from fusedmlp._tabular.stages import StageTrainer
 from fusedmlp._tabular.training import Examples
@@ -72,14 +72,14 @@ def _learn_spread(
     rows = np.flatnonzero(examples.weights)
     last_epochs = list[int]()
     for recipe, steps in _SERIES:
-        epochs = [epochs_for(steps, len(fold.training)) for fold in folds]
+        epochs = [recipe.epochs_for(steps, len(fold.training)) for fold in folds]
         if epochs == last_epochs:
             continue
         if trainer.affordable(recipe, folds, _SLOWER * epochs[0], deadline) != (len(folds), 1):
             break
         if len(members := trainer.train(recipe, folds, epochs, deadline)) < len(folds):
             break
-        validation.add(members, steps)
+        validation.add(members, steps, trainer.matrices(folds))
         last_epochs = epochs
         before, after = validation.least_errors(slice(None))
         if after > (1 - _LEAST_GAIN) * before:

@@ -20,6 +20,8 @@ from fusedmlp.schedules import Cosine, Schedule
 BATCH_ROWS = 256  # at most
 _STEPS_FOR_AN_EPOCH = 120  # A stage of n steps takes at least n / this many epochs, which matters on large tables.
 _MOST_EPOCHS = 1000
+# A long stage on a small table takes smaller batches rather than more epochs than this. They do as well, and cost less.
+_ENOUGH_EPOCHS, _FEWEST_BATCH_ROWS = 75, 64
 
 _COSINES = 16
 _EMBEDDING_WIDTH = 4
@@ -51,6 +53,20 @@ class Recipe:
     swaps: float = 0  # the chance that a row takes a feature from another
     # Members take these in rotation, since a target may be smooth in a column or have narrow peaks.
     highest_frequencies: tuple[float, ...] = (2, 4, 8, 32, 64)
+    batch_rows: int = BATCH_ROWS  # at most
+
+    def for_stage(self, steps: float, rows: int) -> "Recipe":
+        """Return the recipe with batches that suit this many steps on this many rows. A single batch stays whole."""
+        wanted = max(round(_ENOUGH_EPOCHS * rows / steps), _FEWEST_BATCH_ROWS)
+        return replace(self, batch_rows=min(wanted, self.batch_rows)) if rows > self.batch_rows else self
+
+    def batches_in(self, rows: int) -> int:
+        """Return the steps of an epoch."""
+        return -(-rows // self.batch_rows)
+
+    def epochs_for(self, steps: float, rows: int) -> int:
+        """Return the epochs of a stage of about this many steps."""
+        return min(max(round(steps / min(self.batches_in(rows), _STEPS_FOR_AN_EPOCH)), 1), _MOST_EPOCHS)
 
     def architecture(self, features: Features, outputs: int, output: str) -> Architecture:
         """Return the network for these features."""
@@ -74,7 +90,7 @@ class Recipe:
         return Settings(
             architecture,
             Adam(rate, betas=(0.9, 0.95), weight_decay=_WEIGHT_DECAY),
-            batch_size=-(-rows // batches_in(rows)),  # equal batches, since a small last one would be noisy
+            batch_size=-(-rows // self.batches_in(rows)),  # equal batches, since a small last one would be noisy
             shuffle=True,
             l2=0,
             dropout=self.dropout,
@@ -93,13 +109,3 @@ def with_input_layers(dense: Architecture, features: Features, cosines: int, emb
     plain, periodic, _ = features.widths
     first = Periodic(plain, periodic, cosines), Embedding(features.levels, embedding_width), Scale()
     return replace(dense, layers=(*first, *dense.layers))
-
-
-def epochs_for(steps: float, rows: int) -> int:
-    """Return the epochs of a stage of about this many steps."""
-    return min(max(round(steps / min(batches_in(rows), _STEPS_FOR_AN_EPOCH)), 1), _MOST_EPOCHS)
-
-
-def batches_in(rows: int) -> int:
-    """Return the steps of an epoch."""
-    return -(-rows // BATCH_ROWS)

@@ -21,7 +21,6 @@ from fusedmlp._tabular.ensemble import LEAST_TO_TRIM, Ensemble, Members
 from fusedmlp._tabular.folds import Fold
 from fusedmlp._tabular.intervals import with_intervals
 from fusedmlp._tabular.pruning import Pruner
-from fusedmlp._tabular.recipe import batches_in, epochs_for
 from fusedmlp._tabular.stages import Resources, StageTrainer
 from fusedmlp._tabular.training import Examples
 from fusedmlp._tabular.validation import Predictions, Validation
@@ -86,9 +85,7 @@ class Search:
         if len(folds) >= LEAST_TO_TRIM and len(folds[0].held_out_known):
             self._known = Validation(self._examples, [fold.held_out_known for fold in folds], resources.n_threads)
 
-        most_epochs = sum(
-            sum(_epochs(plan.steps, folds)) for each in self._effort.series for plan in self._distinct(each)
-        )
+        most_epochs = sum(sum(_epochs(plan, folds)) for each in self._effort.series for plan in self._distinct(each))
         with ProgressBar(resources.progress, most_epochs * (1 + (refit_rows is not None)), History()) as bar:
             self._trainer.show = bar.show
             for series in self._effort.series:
@@ -99,10 +96,11 @@ class Search:
             ensemble, predictions = self._new.blend(rows)
             for_known = self._blend_for_known(ensemble, rows)  # Refitted members have no held-out rows to judge.
             held_out = [fold.held_out for fold in folds]
-            pruner = Pruner(self._examples, predictions, len(ensemble.members), resources)
+            examples = self._as_held_out()
+            pruner = Pruner(examples, predictions, len(ensemble.members), resources)
             novelty = pruner.novelty(ensemble, held_out)
             if not self._examples.classes:
-                add_intervals = partial(with_intervals, self._examples, self._trainer, deadline)
+                add_intervals = partial(with_intervals, examples, self._trainer, deadline)
                 ensemble = add_intervals(ensemble, predictions, held_out)
                 if for_known:
                     for_known = add_intervals(*for_known, [fold.held_out_known for fold in folds]), for_known[1]
@@ -113,37 +111,50 @@ class Search:
         stop_reason = max(self._reasons, key=STOP_REASONS.index)
         return Result((ensemble, predictions), for_known, stop_reason)
 
+    def _as_held_out(self) -> Examples:
+        """Return the examples with each held-out row as its member read it, which is how a new row will look."""
+        if self._examples.encoder is None:
+            return self._examples
+        matrix, folds = self._examples.matrix.copy(), self._folds[: max(map(len, self._plans))]
+        for fold, own in zip(folds, self._trainer.matrices(folds), strict=True):
+            matrix[fold.held_out] = own[fold.held_out]
+        return replace(self._examples, matrix=matrix, encoder=None)
+
     def _fit_folds_to(self, deadline: float) -> None:
         """Make sure that the first stage can finish, on a sample of the rows if even one epoch would not."""
-        recipe, steps = self._distinct(self._effort.series[0])[0]
-        fold = self._folds[0]
-        epochs = _epochs(steps, self._folds)[0]
+        plan = self._distinct(self._effort.series[0])[0]
+        recipe, fold = plan.recipe, self._folds[0]
+        epochs = _epochs(plan, self._folds)[0]
         for _ in range(2):  # The first try also pays for whatever is loaded or compiled on first use.
             self._trainer.measure(recipe, self._folds)
             affordable = self._trainer.affordable(recipe, self._folds, epochs, deadline)
             if affordable.length == 1:
                 return
-        if affordable.length * epochs * batches_in(len(fold.training)) < _LEAST_USEFUL_STEPS:
+        if affordable.length * epochs * recipe.batches_in(len(fold.training)) < _LEAST_USEFUL_STEPS:
             self._resources.time_limit.refuse(f"what is left of it allows fewer than {_LEAST_USEFUL_STEPS} steps")
         if affordable.length * epochs < 1:
             self._folds = [fold.sample(affordable.length * epochs) for fold in self._folds[: affordable.members]]
             self._reasons.add("time_limit")
 
     def _distinct(self, series: Series) -> list[StagePlan]:
-        """Leave out each stage that has as many epochs as the next, once its steps are rounded to whole epochs."""
-        epochs = [_epochs(plan.steps, self._folds) for plan in series]
-        return [plan for i, plan in enumerate(series) if epochs[i : i + 1] != epochs[i + 1 : i + 2]]
+        """Size the batches, and leave out each stage that is as long as the next, once rounded to whole epochs."""
+        rows = min(len(fold.training) for fold in self._folds)
+        plans = [StagePlan(recipe.for_stage(steps, rows), steps) for recipe, steps in series]
+        lengths = [(plan.recipe.batch_rows, _epochs(plan, self._folds)) for plan in plans]
+        return [plan for i, plan in enumerate(plans) if lengths[i : i + 1] != lengths[i + 1 : i + 2]]
 
     def _train_series(self, series: Series, deadline: float) -> StopReason:
         """Add longer and longer stages, while they help and there is time."""
         plans = self._distinct(series)
         stages = slice(len(self._plans), None)
-        last_epochs = 0
+        last_steps = 0
         for plan in plans:
-            epochs = _epochs(plan.steps, self._folds)
+            epochs = _epochs(plan, self._folds)
             is_followed = plan.steps < _LEAST_STEPS and plan is not plans[-1]
             affordable = self._trainer.affordable(plan.recipe, self._folds, epochs[0], deadline, is_followed)
-            if affordable.length < 1 and self._plans and int(affordable.length * epochs[0]) < max(1.5 * last_epochs, 1):
+            batches = plan.recipe.batches_in(len(self._folds[0].training))
+            is_too_short = int(affordable.length * epochs[0]) * batches < max(1.5 * last_steps, 1)
+            if affordable.length < 1 and self._plans and is_too_short:
                 return "time_limit"
             epochs = [max(int(affordable.length * each), 1) for each in epochs]
             members = self._trainer.train(plan.recipe, self._folds[: affordable.members], epochs, deadline)
@@ -151,10 +162,11 @@ class Search:
                 return "time_limit"
             if len(members) < len(self._folds) or affordable.length < 1:
                 self._reasons.add("time_limit")
-            last_epochs = epochs[0]
+            last_steps = epochs[0] * batches
             self._plans[members] = StagePlan(plan.recipe, affordable.length * plan.steps)
+            matrices = self._trainer.matrices(self._folds[: len(members)])
             for validation in filter(None, (self._new, self._known)):
-                validation.add(members, affordable.length * plan.steps)
+                validation.add(members, affordable.length * plan.steps, matrices)
             if plan.steps >= _LEAST_STEPS and not self._last_stage_helped(stages):
                 return "converged"
         return "effort"
@@ -190,7 +202,7 @@ class Search:
         for i, (recipe, steps) in enumerate(plans):
             seconds = self._resources.time_limit.deadline - time.perf_counter()
             deadline = time.perf_counter() + seconds * steps / sum(plan.steps for plan in plans[i:])
-            epochs = _epochs(steps, folds)
+            epochs = _epochs(plans[i], folds)
             affordable = self._trainer.affordable(recipe, folds, epochs[0], deadline)
             epochs = [int(affordable.length * each) for each in epochs]
             members = self._trainer.train(recipe, folds[: affordable.members], epochs, deadline) if epochs[0] else ()
@@ -200,5 +212,5 @@ class Search:
         return replace(ensemble, stages=tuple(stages))
 
 
-def _epochs(steps: float, folds: Sequence[Fold]) -> list[int]:
-    return [epochs_for(steps, len(fold.training)) for fold in folds]
+def _epochs(plan: StagePlan, folds: Sequence[Fold]) -> list[int]:
+    return [plan.recipe.epochs_for(plan.steps, len(fold.training)) for fold in folds]

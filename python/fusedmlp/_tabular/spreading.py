@@ -22,7 +22,7 @@ _LOCAL_BACKENDS = ("loky", "multiprocessing", "sequential", "threading")  # Our 
 
 @dataclass(frozen=True)
 class _Job:
-    """One member's training, without the matrix that all the members share."""
+    """One member's training, without the matrix, which members usually share."""
 
     parameters: Parameters
     settings: Settings
@@ -43,7 +43,7 @@ def cluster_size(device: str) -> int:
 
 
 def train_on_cluster(loops: Sequence[Loop], workers: int, show: Callable[[float], None]) -> bool:
-    """Run loops that have not begun, and share one matrix and one deadline. Return whether all finished in time."""
+    """Run loops that have not begun, and share one deadline. Return whether all finished in time."""
     # Machines share no clock, so each member gets its share of the time that is left.
     seconds = (loops[0].deadline - time.perf_counter()) / math.ceil(len(loops) / workers)
     # With n_jobs=1, joblib would run the tasks here.

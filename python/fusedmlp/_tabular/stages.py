@@ -14,11 +14,12 @@ import numpy as np
 
 from fusedmlp._tabular.ensemble import Members, probabilities
 from fusedmlp._tabular.folds import Fold
-from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe, batches_in
+from fusedmlp._tabular.recipe import Recipe
 from fusedmlp._tabular.time_limit import TimeLimit
 from fusedmlp._tabular.training import Examples, FoldData, StageRun, count_workers
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils.arrays import View
+from fusedmlp._utils.typing import Array
 
 _MARGIN = 0.9  # the share of the time left that is planned for
 _PROBE_STEPS = 10
@@ -69,11 +70,11 @@ class StageTrainer:
 
     def measure(self, recipe: Recipe, folds: Sequence[Fold]) -> None:
         """Time a few steps of members that are then thrown away."""
-        start = time.perf_counter()
         training = folds[0].training
-        rows = training[:: -(-len(training) // (_PROBE_STEPS * BATCH_ROWS))].copy()
-        epochs = [max(_PROBE_STEPS // batches_in(len(rows)), 1)] * self._workers(folds)
+        rows = training[:: -(-len(training) // (_PROBE_STEPS * recipe.batch_rows))].copy()
+        epochs = [max(_PROBE_STEPS // recipe.batches_in(len(rows)), 1)] * self._workers(folds)
         data = [FoldData(self._examples, rows)] * len(epochs)
+        start = time.perf_counter()
         run = StageRun(self._examples, data, recipe, epochs, np.random.SeedSequence(0))
         resources = self._resources
         # On a cluster, so few steps would measure only the delay of a task.
@@ -128,6 +129,10 @@ class StageTrainer:
             work = sum(self._work(recipe, len(folds[i].training), epochs[i]) for i in range(first, end))
             self._pace = (time.perf_counter() - start) / work
         return members
+
+    def matrices(self, folds: Sequence[Fold]) -> list[Array]:
+        """Return the matrix that each fold's members read."""
+        return [self._data_of(fold).matrix for fold in folds]
 
     def _show_more(self, epochs: float) -> None:
         self.show(self._epochs_done + epochs)

@@ -1,4 +1,4 @@
-"""Training one stage: a member for each fold, side by side on one matrix."""
+"""Training one stage: a member for each fold, side by side."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +15,7 @@ from fusedmlp._tabular.recipe import BATCH_ROWS, Recipe
 from fusedmlp._tabular.regression import Standardized, best_constants, output_of
 from fusedmlp._tabular.round_robin import run_round_robin
 from fusedmlp._tabular.spreading import cluster_size, train_on_cluster
+from fusedmlp._tabular.target_encoding import TargetEncoder
 from fusedmlp._training.loop import Loop, WholeData
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils.arrays import View
@@ -36,6 +37,15 @@ class Examples:
     classes: int  # 0 for regression
     loss: Loss  # in the targets' units
     quantile_ranks: Array | None  # where the outputs are quantiles of one target, each one's place among them
+    encoder: TargetEncoder | None = None  # if the matrix holds target statistics, which no member may read from it
+
+    def matrix_for(self, training_rows: Array) -> Array:
+        """Return the matrix for a member that trains on these rows, in which no other row's target plays a part."""
+        if self.encoder is None:
+            return self.matrix
+        matrix, end = self.matrix.copy(), self.features.widths[0]
+        self.encoder.encode(training_rows, matrix[:, end - self.encoder.width : end])
+        return matrix
 
     def architecture(self, recipe: Recipe) -> Architecture:
         """Return a recipe's network for this table."""
@@ -51,10 +61,11 @@ class FoldData:
     """What the members of one fold train on. The starting biases and the target scaling use only its own targets."""
 
     def __init__(self, examples: Examples, rows: Array) -> None:
+        self.matrix = examples.matrix_for(rows)
         weights = examples.weights[rows]
         if len(rows) <= BATCH_ROWS:
             # In a single batch, equal rows are one row with their summed weight, and their order means nothing.
-            joined = np.column_stack([examples.matrix[rows], examples.targets[rows]])
+            joined = np.column_stack([self.matrix[rows], examples.targets[rows]])
             _, firsts, which = np.unique(joined, return_index=True, return_inverse=True, axis=0)
             rows, weights = rows[firsts], np.bincount(which.ravel(), weights)
         targets = examples.targets[rows]
@@ -73,7 +84,7 @@ class FoldData:
             self.biases = best_constants(loss, targets, weights) if is_quantile else np.zeros_like(self.offset)
             targets = targets.astype(np.float32)
         _, output = output_layer(classes, 1, loss)
-        self.problem = Problem(View(examples.matrix, rows), targets, loss, output, weights, mean_weight)
+        self.problem = Problem(View(self.matrix, rows), targets, loss, output, weights, mean_weight)
 
 
 def count_workers(device: str, n_threads: int | None, members: int) -> int:
@@ -133,7 +144,7 @@ class StageRun:
     def _loop(self, i: int, device: str, cores: int, deadline: float) -> Loop:
         net = self.members[i].net
         problem = self._folds[i].problem
-        n_threads = max(min(cores, min(problem.rows, BATCH_ROWS) // _ROWS_PER_THREAD), 1)
+        n_threads = max(min(cores, min(problem.rows, self._recipe.batch_rows) // _ROWS_PER_THREAD), 1)
         settings = self._recipe.settings(net.architecture, self._features, problem.rows, self._epochs[i], n_threads)
         state = TrainingState(net, self._keys[i], settings, key=self._keys[i])
         state.move_to(device)

@@ -58,17 +58,18 @@ class Validation:
         self._units = (
             None if examples.classes else Standardized.learn(examples.loss, examples.targets, examples.weights)
         )
+        self._loss = self._units.loss if self._units else SquaredError()
 
-    def add(self, members: Members, steps: float) -> None:
-        """Judge a stage."""
+    def add(self, members: Members, steps: float, matrices: Sequence[Array]) -> None:
+        """Judge a stage, given the matrix that each member reads."""
         examples, held_out = self._examples, self._held_out[: len(members)]
         counts = np.bincount(np.concatenate(held_out))
         rows = np.flatnonzero(counts)
         outputs = np.zeros((len(rows), examples.classes or examples.targets.shape[1]))
         places = np.cumsum(counts > 0) - 1
-        for member, own in zip(members, held_out, strict=True):
+        for member, own, matrix in zip(members, held_out, matrices, strict=True):
             if len(own):
-                results = member.outputs(member.net.replicas.home, View(examples.matrix, own), self._n_threads)
+                results = member.outputs(member.net.replicas.home, View(matrix, own), self._n_threads)
                 outputs[places[own]] += results / counts[own, np.newaxis]
         inverse_temperature = 1.0
         if examples.classes:
@@ -89,6 +90,13 @@ class Validation:
             for some in (trials[:-1], trials)
         )
         return before, after
+
+    def row_errors(self) -> Array:
+        """Return each row's weighted part of the last stage's Brier score or standardised loss."""
+        last = self._trials[-1].predictions
+        losses = row_losses(self._loss, self._standardized(last.values), self._targets(last.rows))
+        errors: Array = self._weights(last.rows) * losses.sum(axis=1)
+        return errors
 
     def error_of(self, ensemble: Ensemble) -> float:
         """Return that error for an ensemble of these stages, before its calibration."""
@@ -130,7 +138,7 @@ class Validation:
         return fit_shares([(each - targets) * np.sqrt(weights)[:, np.newaxis] for each in predictions])
 
     def _error(self, trials: Sequence[_Trial], shares: Array, rows: Array) -> float:
-        loss = self._units.loss if self._units else SquaredError()
+        loss = self._loss
         blend: Any = sum(share * trial.predictions.of(rows) for trial, share in zip(trials, shares, strict=True))
         losses = row_losses(loss, self._standardized(blend), self._targets(rows))
         return float(np.einsum("i,ij->", self._weights(rows), losses)) ** (2 if isinstance(loss, Robust) else 1)
