@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import fusedmlp as fm
 import numpy as np
 import pytest
-from fusedmlp._tabular import search, stages, time_limit, training
+from fusedmlp._tabular import pilot, search, stages, time_limit, training
 from fusedmlp._tabular.efforts import EFFORTS
 from raw_tables import tiny
 from sklearn.model_selection import TimeSeriesSplit
@@ -25,7 +25,7 @@ def clock(monkeypatch):
         clock.now = min(clock.now + clock.price * rows / 256, deadline)
         return clock.now < deadline and run(self, device, n_threads, np.inf, show)
 
-    for module in (search, stages, time_limit):
+    for module in (pilot, search, stages, time_limit):
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(training.StageRun, "run_here", charge)
     monkeypatch.setitem(EFFORTS, "tiny", tiny(25, 90, 300, members=10))
@@ -59,6 +59,14 @@ def test_less_than_an_epoch_trains_on_a_sample(clock):
     model = fit(80, 30_000)
     assert clock.now <= 80
     assert model.score(X, Y) > 0.8
+
+
+@pytest.mark.parametrize(("seconds", "differences"), [(300, 0), (3000, 1)])
+def test_derived_features_are_tried_only_if_there_is_time(clock, seconds, differences):
+    twins = np.c_[1000 * X[:2560, 0], 1000 * X[:2560, 0] + X[:2560, 1]]
+    model = fm.TabularRegressor(effort="tiny", time_limit=seconds, n_threads=1, random_state=0).fit(twins, X[:2560, 1])
+    assert clock.now <= seconds
+    assert len(model._fitted.features.derived) == differences
 
 
 def test_a_limit_that_does_not_bind_changes_nothing(clock):
