@@ -213,14 +213,20 @@ def test_intervals_cover_each_of_several_targets(coverage):
     generator = np.random.default_rng(0)
     X = generator.standard_normal((23_000, 3))
     y = np.column_stack([X[:, 0] + generator.standard_t(3, len(X)), 1e6 + 1e3 * X[:, 1] * generator.random(len(X))])
-    model = fm.TabularRegressor(effort="tiny", random_state=0).fit(X[:3000], y[:3000])
-    lower, upper = model.predict_interval(X[3000:], coverage)
-    covered = ((lower <= y[3000:]) & (y[3000:] <= upper)).mean(axis=0)
     chance = 3.5 * np.sqrt(coverage * (1 - coverage) / 3000)
-    assert covered[0] == pytest.approx(coverage, abs=chance)
-    # The second target's noise ends at an edge, so an interval that is a little too wide covers nearly every row.
-    assert covered[1] > coverage - chance
-    assert (upper - lower)[:, 1].mean() < 1.25 * coverage * 1e3 * abs(X[:, 1]).mean()
+
+    def covered(**validation):
+        model = fm.TabularRegressor(effort="tiny", random_state=0).fit(X[:3000], y[:3000], **validation)
+        lower, upper = model.predict_interval(X[6000:], coverage)
+        assert (upper - lower)[:, 1].mean() < 1.25 * coverage * 1e3 * abs(X[:, 1]).mean()
+        return ((lower <= y[6000:]) & (y[6000:] <= upper)).mean(axis=0)
+
+    np.testing.assert_allclose(covered(X_val=X[3000:6000], y_val=y[3000:6000]), coverage, atol=chance)
+    # Folds measure the errors of single members, and their mean errs less. The second target's noise ends at an edge,
+    # so there that covers about two more rows in a hundred.
+    first, second = covered()
+    assert first == pytest.approx(coverage, abs=chance)
+    assert coverage - chance < second < coverage + 0.02 + chance
 
 
 def test_an_interval_needs_enough_rows():
