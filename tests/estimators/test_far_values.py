@@ -48,7 +48,7 @@ def test_placeholders_are_replaced_in_every_form(tmp_path):
     model = regressor().fit(frame := pd.DataFrame(X, columns=list("abc")), Y)
     assert len(set(model.placeholders_["a"].values())) == 2
     expected = model.predict(frame)
-    with pytest.warns(UserWarning, match="placeholders are replaced: {'a': {-9999.0: "):
+    with pytest.warns(UserWarning, match="placeholders are replaced: {'a': {-999.9: "):
         net = model.to_network()
     graph = onnxruntime.InferenceSession(fm.to_onnx(model).SerializeToString())
     for found in (
@@ -67,6 +67,39 @@ def test_placeholders_are_replaced_in_every_form(tmp_path):
 def test_a_long_tail_and_a_value_among_its_like_are_no_placeholders():
     X = np.column_stack([np.exp(4 * NORMAL[:, 0]), np.round(1000 + 2 * NORMAL[:, 1])])
     assert not regressor().fit(X, Y).placeholders_
+
+
+@pytest.mark.parametrize("rows", [2000, 40])
+@pytest.mark.parametrize("amounts", [[500, 501, 502, 503], [200, 300, 500, 1000], [599, 799, 899, 999, 1099, 1299]])
+def test_far_amounts_that_recur_beside_each_other_are_real(amounts, rows):
+    x = np.where(CHANCE < 0.03, np.resize(amounts, 2000), 10 + 3 * NORMAL[:, 0])
+    X, y, model = np.column_stack([x, NORMAL[:, 1]]), x / x.std() + 0.3 * NORMAL[:, 1], regressor()
+    if rows == len(X):
+        model.fit(X, y)
+    else:
+        model.set_params(learning_rate_init=0.001)
+        for span in np.arange(10 * len(X)).reshape(-1, rows) % len(X):
+            model.partial_fit(X[span], y[span])
+    assert not model.placeholders_
+    assert model.score(X, y) > 0.95
+
+
+def test_codes_may_lie_beside_each_other_and_beside_a_stray_value():
+    X = marked(CHANCE < 0.1, np.resize([9997, 9998, 9999], 2000))
+    X[0, 0] = 9000
+    assert list(regressor().fit(X, Y).placeholders_[0]) == [9997, 9998, 9999]
+
+
+def test_a_saved_stream_remembers_that_a_value_is_real(tmp_path):
+    model = regressor().partial_fit(marked(CHANCE < 0.02, np.resize([699, 799, 899, 999, 1099, 1199], 2000)), Y)
+    X = marked(np.arange(2000) < 2, 999)
+    assert regressor().partial_fit(X, Y).placeholders_
+    assert not reloaded(model, tmp_path).partial_fit(X, Y).placeholders_
+
+
+def test_values_that_are_equal_only_in_float32_stay_apart():
+    X = 1.7e9 + np.where(CHANCE < 0.01, 50, NORMAL[:, 0])[:, np.newaxis]
+    assert regressor().fit(X, y := np.minimum(X[:, 0] - 1.7e9, 4)).score(X, y) > 0.95
 
 
 def test_a_placeholder_that_later_rows_come_near_is_one_no_longer():

@@ -8,7 +8,7 @@ import numpy as np
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.auto_scaling import choose
 from fusedmlp._estimators.input_matrix import InputMatrix
-from fusedmlp._estimators.placeholders import with_placeholders
+from fusedmlp._estimators.placeholders import Candidates, find_candidates, with_placeholders
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.survey import OUTLYING, Statistics, Survey, Trim
 from fusedmlp._utils.typing import Array
@@ -28,6 +28,7 @@ class Standardizer:
     is_target: bool
     centres: bool
     first_rows: Array | None = None  # those of a stream that has only just begun, each followed by its weight
+    candidates: Candidates | None = None
 
     @classmethod
     def start(cls, columns: int, standardize: object, *, is_target: bool, centres: bool = True) -> Self:
@@ -68,6 +69,7 @@ class Standardizer:
             first_rows = stack if len(stack) < _FIRST_ROWS else None
         survey, shifted = old.extended(matrix, weights, centres, trim)
         new = Standardizer(self.scaling, survey, self.every_column, self.is_target, centres, first_rows)
+        new.candidates = self.candidates
         if survey.rows and (is_young or shifted or survey.rows.bit_length() > old.rows.bit_length()):
             with np.errstate(all="ignore"):
                 columns = survey.statistics(centres)
@@ -83,10 +85,14 @@ class Standardizer:
                     raise ArgumentError(f"Column {column} of {matrix.name} is too large or too small to standardise.")
                 new._renew(*chosen, is_young)
         if trim.placeholders:
-            (with_outliers,) = (survey.sums[OUTLYING] > old.sums[OUTLYING]).nonzero()
-            if len(with_outliers) or (new.scaling is not self.scaling and len(new.scaling.placeholders)):
-                with np.errstate(over="ignore"):
-                    new.scaling = with_placeholders(new.scaling, matrix, with_outliers)
+            is_watched = survey.sums[OUTLYING] > old.sums[OUTLYING]
+            if len(placeholders := self.scaling.placeholders):  # Their neighbours need not be outliers.
+                is_watched |= ~np.isnan(placeholders).all(axis=0)
+            (watched,) = is_watched.nonzero()
+            if len(watched) or (new.scaling is not self.scaling and self.candidates):
+                with np.errstate(all="ignore"):
+                    new.candidates = find_candidates(self.candidates, new.scaling, matrix, watched)
+                new.scaling = with_placeholders(new.scaling, new.candidates)
         return new
 
     def statistics(self) -> Statistics | None:

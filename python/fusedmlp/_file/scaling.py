@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fusedmlp._estimators.placeholders import MOST_CANDIDATES, Candidates
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.standardizer import Standardizer
 from fusedmlp._estimators.survey import Survey
@@ -26,6 +27,11 @@ def describe(standardizer: Standardizer) -> dict[str, Any] | None:
         "weight": float(survey.weight),
         **dict(zip(_SUMS, survey.sums, strict=True)),
         **({"placeholders": standardizer.scaling.placeholders} if len(standardizer.scaling.placeholders) else {}),
+        **(
+            dict(zip(("candidates", "credits"), standardizer.candidates, strict=True))
+            if standardizer.candidates
+            else {}
+        ),
     }
 
 
@@ -46,5 +52,10 @@ def build(fields: Fields | None, columns: int, *, is_target: bool) -> Standardiz
     if fields.get("first_rows") is not None:
         first_rows = fields.array("first_rows", np.float64, (None, columns + 1))
     survey = Survey(sums, fields.get("weight", float), fields.integer("rows"))
+    candidates = None
+    if "candidates" in fields:
+        shape = MOST_CANDIDATES, columns
+        values = fields.array("candidates", np.float32, shape, finite=False)
+        candidates = Candidates(values, fields.array("credits", np.float64, shape))
     every_column, centres = fields.get("every_column", bool), fields.get("centres", bool)
-    return Standardizer(scaling, survey, every_column, is_target, centres, first_rows)
+    return Standardizer(scaling, survey, every_column, is_target, centres, first_rows, candidates)
