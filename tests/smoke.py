@@ -56,8 +56,11 @@ def replay_graphs(is_streamed=False, path="planned"):
 
 
 def replay_graphs_on_another_stream():
-    with sys.modules["cupy"].cuda.Stream(non_blocking=True):
-        replay_graphs(is_streamed=True)
+    cuda = sys.modules["cupy"].cuda
+    previous, stream = cuda.get_current_stream(), cuda.Stream(non_blocking=True).use()
+    replay_graphs(is_streamed=True)
+    assert cuda.get_current_stream() is stream
+    previous.use()
 
 
 def train_side_by_side():

@@ -305,6 +305,14 @@ def test_training_on_arrays_on_the_gpu(cupy):
     assert_same_bits(in_place.net, from_host.net)
 
 
+def test_a_stream_chosen_by_use_stays_current_after_a_capture(machine):
+    stream = fake_cupy.cuda.Stream(non_blocking=True).use()
+    make_trainer().fit(X, Y, epochs=3)
+    assert "graph" in {event.kind for event in machine.events}
+    assert {event.stream for event in machine.events} == {stream}
+    assert fake_cupy.get_current_stream() is stream
+
+
 def test_an_array_on_the_gpu_is_read_in_place_on_the_current_stream(machine):
     net, wide = random_network([300, 3], dtype="float64"), Foreign(fake_cupy.asarray(np.tile(X, 60)))
     machine.memory_bytes = 2 * machine.used_bytes - 1  # no room for a copy

@@ -62,6 +62,7 @@ class Current(threading.local):
         self.has_context = False
         self.outer_devices = []
         self.streams = {}
+        self.entered = {}  # for each device, the streams of the `with` blocks
 
 
 @dataclass(eq=False)
@@ -305,11 +306,14 @@ class Stream:
         self._device = None if null else machine.threads.device
 
     def __enter__(self):
-        self._outer = get_current_stream()
+        machine.threads.entered.setdefault(machine.threads.device, [NULL_STREAM]).append(self)
         return self.use()
 
     def __exit__(self, *error):
-        self._outer.use()
+        """Go back to the stream of the enclosing block. As in CuPy, one that was chosen by `use` is forgotten."""
+        entered = machine.threads.entered[machine.threads.device]
+        entered.pop()
+        entered[-1].use()
 
     def use(self):
         if self._device not in (None, machine.threads.device):

@@ -193,12 +193,17 @@ class Gpu:
 
     def capture(self, calls: Sequence[Launch | Gemm], dtype: np.dtype[Any]) -> Callable[[], None]:
         """Return a function that enqueues these calls as one graph. They must have run before."""
-        with self._cupy.cuda.Stream(non_blocking=True) as stream:  # The default stream cannot be captured.
+        callers = self._cupy.cuda.get_current_stream()
+        stream = self._cupy.cuda.Stream(non_blocking=True)  # The default stream cannot be captured.
+        try:
+            stream.use()  # Leaving a `with` block would not go back to a stream that the caller chose by `use`.
             stream.begin_capture()
             try:
                 self.run(calls, dtype)
             finally:
                 graph = stream.end_capture()
+        finally:
+            callers.use()
         replay: Callable[[], None] = graph.launch
         return replay
 
