@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 from emulator import fake_cublas, fake_cupy
 from fusedmlp._cpu import isa
-from fusedmlp._cuda import gpu, plan
+from fusedmlp._cuda import cublas, gpu, plan
 from fusedmlp._errors import DeviceError
 
 
@@ -50,7 +50,7 @@ def using(kind, monkeypatch):
             pytest.skip("the emulator needs Linux")
         monkeypatch.setattr(fake_cupy, "machine", fake_cupy.Machine())
         monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
-        monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", fake_cublas)
+        monkeypatch.setattr(cublas, "load_library", lambda: fake_cublas)
         monkeypatch.setattr(plan, "CUBLAS_SCRATCH_BYTES", 256)  # The emulator fills all that it allocates.
     gpu.open_gpu.cache_clear()
     try:

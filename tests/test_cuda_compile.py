@@ -1,5 +1,6 @@
 """The kernels under NVIDIA's own compiler, and the emulator's CuPy beside the real one. Neither needs a driver."""
 
+import ctypes
 import inspect
 import re
 import warnings
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from emulator import fake_cublas, fake_cupy, library
 from fusedmlp._cuda import source
+from fusedmlp._cuda.cublas import ARGUMENT_TYPES
 
 with warnings.catch_warnings(action="ignore"):  # CuPy warns about a missing toolkit
     cupy = pytest.importorskip("cupy", reason="CuPy has wheels only for Linux and Windows")
@@ -114,10 +116,18 @@ def test_the_emulators_cupy_takes_the_arguments_that_cupy_does():
         assert ours == theirs[: len(ours)], path
 
 
-def test_the_emulators_cublas_has_the_arguments_and_codes_of_nvidias():
-    for name in ("create", "set_stream", "set_workspace", "gemm_ex"):
-        assert parameter_names(getattr(fake_cublas, name)) == parameter_names(getattr(cublas, name))
+def test_cublas_is_called_with_the_types_and_codes_of_nvidias_own_bindings():
+    declarations = Path(cublas.__file__).with_name("cycublas.pxd").read_text()
+
+    def c_type(name):
+        if name in ("void*", "cublasHandle_t", "cudaStream_t"):
+            return ctypes.c_void_p
+        return {"cublasHandle_t*": ctypes.POINTER(ctypes.c_void_p), "size_t": ctypes.c_size_t}.get(name, ctypes.c_int)
+
+    for name, types in ARGUMENT_TYPES.items():
+        declared = re.search(rf" {name.removesuffix('_v2')}\((.*?)\)", declarations)[1].split(", ")
+        assert types == tuple(c_type(each.split()[-2]) for each in declared)
+        assert len(parameter_names(getattr(fake_cublas, name))) == len(types)
     for codes in (fake_cublas.Operation, fake_cublas.ComputeType, fake_cublas.GemmAlgo):
         assert [getattr(cublas, codes.__name__)[code.name] for code in codes] == list(codes)
     assert [nvmath.CudaDataType(code).name for code in fake_cublas.DATA_TYPES] == ["CUDA_R_32F", "CUDA_R_64F"]
-    assert fake_cublas.cuBLASError.__bases__ == cublas.cuBLASError.__bases__

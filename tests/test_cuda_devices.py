@@ -1,6 +1,7 @@
 """`device=` as a user meets it: its errors, arrays that are already on a GPU, and moving between devices."""
 
 import copy
+import ctypes
 import pickle
 import re
 import sys
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from emulator import fake_cupy
-from fusedmlp._cuda import plan, staging
+from fusedmlp._cuda import cublas, plan, staging
 from fusedmlp._cuda.gpu import open_gpu
 from fusedmlp._errors import DeviceError, DeviceMemoryError
 from support import (
@@ -119,7 +120,7 @@ def test_a_missing_compiler_is_explained(machine, monkeypatch):
 
 def test_a_missing_cublas_is_explained(machine, monkeypatch):
     gpus.force("cublas", monkeypatch)
-    monkeypatch.setitem(sys.modules, "nvmath.bindings.cublas", None)
+    monkeypatch.setattr(cublas, "load_library", lambda: ctypes.CDLL("libcublas.so.0"))
     trainer = make_trainer()
     with pytest.raises(DeviceError, match="need cuBLAS"):
         trainer.fit(X, Y, epochs=1)

@@ -224,7 +224,7 @@ class Gpu:
         if self._cublas is None:
             try:
                 self._cublas = Cublas()
-            except (ImportError, RuntimeError) as error:  # The bindings load the library on their first call.
+            except (ImportError, OSError, RuntimeError) as error:
                 raise DeviceError(f"Layers this large need cuBLAS: {error}\n{_INSTALL}, {_OR_CPU}") from error
             except CublasError:
                 self.clear_caches()

@@ -3,6 +3,7 @@
 import sys
 
 from emulator import fake_cublas, fake_cupy
+from fusedmlp._cuda import cublas
 
 sys.modules["cupy"] = fake_cupy
-sys.modules["nvmath.bindings.cublas"] = fake_cublas
+cublas.load_library = lambda: fake_cublas
