@@ -7,6 +7,7 @@ from cases import Case
 
 OURS = "fusedmlp"
 OURS_ON_GPU = f"{OURS}, GPU"
+OURS_WITH_TF32 = f"{OURS} with TF32, GPU"
 
 # The module in `contenders`, and its options.
 ON_CPU = {
@@ -20,6 +21,7 @@ ON_CPU = {
 }
 ON_GPU = {
     OURS_ON_GPU: ("ours", {"device": "cuda"}),
+    OURS_WITH_TF32: ("ours", {"device": "cuda", "tf32": True}),
     "JAX, GPU": ("jax_scan", {"device": "cuda"}),
     "JAX with TF32, GPU": ("jax_scan", {"device": "cuda", "tf32": True}),
     "PyTorch, GPU": ("pytorch", {"device": "cuda"}),

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from libraries import OURS, OURS_ON_GPU
+from libraries import OURS, OURS_ON_GPU, OURS_WITH_TF32
 from results import Contest, Contests, Result, Run, fastest_peer, points
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -61,9 +61,9 @@ def spell_speed_up(value: float) -> str:
     return f"**{text}**" if float(text) < 1 else text
 
 
-def speed_up(contest: Contest, ours: str = OURS, tf32: bool = False) -> str:
+def speed_up(contest: Contest, ours: str = OURS) -> str:
     """Spell the fastest peer's time over ours, if both ran."""
-    peer = fastest_peer(contest, ours, tf32)
+    peer = fastest_peer(contest, ours)
     return spell_speed_up(ratio(contest[peer], contest[ours])) if peer and ours in contest else ""
 
 
@@ -130,10 +130,10 @@ def depth(contests: Contests) -> Rows:
         yield label, duration(result.median), f"{statistics.mean(accuracies):.1%}", by_seed
 
 
-def against_fastest(contest: Contest, ours: str, tf32: bool = False) -> tuple[str, str]:
+def against_fastest(contest: Contest, ours: str) -> tuple[str, str]:
     """Spell the fastest peer's time and name, and our speed-up over it."""
-    peer = fastest_peer(contest, ours, tf32)
-    return f"{time_of(contest, peer)} ({peer.removesuffix(', GPU')})" if peer else "", speed_up(contest, ours, tf32)
+    peer = fastest_peer(contest, ours)
+    return f"{time_of(contest, peer)} ({peer.removesuffix(', GPU')})" if peer else "", speed_up(contest, ours)
 
 
 def sweep(work: str, contests: Contests) -> Rows:
@@ -145,12 +145,14 @@ def sweep(work: str, contests: Contests) -> Rows:
 
 
 def gpu_sweep(work: str, contests: Contests) -> Rows:
-    """Tabulate our time on both devices, and that of the fastest peer at each precision."""
-    yield "Layers", "Batch", "CPU", "GPU", "Fastest float32 peer", "Speed-up", "Fastest TF32 peer", "Speed-up"
+    """Tabulate our time on the CPU, and ours and the fastest peer's on the GPU at each precision."""
+    yield "Layers", "Batch", "CPU", "GPU", "Fastest float32 peer", "Speed-up", "TF32", "Fastest TF32 peer", "Speed-up"
     for network, by_batch in points(contests, work).items():
         for batch, contest in by_batch.items():
-            peers = (cell for tf32 in (False, True) for cell in against_fastest(contest, OURS_ON_GPU, tf32))
-            yield network, f"{batch:,}", time_of(contest, OURS), time_of(contest, OURS_ON_GPU), *peers
+            exact, tf32 = (
+                (time_of(contest, ours), *against_fastest(contest, ours)) for ours in (OURS_ON_GPU, OURS_WITH_TF32)
+            )
+            yield network, f"{batch:,}", time_of(contest, OURS), *exact, *tf32
 
 
 def variants(contests: Contests) -> Rows:

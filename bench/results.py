@@ -62,11 +62,10 @@ def uses_tf32(label: str) -> bool:
     return "TF32" in label
 
 
-def fastest_peer(contest: Contest, ours: str, tf32: bool = False) -> str | None:
-    """Return the fastest other library on the same device, with or without TF32."""
-    peers = [
-        label for label in contest if label != ours and is_on_gpu(label) == is_on_gpu(ours) and uses_tf32(label) == tf32
-    ]
+def fastest_peer(contest: Contest, ours: str) -> str | None:
+    """Return the fastest other library on the same device and at the same precision."""
+    kind = is_on_gpu(ours), uses_tf32(ours)
+    peers = [label for label in contest if label != ours and (is_on_gpu(label), uses_tf32(label)) == kind]
     return min(peers, key=lambda label: contest[label].median, default=None)
 
 

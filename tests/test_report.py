@@ -25,6 +25,7 @@ def write_run(path, benchmarks):
 
 def test_a_gpu_run_rewrites_its_own_part_of_the_page(tmp_path, monkeypatch):
     seconds = {"fusedmlp": 2.0, "fusedmlp, GPU": 1.0, "JAX, GPU": 4.0, "PyTorch, GPU": 5.0, "JAX with TF32, GPU": 0.5}
+    seconds["fusedmlp with TF32, GPU"] = 0.8
     benchmarks = [
         (f"{work} {batch}", [time], {"suite": "gpu", "work": work, "label": label, "network": "4-2", "batch": batch})
         for work in ("train", "step", "predict")
@@ -42,8 +43,8 @@ def test_a_gpu_run_rewrites_its_own_part_of_the_page(tmp_path, monkeypatch):
     page = (tmp_path / "performance.md").read_text()
     assert page.startswith("<!-- calls -->\nkept\n<!-- end -->\n<!-- gpu -->\n\nMeasured on 2 cores of A CPU")
     assert page.endswith(
-        "| 4-2 | 16 | 2 s | 1 s | 4 s (JAX) | 4.00 | 500 ms (JAX with TF32) | **0.50** |\n"
-        "| 4-2 | 4,096 | 2 s | 1 s | 4 s (JAX) | 4.00 |  |  |\n\n<!-- end -->\n"
+        "| 4-2 | 16 | 2 s | 1 s | 4 s (JAX) | 4.00 | 800 ms | 500 ms (JAX with TF32) | **0.62** |\n"
+        "| 4-2 | 4,096 | 2 s | 1 s | 4 s (JAX) | 4.00 |  |  |  |\n\n<!-- end -->\n"
     )
     assert (tmp_path / "pictures/gpu.png").read_bytes().startswith(b"\x89PNG")
 

@@ -46,7 +46,7 @@ def train(case: Case, n_threads: int | None = None, dtype: str = "float32") -> C
     return epoch
 
 
-def settled_epoch(case: Case, device: str = "cpu") -> Callable[[], SelfTimed]:
+def settled_epoch(case: Case, device: str = "cpu", tf32: bool = False) -> Callable[[], SelfTimed]:
     """Time the third epoch of one call to `Trainer.fit`, as the peers are timed after they have compiled."""
     trainer, [(X, y)] = _trainer(case, device=device), case.data()
     X = _on(device, X)
@@ -55,14 +55,14 @@ def settled_epoch(case: Case, device: str = "cpu") -> Callable[[], SelfTimed]:
         history = trainer.fit(X, y, epochs=_UNSETTLED_EPOCHS + 1, progress=False)
         return SelfTimed(history.seconds[-1] - history.seconds[-2], history.loss[-1])
 
-    return fit
+    return _at_precision(tf32, fit)
 
 
-def step(case: Case, device: str = "cpu") -> Callable[[], float]:
+def step(case: Case, device: str = "cpu", tf32: bool = False) -> Callable[[], float]:
     """Make a whole call to `Trainer.partial_fit` on one batch."""
     trainer, [(X, y)] = _trainer(case, device=device), case.data()
     X = _on(device, X)
-    return lambda: trainer.partial_fit(X, y)
+    return _at_precision(tf32, lambda: trainer.partial_fit(X, y))
 
 
 def fit(case: Case, epochs: int, test: Case) -> tuple[float, float]:
@@ -81,10 +81,10 @@ def trained_layers(case: Case, epochs: int) -> Layers:
     return list(zip(trainer.net.weights, trainer.net.biases, strict=True))
 
 
-def predict(case: Case, device: str = "cpu") -> Callable[[], Any]:
+def predict(case: Case, device: str = "cpu", tf32: bool = False) -> Callable[[], Any]:
     """Call `Network.predict`, which checks that its input and output are finite, and so waits for the device."""
     net, batches = network(case), cycle([_on(device, X) for X, _ in case.data()])
-    return lambda: net.predict(next(batches), device=device)
+    return _at_precision(tf32, lambda: net.predict(next(batches), device=device))
 
 
 def has_gpu() -> bool:
@@ -92,6 +92,10 @@ def has_gpu() -> bool:
     import cupy
 
     return cupy.cuda.runtime.getDeviceCount() > 0
+
+
+def _at_precision(tf32: bool, call: Callable[[], Any]) -> Callable[[], Any]:
+    return fm.allow_tf32()(call) if tf32 else call
 
 
 def _on(device: str, array: Any) -> Any:
