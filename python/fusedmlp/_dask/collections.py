@@ -1,8 +1,8 @@
 """Dask's arrays and data frames as lists of partitions, and lazy results from them."""
 
-import copy
+import bisect
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -44,18 +44,37 @@ def partitions_like(X: Any, name: str, value: Any) -> list[Any]:
     if is_collection(value) and _count(value) == _count(X) and None in (known_lengths(X), known_lengths(value)):
         return partitions_of(value)  # Each pair of partitions is checked when it is read.
     lengths = _lengths(X)
-    if is_collection(value):
-        value = _with_known_lengths(value)
-    rows = value.shape[0] if getattr(value, "shape", ()) else len(value)
-    if rows != sum(lengths):
-        raise ArgumentError(f"{name} must have one value or one row for each of {sum(lengths)} rows, but has {rows}.")
-    if is_collection(value):
-        return partitions_of(value.rechunk({0: lengths}))
+    given = _lengths(value) if is_collection(value) else (value.shape[0] if getattr(value, "shape", ()) else len(value),)
+    if sum(given) != sum(lengths):
+        raise ArgumentError(
+            f"{name} must have one value or one row for each of {sum(lengths)} rows, but has {sum(given)}."
+        )
     import dask
 
-    by_position = getattr(value, "iloc", value)
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [dask.delayed(by_position[first:end], traverse=False) for first, end in bounds]
+    if not is_collection(value):
+        return [dask.delayed(_by_position(value)[first:end], traverse=False) for first, end in bounds]
+    # Dask's own `rechunk` would need a data frame turned into an array, which optimises it apart from X.
+    partitions, starts = partitions_of(value), list(itertools.accumulate(given[:-1], initial=0))
+    pieces = []
+    for first, end in bounds:
+        low = bisect.bisect_right(starts, first) - 1
+        overlapping = partitions[low : max(bisect.bisect_left(starts, end), low + 1)]
+        pieces.append(dask.delayed(_rows_between)(first - starts[low], end - starts[low], *overlapping))
+    return pieces
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """Join the rows of arrays, sparse matrices or pandas frames."""
+    if hasattr(parts[0], "iloc"):
+        import pandas as pd
+
+        return pd.concat(parts)
+    if hasattr(parts[0], "tocsr"):
+        from scipy import sparse
+
+        return sparse.vstack(parts, "csr")
+    return np.concatenate(parts)
 
 
 def known_lengths(collection: Any) -> tuple[int, ...] | None:
@@ -113,7 +132,9 @@ def _lengths(collection: Any) -> tuple[int, ...]:
     return known_lengths(collection) or dask.compute(*(each.shape[0] for each in partitions_of(collection)))
 
 
-def _with_known_lengths(collection: Any) -> Any:
-    if not _is_array(collection):
-        return collection.to_dask_array(lengths=True)
-    return collection if known_lengths(collection) else copy.copy(collection).compute_chunk_sizes()
+def _by_position(rows: Any) -> Any:
+    return getattr(rows, "iloc", rows)
+
+
+def _rows_between(first: int, end: int, *parts: Any) -> Any:
+    return _by_position(stacked(parts) if len(parts) > 1 else parts[0])[first:end]

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 
+from fusedmlp._dask.collections import stacked
 from fusedmlp._dask.partitions import Partitions
 from fusedmlp._estimators.input_matrix import InputMatrix
 from fusedmlp._utils.typing import Array
@@ -47,16 +47,7 @@ class SparsePartitionedMatrix(PartitionedMatrix):
 
 def stacked_columns(partitions: list[tuple[Any, ...]]) -> list[Any]:
     """Join the first item of every partition, then the second, and so on. An item that is None stays so."""
-    return [None if parts[0] is None else _stacked(list(parts)) for parts in zip(*partitions, strict=True)]
-
-
-def _stacked(parts: list[Any]) -> Any:
-    """Join the rows of arrays, sparse matrices or pandas frames."""
-    if hasattr(parts[0], "iloc"):
-        import pandas as pd
-
-        return pd.concat(parts)
-    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+    return [None if parts[0] is None else stacked(parts) for parts in zip(*partitions, strict=True)]
 
 
 def _unpacked(function: Callable[[InputMatrix, Array | None], T], index: int, partition: Weighted) -> T:
@@ -71,4 +62,4 @@ def _taken(rows: dict[int, Array], index: int, partition: Weighted) -> Any:
 
 
 def _on_stacked(function: Callable[[Any], T], parts: list[Any]) -> T:
-    return function(_stacked(parts))
+    return function(stacked(parts))
