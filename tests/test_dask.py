@@ -1,8 +1,10 @@
 """Searches, ensembles and streams on a Dask cluster: the local results, within each worker's share of the cores."""
 
+import asyncio
 import contextlib
 import copy
 import os
+import threading
 
 import dask
 import dask.array as da
@@ -12,6 +14,9 @@ import numpy as np
 import pytest
 from clusters import cluster
 from fusedmlp._cpu import threads
+from fusedmlp._dask import workers
+from fusedmlp._tabular import spreading
+from fusedmlp._training.partitioned import rounds
 from fusedmlp._utils import machine
 from sklearn.ensemble import BaggingClassifier
 from sklearn.model_selection import GridSearchCV
@@ -93,6 +98,46 @@ def test_a_tabular_estimators_members_train_on_every_worker(client):
         spread.fit(X[:60, :3], Y[:60])
     assert all(client.run(lambda dask_worker: dask_worker.team_sizes).values())
     np.testing.assert_array_equal(spread.predict_proba(X[:, :3]), local.fit(X[:60, :3], Y[:60]).predict_proba(X[:, :3]))
+
+
+@contextlib.contextmanager
+def cluster_that_loses_its_only_worker(tasks, module, monkeypatch):
+    """The worker is replaced when this module first builds a network, which it does in a task."""
+    new_network, first_call, is_lost = module.new_network, threading.Lock(), threading.Event()
+
+    async def replace_worker():
+        await client.cluster.workers[0].close(executor_wait=False)
+        while client.cluster.scheduler.workers:
+            await asyncio.sleep(0.01)
+        is_lost.set()
+        client.cluster.scale(2)
+
+    def lose_worker(*arguments):
+        if first_call.acquire(blocking=False):
+            client.loop.add_callback(replace_worker)
+            assert is_lost.wait(60)
+        return new_network(*arguments)
+
+    monkeypatch.setattr(module, "new_network", lose_worker)
+    with cluster(1, processes=False, threads_per_worker=tasks) as client:
+        yield
+    assert is_lost.is_set()
+
+
+def test_a_fit_carries_on_after_a_spell_without_workers(monkeypatch):
+    monkeypatch.setattr(workers, "_SECONDS_BETWEEN_CHECKS", 0.1)
+    trainers = [fm.Trainer(fm.Network([64, 8, 2], seed=0), seed=0) for _ in range(2)]
+    with cluster_that_loses_its_only_worker(1, rounds, monkeypatch):
+        interrupted = trainers[0].fit(da.from_array(X), Y == "yes", epochs=2)
+        assert trainers[1].fit(da.from_array(X), Y == "yes", epochs=2).loss == interrupted.loss
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_losing_the_worker_that_holds_a_table_changes_nothing(tasks, monkeypatch):
+    local, spread = (fm.TabularClassifier(effort="fast", random_state=0, n_threads=1) for _ in range(2))
+    with cluster_that_loses_its_only_worker(tasks, spreading, monkeypatch), joblib.parallel_config(backend="dask"):
+        spread.fit(X[:99, :4], Y[:99])
+    np.testing.assert_array_equal(spread.predict_proba(X[:, :4]), local.fit(X[:99, :4], Y[:99]).predict_proba(X[:, :4]))
 
 
 def train_on(model, X, y):

@@ -9,6 +9,8 @@ from typing import Any
 
 Future = Any  # distributed's
 
+_SECONDS_BETWEEN_CHECKS = 2.0
+
 
 def is_in_task() -> bool:
     """Tell whether a Dask worker is running this code."""
@@ -61,15 +63,19 @@ class Workers:
 
     def share(self, value: Any) -> Future:
         """Send a value to one worker, from which the others fetch it. Unlike scattered data, it cannot be lost."""
-        import dask
-
-        # Dask would take a large model for data that should have been loaded on the workers.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-            return self.submit(0, "share", partial(_same, value))
+        return _share(partial(self.submit, 0, "share"), value)
 
     def gather(self, futures: Sequence[Future]) -> list[Any]:
         """Wait for results."""
-        return list(self._client.gather(futures))
+        from distributed import wait
+
+        while True:
+            try:
+                wait(futures, timeout=_SECONDS_BETWEEN_CHECKS)
+            except TimeoutError:
+                self._client.run_on_scheduler(_schedule_stranded_tasks)
+            else:
+                return list(self._client.gather(futures))
 
     def replace_lost(self) -> None:
         """Give each slot whose worker has left, or has another slot too, to the worker with the fewest."""
@@ -83,6 +89,27 @@ class Workers:
                 slots[address] -= 1
             slots[idlest] += 1
             self._addresses[slot] = idlest
+
+
+def shared_by(backend: Any, value: Any) -> Any:
+    """Return a large argument for the tasks of a joblib backend. Dask's would scatter it, and lose it with a worker."""
+    if "distributed" in sys.modules and isinstance(getattr(backend, "client", None), sys.modules["distributed"].Client):
+        return _share(partial(backend.client.submit, key=f"fusedmlp-share-{uuid.uuid4().hex}"), value)
+    return value
+
+
+def _share(submit: Callable[..., Future], value: Any) -> Future:
+    import dask
+
+    # Dask would take a large model for data that should have been loaded on the workers.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+        return submit(partial(_same, value))
+
+
+def _schedule_stranded_tasks(dask_scheduler: Any) -> None:
+    """Once a cluster has had no workers, Dask never gives a newcomer the tasks that merely prefer a dead one."""
+    if stranded := [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]:
+        dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), f"fusedmlp-{uuid.uuid4().hex}")
 
 
 def _same(value: Any) -> Any:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import joblib
+import numpy as np
 from joblib.parallel import BACKENDS, get_active_backend
 
 from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.settings import Settings
-from fusedmlp._dask.workers import is_in_task
+from fusedmlp._dask.workers import Future, is_in_task, shared_by
 from fusedmlp._network.network import new_network
 from fusedmlp._training.loop import Loop, WholeData
 from fusedmlp._training.state import TrainingState
@@ -49,7 +50,10 @@ def train_on_cluster(loops: Sequence[Loop], workers: int, show: Callable[[float]
     # With n_jobs=1, joblib would run the tasks here.
     parallel = joblib.Parallel(max(workers, 2), batch_size=1, pre_dispatch="all", return_as="generator")
     # As an argument of its own, the matrix is sent to the cluster only once.
-    results = parallel(joblib.delayed(_train)(*_job_and_matrix(loop, seconds)) for loop in loops)
+    jobs, matrices = zip(*(_job_and_matrix(loop, seconds) for loop in loops), strict=True)
+    distinct = {id(matrix): matrix for matrix in matrices}
+    shared = {key: shared_by(get_active_backend()[0], matrix) for key, matrix in distinct.items()}
+    results = parallel(joblib.delayed(_train)(job, shared[id(each)]) for job, each in zip(jobs, matrices, strict=True))
     epochs = 0
     for parameters, loop in zip(results, loops, strict=True):
         if parameters is not None:
@@ -70,9 +74,11 @@ def _job_and_matrix(loop: Loop, seconds: float) -> tuple[_Job, Array]:
     return _Job(parameters, settings, state.key, problem, loop.max_epochs, loop.advice, seconds), matrix
 
 
-def _train(job: _Job, matrix: Array) -> Parameters | None:
+def _train(job: _Job, matrix: Array | Future) -> Parameters | None:
     """Return the trained parameters, or None if the time ran out."""
     assert isinstance(job.problem.inputs, View)
+    if not isinstance(matrix, np.ndarray):  # While a cluster has just one thread, joblib calls this in our process.
+        matrix = matrix.result()
     data = WholeData(replace(job.problem, inputs=replace(job.problem.inputs, matrix=matrix)))
     net = new_network(job.settings.architecture, job.parameters.items())
     state = TrainingState(net, job.key, job.settings, key=job.key)
