@@ -29,6 +29,16 @@ def test_both_devices_train_the_same_model(kind, options, cupy):
     np.testing.assert_allclose(on_gpu.hidden_activations(X)[0], on_cpu.hidden_activations(X)[0], atol=1e-10)
 
 
+def test_normalised_residual_layers_train_and_explain_as_on_the_cpu(cupy):
+    X, y = raw_problem("binary")
+    options = {"hidden_layer_sizes": (6, 6), "norm": "layer", "residual": True, "dtype": "float64", "max_iter": 2}
+    on_cpu, on_gpu = (estimator("binary", device=device, **options).fit(X, y) for device in ("cpu", "cuda"))
+    assert_near(outputs(on_gpu, X), outputs(on_cpu, X), 1e-10)
+    assert_near(on_gpu.hidden_activations(X)[1], on_cpu.hidden_activations(X)[1], 1e-10)
+    explained = (model.explain(X[:2], background=X[:3], n_permutations=2).values for model in (on_gpu, on_cpu))
+    assert_near(*explained, 1e-10)
+
+
 def test_the_work_is_done_on_the_gpu_even_after_a_renewal(machine):
     X, y = raw_problem("regression")
     model = estimator("regression", device="cuda").partial_fit(X, y)
