@@ -210,6 +210,42 @@ def test_refusals(client, inputs, labels, parameters, message):
         classifier(**parameters).fit(inputs, labels)
 
 
+@pytest.fixture
+def shuffled():
+    """A frame whose rows come in another order whenever it is computed, and whose column y is its column a."""
+
+    def shuffle(part):
+        return part.sample(frac=1)
+
+    frame = FRAME[:240].assign(y=FRAME.a[:240], row=range(240))
+    return dd.from_pandas(frame, 4).clear_divisions().map_partitions(shuffle, meta=frame[:0])
+
+
+def test_targets_in_other_partitions_stay_with_their_rows(anywhere, shuffled):
+    kept = shuffled[shuffled.row >= 70]  # which leaves an empty partition
+    pairs = reading.read_partitions(kept[["a"]], kept.y.repartition(npartitions=3), None)
+    assert sum(pairs.collect(lambda _, part: np.sum(part.X.a.to_numpy() == part.y.to_numpy())).values()) == 170
+
+
+def test_calls_that_compute_a_frame_keep_the_targets_with_their_rows(shuffled):
+    inputs, targets, whole = shuffled[["a", "c"]], shuffled.y, shuffled.compute()
+    given = whole[["a", "c"]], whole.y
+    losses = [trainer((2, 1), "identity", batch_size=240).partial_fit(*each) for each in (given, (inputs, targets))]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-5)
+    options = {"batch_size": 2, "learning_rate_init": 0.02, "max_iter": 1, "random_state": 0}
+    assert fm.MLPRegressor(**options).partial_fit(inputs, targets).score(*given) > 0.9
+    assert fm.MLPRegressor(**options).fit(*given, X_val=inputs, y_val=targets).validation_scores_[0] > 0.9
+    tabular = fm.TabularRegressor(effort="fast", random_state=0, n_threads=1).fit(inputs, targets)
+    assert tabular.score(inputs, targets) > 0.9
+    np.testing.assert_array_equal(tabular.predict(dd.from_pandas(given[0], 2, sort=False)), tabular.predict(given[0]))
+
+
+def test_fits_inside_tasks_that_fill_the_cluster_read_their_own_partitions(client, monkeypatch):
+    monkeypatch.setattr(streamed, "MOST_CACHED_BYTES", 0)
+    fits = [client.submit(lambda: trainer().fit(*cut(X, Y), epochs=1).loss, pure=False) for _ in range(2)]
+    assert fits[0].result(timeout=20) == fits[1].result(timeout=20)
+
+
 def test_a_small_data_set_without_a_client_gives_the_local_result(monkeypatch):
     monkeypatch.setattr(reading, "current_client", lambda: None)
     local, lazy = trainer(), trainer()

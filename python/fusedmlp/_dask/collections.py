@@ -44,7 +44,9 @@ def partitions_like(X: Any, name: str, value: Any) -> list[Any]:
     if is_collection(value) and _count(value) == _count(X) and None in (known_lengths(X), known_lengths(value)):
         return partitions_of(value)  # Each pair of partitions is checked when it is read.
     lengths = _lengths(X)
-    given = _lengths(value) if is_collection(value) else (value.shape[0] if getattr(value, "shape", ()) else len(value),)
+    given = (
+        _lengths(value) if is_collection(value) else (value.shape[0] if getattr(value, "shape", ()) else len(value),)
+    )
     if sum(given) != sum(lengths):
         raise ArgumentError(
             f"{name} must have one value or one row for each of {sum(lengths)} rows, but has {sum(given)}."
@@ -64,12 +66,22 @@ def partitions_like(X: Any, name: str, value: Any) -> list[Any]:
     return pieces
 
 
+def in_memory(*given: Any) -> tuple[Any, ...]:
+    """If the first is a collection, compute it in one graph with the others, so that their rows come in one order."""
+    if not is_collection(given[0]):
+        return given
+    import dask
+
+    found = dask.compute(*(partitions_of(each) if is_collection(each) and each.ndim else None for each in given))
+    return tuple(each if parts is None else stacked(parts) for each, parts in zip(given, found, strict=True))
+
+
 def stacked(parts: Sequence[Any]) -> Any:
     """Join the rows of arrays, sparse matrices or pandas frames."""
     if hasattr(parts[0], "iloc"):
-        import pandas as pd
+        from dask.dataframe.dispatch import concat  # Unlike pandas', it merges the parts' categories.
 
-        return pd.concat(parts)
+        return concat(list(parts))
     if hasattr(parts[0], "tocsr"):
         from scipy import sparse
 

@@ -7,7 +7,7 @@ from fusedmlp._dask.collections import example_row, known_lengths, partitions_li
 from fusedmlp._dask.partitions import Partition, Partitions, Steps
 from fusedmlp._dask.placed import PlacedPartitions
 from fusedmlp._dask.streamed import StreamedPartitions
-from fusedmlp._dask.workers import current_client
+from fusedmlp._dask.workers import current_client, is_in_task
 from fusedmlp._errors import ArgumentError
 
 
@@ -22,8 +22,17 @@ def read_partitions(X: Any, y: Any, sample_weight: Any, names: str = "{}", devic
     weights = partitions_like(X, names.format("sample_weight"), sample_weight)
     sources = list(map(Partition, partitions_of(X), targets, weights))
     if client is None:
-        return StreamedPartitions(steps, sources)
+        return StreamedPartitions(steps, sources, _scheduler(sources[0]))
     return PlacedPartitions.load(client, steps, sources, known_lengths(X))
+
+
+def _scheduler(source: Partition) -> str | None:
+    """Compute a task's partitions where it runs. On the cluster, they could wait for the thread that waits for them."""
+    if not is_in_task():
+        return None
+    from distributed import futures_of
+
+    return None if futures_of(list(source)) else "synchronous"  # Only the cluster has what was persisted.
 
 
 def _headings(X: Any) -> list[Any]:

@@ -32,6 +32,7 @@ class StreamedPartitions(Partitions):
     """`sources` are the lazy partitions."""
 
     sources: list[Partition]
+    scheduler: str | None  # None for the user's choice
     cache: _Cache = field(default_factory=_Cache)
 
     @property
@@ -45,7 +46,7 @@ class StreamedPartitions(Partitions):
 
         if index in self.cache.partitions:
             return self.steps(index, self.cache.partitions[index])
-        partition = Partition(*dask.compute(*self.sources[index]))
+        partition = Partition(*dask.compute(*self.sources[index], scheduler=self.scheduler))
         self.cache.offer(index, partition)
         return self.steps(index, partition)
 

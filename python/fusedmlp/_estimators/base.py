@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fusedmlp import _devices
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._dask.collections import is_collection
+from fusedmlp._dask.collections import in_memory, is_collection
 from fusedmlp._errors import warn_caller
 from fusedmlp._estimators.config import Config, config_of
 from fusedmlp._estimators.convert import convert
@@ -81,12 +81,15 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
         """
         with Transaction(Exception) as transaction:
             fit = self._begin_fit(PartitionedFit if is_collection(X) else Fit, transaction, is_partial=False)
-            shortfall = fit.on_whole_data(X, y, sample_weight, (X_val, y_val, sample_weight_val))
+            validation = X_val, y_val, sample_weight_val
+            validation = validation if is_collection(X) else in_memory(*validation)
+            shortfall = fit.on_whole_data(X, y, sample_weight, validation)
         if shortfall:
             warnings.warn(f"Training stopped before it converged: {shortfall}", ConvergenceWarning, stacklevel=2)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         with Transaction(Exception) as transaction:
             self._begin_fit(Fit, transaction, is_partial=True, classes=classes).on_more_data(X, y, sample_weight)
         return self

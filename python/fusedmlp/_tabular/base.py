@@ -15,6 +15,7 @@ from fusedmlp import _devices
 from fusedmlp._backend.problem import sample_weights
 from fusedmlp._backend.settings import thread_count
 from fusedmlp._columns import ParsedTable, drop_identifiers
+from fusedmlp._dask.collections import in_memory
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.wild_targets import warn_of_wild_targets
@@ -109,11 +110,12 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         # A fit is long, and until it has ended other threads must go on predicting with the whole of the old model.
         draft = object.__new__(type(self))
         draft.__dict__.update(self.__dict__)
-        draft._fit(X, y, sample_weight, groups, (X_val, y_val, sample_weight_val))
+        X, y, sample_weight, groups = in_memory(X, y, sample_weight, groups)
+        draft._fit(X, y, sample_weight, groups, in_memory(X_val, y_val, sample_weight_val))
         self.__dict__ = draft.__dict__
         return self
 
-    def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, Any, Any]) -> None:
+    def _fit(self, X: Table, y: Any, sample_weight: Any, groups: Any, validation: tuple[Any, ...]) -> None:
         require_stored(vars(self), "Pass it to fm.load or to set_params before training.")
         resources, effort = self._resources(), EFFORTS[checks.choice("effort", self.effort, EFFORTS)]
         loss = self._loss()
@@ -229,7 +231,7 @@ class BaseTabular(Pickled, ExplainMixin, BaseEstimator):
         return self._as_given(fitted.predict(self._matrix(fitted, X), self.device, thread_count(self.n_threads))[0])
 
     def _matrix(self, fitted: Fitted, X: Table) -> Array:
-        vectors = fitted.schema.read(X, reader=type(self).__name__)
+        vectors = fitted.schema.read(in_memory(X)[0], reader=type(self).__name__)
         if vectors.rows == 0:
             raise ArgumentError("X has no rows to predict.")
         features = fitted.features

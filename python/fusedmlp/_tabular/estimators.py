@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fusedmlp._backend.problem import require_amounts, sample_weights
 from fusedmlp._backend.settings import thread_count
+from fusedmlp._dask.collections import in_memory
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.config import built_in_regression_loss
 from fusedmlp._estimators.targets import (
@@ -146,6 +147,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         -------
         float
         """
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         check_index_order("y", X, y)
         return accuracy(y, self.predict(X), sample_weight)
 
@@ -296,6 +298,7 @@ class TabularRegressor(RegressorMixin, BaseTabular):
         -------
         float
         """
+        X, y, sample_weight = in_memory(X, y, sample_weight)
         check_index_order("y", X, y)
         predictions = self.predict(X)
         rows = len(predictions)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem, make_problem, require_built_in, resolve_loss
 from fusedmlp._backend.settings import Settings
-from fusedmlp._dask.collections import is_collection
+from fusedmlp._dask.collections import in_memory, is_collection
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError, warn_caller
 from fusedmlp._network.gradients import Pullback
 from fusedmlp._network.network import MatrixLike, Network, checked_inputs
@@ -417,6 +417,7 @@ class Trainer(Pickled):
 
     def _problem(self, X: Any, y: Any, weights: Any, prefix: str = "", weightless_allowed: bool = False) -> Problem:
         net, device = self._state.net, self._device
+        X, y, weights = in_memory(X, y, weights)
         inputs = checked_inputs(net, prefix + "X", X, self._state.settings.n_threads, device)
         if device != "cpu":
             y = _devices.to_host(prefix + "y", y, device)
