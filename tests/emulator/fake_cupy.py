@@ -233,6 +233,12 @@ class ndarray:
         get_current_stream().synchronize()
         return self._host.copy()
 
+    def set(self, arr):
+        """The library never calls this. Tests do, to overwrite an array as a user would."""
+        assert (arr.shape, arr.dtype) == (self.shape, self.dtype)
+        get_current_stream().synchronize()
+        self._host[...] = arr
+
     def tolist(self):
         return self.get().tolist()
 
