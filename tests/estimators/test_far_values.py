@@ -90,6 +90,14 @@ def test_codes_may_lie_beside_each_other_and_beside_a_stray_value():
     assert list(regressor().fit(X, Y).placeholders_[0]) == [9997, 9998, 9999]
 
 
+def test_a_run_of_placeholders_in_a_stream_is_not_a_change_of_scale():
+    model = regressor().partial_fit(marked(CHANCE < 0.2, np.resize([9997, 9999], 2000)), Y)
+    expected = model.placeholders_
+    model.partial_fit(marked(CHANCE < 0.9, np.resize([9997, 9999], 2000))[:200], Y[:200])
+    assert model.placeholders_ == expected
+    assert list(expected[0]) == [9997, 9999]
+
+
 def test_a_saved_stream_remembers_that_a_value_is_real(tmp_path):
     model = regressor().partial_fit(marked(CHANCE < 0.02, np.resize([699, 799, 899, 999, 1099, 1199], 2000)), Y)
     X = marked(np.arange(2000) < 2, 999)

@@ -27,10 +27,12 @@ class Candidates(NamedTuple):
     credits: Array  # The rows that hold each value, less `_ROWS_PER_NEIGHBOUR` for each that holds a neighbour.
 
 
-def suspects_in(sample: Array) -> Array:
+def suspects_in(sample: Array, known: Array) -> Array:
     """Tell which cells may be placeholders, even if they are most of a column. Each sorted row is a column."""
     is_large = max(-sample[:, 0].min(initial=0), sample[:, -1].max(initial=0)) >= _POWERS[0] - 1
     suspects = _are_customary(sample) if is_large else np.zeros(sample.shape, bool)
+    for placeholders in known:
+        suspects |= in_float32(sample) == placeholders[:, np.newaxis]
     # So may a value that fills the middle of its column, if it is far from all the others.
     rows = sample.shape[1]
     middles = sample[:, rows // 2]

@@ -53,9 +53,8 @@ class Standardizer:
         if (old := self.survey) is None:
             return self
         dtype = matrix.values.dtype if matrix.is_array or matrix.is_sparse else None
-        trim = Trim(
-            0.5 if loss_is_robust else 0 if self.every_column else 0.05, not (self.every_column or self.is_target)
-        )
+        share = 0.5 if loss_is_robust else 0 if self.every_column else 0.05
+        trim = Trim(share, not (self.every_column or self.is_target), self.scaling.placeholders)
         centres = self.centres and not matrix.is_sparse
         first_rows = None
         if centres != self.centres or self.first_rows is not None:
@@ -86,8 +85,8 @@ class Standardizer:
                 new._renew(*chosen, is_young)
         if trim.placeholders:
             is_watched = survey.sums[OUTLYING] > old.sums[OUTLYING]
-            if len(placeholders := self.scaling.placeholders):  # Their neighbours need not be outliers.
-                is_watched |= ~np.isnan(placeholders).all(axis=0)
+            if len(trim.known):  # Their neighbours need not be outliers.
+                is_watched |= ~np.isnan(trim.known).all(axis=0)
             (watched,) = is_watched.nonzero()
             if len(watched) or (new.scaling is not self.scaling and self.candidates):
                 with np.errstate(all="ignore"):

@@ -29,6 +29,7 @@ class Trim(NamedTuple):
 
     share: float  # of a column's distinct values, from the farthest on
     placeholders: bool  # whether those that look like placeholders may too, however many rows hold them
+    known: Array  # the `Scaling.placeholders` that earlier rows showed
 
 
 class Statistics(NamedTuple):
@@ -200,7 +201,7 @@ def _choose_bounds(sums: Array, columns: Array, sample: Any, sets_pivot: Array, 
         values.sort()
         with np.errstate(over="ignore"):
             # The other cells decide whether those that look like placeholders are outliers, however few they are.
-            suspects = suspects_in(values) if trim.placeholders else np.zeros(values.shape, bool)
+            suspects = suspects_in(values, trim.known[:, part]) if trim.placeholders else np.zeros(values.shape, bool)
             pivots = _near_median(values)
             for i in np.flatnonzero(suspects.any(axis=1)):
                 pivots[i] = 0 if suspects[i].all() else _near_median(values[i, ~suspects[i]])
