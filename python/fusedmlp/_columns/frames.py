@@ -80,7 +80,10 @@ def open_frame(name: str, X: Any) -> Frame:
         raise ArgumentError(f"Sparse data was passed for {name}, but dense data is required. Pass {name}.toarray().")
     if isinstance(X, Mapping):
         if X and all(isinstance(value, Sized) and not isinstance(value, str | bytes) for value in X.values()):
-            raise ArgumentError(f"{name} is a dict of columns, but a dict is one row. Pass pandas.DataFrame({name}).")
+            raise ArgumentError(
+                f"{name} is a dict of columns, but a dict is one row. Pass pandas.DataFrame({name}), or [{name}] if it "
+                "is one row of vectors."
+            )
         return _from_records(name, [X])
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return _from_records(name, X)
