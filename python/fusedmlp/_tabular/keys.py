@@ -27,7 +27,8 @@ def find_keys(
     `responses` have a row for each of `rows`, and a variance of 1.
     """
     sample = np.random.default_rng(0).permutation(len(rows))[:_SAMPLE_ROWS]
-    evidence = {i: _roughness(vector[rows[sample]], responses[sample]) for i, vector in enumerate(vectors)}
+    tested = [i for i, feature in enumerate(features) if not feature.is_coordinate]
+    evidence = {i: _roughness(vectors[i][rows[sample]], responses[sample]) for i in tested}
     codes = sorted((i for i in evidence if evidence[i] > _LEAST_DEVIATIONS), key=lambda i: -evidence[i])
     categories = [i for i, feature in enumerate(features) if feature.levels and i not in codes]
     pairs = [*((i, i) for i in codes), *combinations(codes, 2), *((i, j) for i in codes for j in categories)]
