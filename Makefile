@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
+# A file's tests stay in one process, since they share fitted models.
+TEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 BENCH := $(BIN)/python -m pytest --quiet --benchmark-quiet
 TABLES_OPTION = --tables=$(or $(TABLES),$(error Pass TABLES=folder))
 DATA_OPTIONS = $(if $(TABLES),--tables=$(TABLES)) $(if $(FASHION),--fashion=$(FASHION))
@@ -18,8 +20,8 @@ demo: .venv/.built
 # The tests that reach scikit-learn's own code run again under its oldest version.
 MEETS_SKLEARN = ecosystem frames_and_warnings inputs parity tabular targets training
 test: .venv/.built .venv/.group-test .venv/oldest-sklearn
-	$(BIN)/python -m pytest
-	PYTHONPATH=.venv/oldest-sklearn $(BIN)/python -m pytest $(MEETS_SKLEARN:%=tests/estimators/test_%.py)
+	$(TEST)
+	PYTHONPATH=.venv/oldest-sklearn $(TEST) $(MEETS_SKLEARN:%=tests/estimators/test_%.py)
 
 lint: .venv/.built .venv/.group-lint
 	$(BIN)/ruff check .
