@@ -3,8 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES := CMakeLists.txt $(shell find csrc -type f)
-# A file's tests stay in one process, since they share fitted models.
-TEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+# A file's tests stay in one process, since they share fitted models. A test that hangs fails, and shows where.
+TEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
+	-o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 BENCH := $(BIN)/python -m pytest --quiet --benchmark-quiet
 TABLES_OPTION = --tables=$(or $(TABLES),$(error Pass TABLES=folder))
 DATA_OPTIONS = $(if $(TABLES),--tables=$(TABLES)) $(if $(FASHION),--fashion=$(FASHION))

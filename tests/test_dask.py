@@ -101,8 +101,8 @@ def test_a_tabular_estimators_members_train_on_every_worker(client):
 
 
 @contextlib.contextmanager
-def cluster_that_loses_its_only_worker(tasks, module, monkeypatch):
-    """The worker is replaced when this module first builds a network, which it does in a task."""
+def cluster_that_loses_its_only_worker(module, monkeypatch):
+    """The worker is replaced when this module first builds a network."""
     new_network, first_call, is_lost = module.new_network, threading.Lock(), threading.Event()
 
     async def replace_worker():
@@ -119,7 +119,7 @@ def cluster_that_loses_its_only_worker(tasks, module, monkeypatch):
         return new_network(*arguments)
 
     monkeypatch.setattr(module, "new_network", lose_worker)
-    with cluster(1, processes=False, threads_per_worker=tasks) as client:
+    with cluster(1, processes=False, threads_per_worker=1) as client:
         yield
     assert is_lost.is_set()
 
@@ -127,15 +127,32 @@ def cluster_that_loses_its_only_worker(tasks, module, monkeypatch):
 def test_a_fit_carries_on_after_a_spell_without_workers(monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_BETWEEN_CHECKS", 0.1)
     trainers = [fm.Trainer(fm.Network([64, 8, 2], seed=0), seed=0) for _ in range(2)]
-    with cluster_that_loses_its_only_worker(1, rounds, monkeypatch):
+    with cluster_that_loses_its_only_worker(rounds, monkeypatch):
         interrupted = trainers[0].fit(da.from_array(X), Y == "yes", epochs=2)
         assert trainers[1].fit(da.from_array(X), Y == "yes", epochs=2).loss == interrupted.loss
 
 
-@pytest.mark.parametrize("tasks", [1, 2])
+def die_in_the_first_member():
+    spreading.new_network = lambda *arguments: os._exit(1)
+
+
+@contextlib.contextmanager
+def cluster_whose_only_process_dies():
+    """Its nanny then starts another. A worker in this process cannot be closed safely while its tasks use a client."""
+    with cluster(1, threads_per_worker=2) as client:
+        client.run(die_in_the_first_member)
+        before = client.run(os.getpid)
+        yield
+        assert client.run(os.getpid) != before
+
+
+@pytest.mark.parametrize("tasks", [1, 2])  # With one at a time, joblib runs the members in this process.
 def test_losing_the_worker_that_holds_a_table_changes_nothing(tasks, monkeypatch):
     local, spread = (fm.TabularClassifier(effort="fast", random_state=0, n_threads=1) for _ in range(2))
-    with cluster_that_loses_its_only_worker(tasks, spreading, monkeypatch), joblib.parallel_config(backend="dask"):
+    losing = (
+        cluster_that_loses_its_only_worker(spreading, monkeypatch) if tasks == 1 else cluster_whose_only_process_dies()
+    )
+    with losing, joblib.parallel_config(backend="dask"):
         spread.fit(X[:99, :4], Y[:99])
     np.testing.assert_array_equal(spread.predict_proba(X[:, :4]), local.fit(X[:99, :4], Y[:99]).predict_proba(X[:, :4]))
 
