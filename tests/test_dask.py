@@ -5,6 +5,7 @@ import contextlib
 import copy
 import os
 import threading
+import time
 
 import dask
 import dask.array as da
@@ -92,7 +93,23 @@ def test_an_ensemble(client):
         np.testing.assert_array_equal(member.predict_proba(X), expected.predict_proba(X))
 
 
-def test_a_tabular_estimators_members_train_on_every_worker(client):
+def hold_the_first_member_until_both_workers_have_one(folder):
+    """Otherwise one worker may finish such short tasks before Dask moves any to the other."""
+    new_network = spreading.new_network
+
+    def when_both_have_begun(*arguments):
+        (folder / str(os.getpid())).touch()
+        deadline = time.perf_counter() + 30
+        while len(list(folder.iterdir())) < 2 and time.perf_counter() < deadline:
+            time.sleep(0.01)
+        spreading.new_network = new_network
+        return new_network(*arguments)
+
+    spreading.new_network = when_both_have_begun
+
+
+def test_a_tabular_estimators_members_train_on_every_worker(client, tmp_path):
+    client.run(hold_the_first_member_until_both_workers_have_one, tmp_path)
     local, spread = (fm.TabularClassifier(effort="fast", random_state=0, n_threads=1) for _ in range(2))
     with joblib.parallel_config(backend="dask"):
         spread.fit(X[:60, :3], Y[:60])
