@@ -84,9 +84,20 @@ cdef inline Py_ssize_t add_to_row(const Job* job, const Block* block, Py_ssize_t
         job.lazy.is_listed[row], job.lazy.rows[block.first_row + count] = True, row
     for column from 0 <= column < layer.columns by LANES:
         at = layer.weights + vector_at(layer, row, column)
+        if is_new:
+            prefetch_state(job, at)
         total = vfma(vset(factor), vload(deltas + column), vset(0) if is_new else vload(job.gradient + at))
         vstore(job.gradient + at, vwhere(first_lanes(layer.columns - column), total, vset(0)))
     return count + is_new
+
+
+cdef inline void prefetch_state(const Job* job, Py_ssize_t at) noexcept nogil:
+    """The rows that a batch reads are scattered, so the update would wait for each in turn."""
+    prefetch_far(job.parameters + at)
+    if job.optimizer.first_moment != NULL:
+        prefetch_far(job.optimizer.first_moment + at)
+    if job.optimizer.second_moment != NULL:
+        prefetch_far(job.optimizer.second_moment + at)
 
 
 cdef inline void clear_row(const Job* job, const Layer* layer, Py_ssize_t row) noexcept nogil:
