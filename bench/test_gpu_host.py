@@ -56,11 +56,11 @@ class _Pinned(bytearray):
     ptr = 0
 
 
-class _Stream(nullcontext):
-    synchronize = begin_capture = launch = nothing
+class _Stream:
+    synchronize = use = begin_capture = launch = nothing
 
     def __init__(self, non_blocking=False):
-        super().__init__(self)
+        pass
 
     def end_capture(self):
         return self
