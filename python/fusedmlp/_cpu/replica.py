@@ -11,6 +11,7 @@ import numpy as np
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.problem import Problem
 from fusedmlp._cpu import isa, threads
+from fusedmlp._cpu.group import CpuGroup
 from fusedmlp._cpu.plan import Plan, Planner
 from fusedmlp._cpu.python_loss import PythonLoss
 from fusedmlp._utils import arrays as _arrays
@@ -148,7 +149,7 @@ class CpuReplica:
         return result
 
     def group(self, replicas: Sequence[CpuReplica]) -> CpuGroup:
-        return CpuGroup(replicas)
+        return CpuGroup(self.engine, replicas)
 
     def inputs_of(self, problem: Problem) -> Inputs:
         return problem.inputs
@@ -216,28 +217,3 @@ def _describe_layers(architecture: Architecture) -> tuple[Any, ...]:
     first, embedding = architecture.layers[0], architecture.embedding
     first_periodic, levels = first.first if isinstance(first, Periodic) else 0, embedding.levels if embedding else ()
     return architecture.inputs, layers, architecture.operations, first_periodic, levels
-
-
-class CpuGroup:
-    """The CPU's `fusedmlp._backend.protocols.Group`. Networks of one architecture share a workspace."""
-
-    def __init__(self, replicas: Sequence[CpuReplica]) -> None:
-        by_architecture = {replica.architecture: replica for replica in replicas}
-        self._distinct = list(by_architecture.values())
-        self._places = [list(by_architecture).index(replica.architecture) for replica in replicas]
-        self._vectors = [replica.parameters for replica in replicas]
-        self._largest = max(replicas, key=lambda replica: replica.layout.size)
-
-    def forward(self, inputs: Array, n_threads: int | None) -> Array | None:
-        largest, engine = self._largest, self._largest.engine
-        results = np.empty(
-            (len(self._vectors), len(inputs), largest.architecture.sizes[-1]), largest.architecture.dtype
-        )
-        plan, matrix = largest.planner.forward(inputs, n_threads), largest.matrix(inputs)
-        distinct = [
-            engine.Forward(each.layout, each.parameters, matrix, "identity", *plan.for_engine)
-            for each in self._distinct
-        ]
-        workspaces = [distinct[place] for place in self._places]
-        with threads.Team(plan.threads) as team:
-            return results if engine.predict_group(team, workspaces, self._vectors, results) else None
