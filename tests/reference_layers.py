@@ -52,7 +52,7 @@ def embedding(layer, x, weights):
     return np.hstack([x[:, :first], weights[levels].reshape(len(x), -1)]), pull
 
 
-def layer_norm(layer, x, weights, biases):
+def layer_norm(layer, x, weights=1, biases=0):
     deviation = np.sqrt(x.var(axis=1, keepdims=True) + layer.epsilon)
     normal = (x - x.mean(axis=1, keepdims=True)) / deviation
 
@@ -65,7 +65,7 @@ def layer_norm(layer, x, weights, biases):
 
 
 LINEAR_PARTS = {
-    Dense: lambda _, x, W, b: (x @ W + b, lambda g: (g @ W.T, x.T @ g, g.sum(axis=0))),
+    Dense: lambda _, x, W, b=0: (x @ W + b, lambda g: (g @ W.T, x.T @ g, g.sum(axis=0))),
     Activation: lambda _, x: (x, lambda g: (g,)),
     Scale: lambda _, x, w: (x * w, lambda g: (g * w, (g * x).sum(axis=0, keepdims=True))),
     LayerNorm: layer_norm,
@@ -81,7 +81,7 @@ class Stack:
         self.layers, self.output = layers, output
         self.parameters = {name: array.astype(float) for name, array in parameters.items()}
         flat = dict(unnested(layers))
-        self.weighted = {name: layer for name, layer in flat.items() if not isinstance(layer, Activation)}
+        self.weighted = {name: layer for name, layer in flat.items() if f"{name}.weights" in parameters}
         self.weights = [self.parameters[f"{name}.weights"] for name in self.weighted]
         self.biases = [self.parameters.get(f"{name}.biases", np.empty(0)) for name in self.weighted]
         self.decays = [isinstance(layer, Dense | Embedding) for layer in self.weighted.values()]
@@ -125,7 +125,7 @@ class Stack:
 
         def pull(g, found):
             for_x, *for_own = pull_linear(g * slope(z) * mask)
-            found.update(zip(own, for_own, strict=True))
+            found.update(zip(own, for_own, strict=False))
             return for_x
 
         return function(z) * mask, pull

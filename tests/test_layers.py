@@ -17,6 +17,7 @@ from support import EDGE_WIDTHS, assert_all_close, assert_close
 LOSS = fm.losses.CrossEntropy()
 ADAM = fm.Adam(0.01, epsilon=1e-3, weight_decay=0.5)
 BLOCK = Residual([LayerNorm(), Dense(21, "gelu"), Dense(9)])
+BARE = LayerNorm(0.01, affine=False)
 # name: (inputs, layers). Between them, each kind of layer follows and precedes an activation, a skip and the inputs.
 STACKS = {
     "pre-norm": (6, [Dense(9), BLOCK, BLOCK, LayerNorm(), Dense(3)]),
@@ -24,6 +25,8 @@ STACKS = {
     "nested": (5, [Residual([Residual([Dense(5, "sigmoid")]), Residual([Scale(), Dense(5)])]), Dense(3)]),
     "norm first and last": (19, [LayerNorm(), Dense(17, "sigmoid"), LayerNorm(), Dense(7), LayerNorm()]),
     "skip last": (4, [Dense(3, "mish"), Residual([Activation("relu"), Activation("tanh"), Dense(3), Scale()])]),
+    "no biases": (6, [Dense(9, "relu", bias=False), Dense(17, "tanh"), Dense(3, bias=False)]),
+    "bare norms": (6, [BARE, Scale(), Dense(9, "elu"), LayerNorm(bias=False), Residual([BARE]), Dense(4), BARE]),
     "embedding": (5, [Embedding((4, 600), 9), Dense(9, "relu"), BLOCK, Dense(3)]),
     "codes alone": (1, [Embedding(30, 17), Residual([Dense(17, "elu")]), Dense(3)]),
     "periodic": (13, [Periodic(1, 9, 3), LayerNorm(), Dense(8, "softplus"), Dense(3)]),

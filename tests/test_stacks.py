@@ -28,6 +28,20 @@ def test_dense_layers_alone_are_an_ordinary_network():
     np.testing.assert_array_equal(net.weights[1], fm.Network([3, 4, 2], seed=0).parameters["1.weights"])
 
 
+def test_a_dense_layer_without_biases_shows_zeros_and_takes_no_others():
+    net = fm.Network.from_layers(3, [Dense(4, "relu", bias=False), Dense(2)], seed=0)
+    assert list(net.parameters) == ["0.weights", "1.weights", "1.biases"]
+    assert eval(repr(net), {**vars(fm.layers), "Network": fm.Network}).layers == copy.copy(net).layers == net.layers
+    net.weights, net.biases = [2 * each for each in net.weights], [np.zeros(4), [1, 2]]
+    with pytest.raises(fm.ArgumentError, match="Layer 0 has bias=False"):
+        net.biases = [np.ones(4, np.float32), np.ones(2, np.float32)]
+    np.testing.assert_equal(net.biases, (np.zeros(4), np.array([1, 2])))
+    gradients = net.gradients(np.ones((1, 3)), [0])
+    np.testing.assert_equal(gradients.biases, (np.zeros(4), gradients.parameters["1.biases"]))
+    fm.Trainer(net, optimizer=fm.SGD(1, momentum=0)).step(gradients)
+    np.testing.assert_allclose(net.biases[1], [1, 2] - gradients.biases[1], 1e-6)
+
+
 def test_assigning_some_parameters_changes_those_or_nothing():
     net = fm.Network.from_layers(4, [BLOCK, Dense(2)], seed=0)
     before = net.parameters

@@ -1,5 +1,7 @@
 """Networks to and from PyTorch."""
 
+import copy
+
 import fusedmlp as fm
 import numpy as np
 import pytest
@@ -65,7 +67,8 @@ class Model(nn.Module):
         self.head, self.one = nn.Linear(6, 3), nn.Linear(6, 1)
         self.norm, self.batch_norm, self.first_norm = nn.LayerNorm(6, eps=0.01), nn.BatchNorm1d(6), nn.BatchNorm1d(4)
         self.bare_norm, self.drop = nn.LayerNorm(6, elementwise_affine=False), nn.Dropout(0.5)
-        self.relu = nn.ReLU(inplace=True)
+        self.a_alone, self.norm_alone = nn.Linear(4, 6, bias=False), nn.LayerNorm(6, bias=False)
+        self.embedding, self.narrow_embedding, self.relu = nn.Embedding(5, 6), nn.Embedding(5, 2), nn.ReLU(inplace=True)
         generator = torch.Generator().manual_seed(0)
         for tensor in (*self.parameters(), *self.buffers()):
             if tensor.is_floating_point():
@@ -119,23 +122,44 @@ def uses_only_the_side_effect(m, x):
     return m.head(x)
 
 
-@pytest.mark.parametrize("function", [pre_norm, post_norm, nested])
-def test_gradients_and_steps_match_pytorchs(function):
+def without_biases(m, x):
+    x = m.bare_norm(m.a_alone(x).relu())
+    return m.head(x + m.b(m.norm_alone(x))).log_softmax(1)
+
+
+def embedded(m, x):
+    return m.head(m.b(m.embedding(x.long()).flatten(1)).tanh()).log_softmax(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "order"),
+    [
+        (pre_norm, "a norm b c head"),
+        (post_norm, "a b c norm head"),
+        (nested, "a b norm c head"),
+        (without_biases, "a_alone norm_alone b head"),
+        (embedded, "embedding b head"),
+    ],
+)
+def test_gradients_and_steps_match_pytorchs(function, order):
     model = Model(function).eval()
     net = fm.from_torch(model)
     X, y = random_data(net, 20)
+    X = np.round(abs(X)) if function is embedded else X
     assert net.output == "softmax"
     assert_close(net.predict(X), np.exp(forward(model, X)), "float64")
 
     def in_our_order(tensor_of):
-        used = [model.a, model.b, model.c, model.head]
-        used.insert({pre_norm: 1, nested: 2, post_norm: 3}[function], model.norm)
-        return np.concatenate([tensor_of(each).detach().numpy().T.ravel() for m in used for each in m.parameters()])
+        used = [(name, each) for name in order.split() for each in getattr(model, name).parameters()]
+        return np.concatenate([tensor_of(p).detach().numpy().ravel("C" if n == "embedding" else "F") for n, p in used])
 
     def flat(arrays):
         return np.concatenate([array.ravel() for array in arrays.values()])
 
-    optimizer, trainer = torch.optim.Adam(model.parameters(), 0.01), fm.Trainer(net, optimizer=fm.Adam(0.01))
+    optimizer, trainer = (
+        torch.optim.Adam(model.parameters(), 0.01),
+        fm.Trainer(net, optimizer=fm.Adam(0.01), lazy=False),
+    )
     for _ in range(3):
         optimizer.zero_grad()
         functional.nll_loss(model(torch.from_numpy(X)), torch.from_numpy(y)).backward()
@@ -154,6 +178,8 @@ def test_gradients_and_steps_match_pytorchs(function):
         changes_one_of_two_copies,
         lambda m, x: m.one(m.a(x)).flatten(),
         lambda m, x: m.head(m.batch_norm(m.a(m.first_norm(x))).relu()),
+        lambda m, x: m.head(m.batch_norm(m.a_alone(x)).relu()),
+        lambda m, x: m.head(m.a_alone(m.first_norm(x))),
         lambda m, x: m.head(m.drop(m.batch_norm(functional.elu(m.a(x))))),
         lambda m, x: m.head(m.bare_norm(functional.leaky_relu(functional.mish(m.a(x.view(-1, 4).tanh()))))),
         lambda m, x: torch.sigmoid(m.one(functional.silu(m.a(x), inplace=True)).squeeze(-1)),
@@ -165,6 +191,25 @@ def test_gradients_and_steps_match_pytorchs(function):
 def test_a_module_predicts_as_it_did(function):
     model, X = Model(function).eval(), np.random.default_rng(0).normal(size=(9, 4))
     assert_close(fm.from_torch(model).predict(X), forward(model, X).reshape(9, -1), "float64", 256)
+
+
+@pytest.mark.parametrize(
+    ("function", "layer"),
+    [
+        (lambda m, x: m.b(m.b(x).relu()), "b"),
+        (lambda m, x: m.norm(m.b(m.norm(x))), "norm"),
+        (lambda m, x: m.c(m.b(x)), "c"),
+        (lambda m, x: m.head(m.narrow_embedding(x.long()).view(-1, 6)), "narrow_embedding"),
+    ],
+)
+def test_shared_weights_predict_but_do_not_train_apart(function, layer):
+    model = Model(function)
+    model.c.weight = model.b.weight
+    X = np.random.default_rng(0).integers(5, size=(9, 3 if "embedding" in layer else 6)).astype(float)
+    expected, net = forward(model, X), copy.deepcopy(fm.from_torch(model))
+    assert_close(net.predict(X), expected, "float64")
+    with pytest.raises(fm.ArgumentError, match=f"Layer '{layer}'.*shared its weights"):
+        fm.Trainer(net)
 
 
 def test_a_bare_layer_and_a_module_that_is_training():
@@ -214,7 +259,7 @@ class Doubled(nn.Sequential):
         (nn.Flatten(), "'1', Flatten"),
         (nn.Linear(4, 3), "'1', Linear.*before it has 3 outputs"),
         (nn.Linear(3, 3, device="meta"), "'1', Linear.*no real numbers"),
-        (nn.Embedding(3, 3), "'1', Embedding.*with fusedmlp.layers.Embedding"),
+        (nn.Embedding(3, 3), "'1', Embedding.*must read the input"),
         (nn.LazyLinear(3), "'1', LazyLinear"),
         (prune.identity(nn.Linear(3, 3), "weight"), "'1', Linear.*a hook"),
         (parametrizations.weight_norm(nn.Linear(3, 3)), "'1', ParametrizedLinear"),
@@ -250,6 +295,9 @@ def skip_round_a_batch_norm(m, x):
         (lambda m, x: (h := m.a(x)) + m.one(h), "takes 6 columns and ends with 1"),
         (lambda m, x: torch.cat([m.a(x), x], 1), "call of cat"),
         (lambda m, x: m.a(x[:, :4]), "call of getitem"),
+        (lambda m, x: m.a(x.long()), "call of long.*straight into an embedding"),
+        (lambda m, x: m.a(m.embedding(x).flatten(1)), "Layer 'a'.*6 outputs for each code"),
+        (lambda m, x: m.b(m.narrow_embedding(x)), "Layer 'b'.*2 outputs for each code"),
         (lambda m, x: m.a(x.T), "call of getattr"),
         (lambda m, x: m.a(x.flatten()), "call of flatten"),
         (lambda m, x: m.a(x).view(-1), "call of view.*single output"),

@@ -17,9 +17,8 @@ cdef void forward(const Job* job, Slots slots, int i) noexcept nogil:
         normalize_rows(source, target, above.inverse_deviations + slots.first, operation.epsilon, count,
                        operation.width)
     elif operation.kind == SCALE_OPERATION:
-        scale_rows(source, job.parameters + operation.layer.weights,
-                   job.parameters + operation.layer.biases if operation.layer.bias_count else NULL,
-                   target, count, operation.width)
+        scale_rows(source, job.parameters + operation.layer.weights, biases_of(job, operation.layer), target, count,
+                   operation.width)
     elif operation.kind == ADD_OPERATION:
         add_rows(source, rows_of(job, operation.skip, job.tensors[operation.skip].values, slots), target, count,
                  operation.width)

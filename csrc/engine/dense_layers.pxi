@@ -7,7 +7,7 @@ cdef void forward_dense(const Job* job, Slots slots, int i, Py_ssize_t first_uni
     cdef const Tensor* above = &job.tensors[i + 1]
     cdef Product product = through_weights(job, i, slots, &job.tensors[i], job.tensors[i].values, above, above.values)
     product.first_column, product.end_column = first_unit, end_unit
-    product.bias = job.parameters + job.operations[i].layer.biases
+    product.bias = biases_of(job, job.operations[i].layer)
     if job.tensors[i].values == NULL:
         product.csr_a = job.inputs.sparse
         product.csr_a.order, product.csr_a.shift = job.order, slots.to_position

@@ -146,6 +146,10 @@ cdef inline Rows rows_of(const Job* job, int tensor, real* array, Slots slots) n
     return Rows(row_of(job, tensor, array, slots.first), job.tensors[tensor].layout.stride)
 
 
+cdef inline const real* biases_of(const Job* job, const Layer* layer) noexcept nogil:
+    return job.parameters + layer.biases if layer.bias_count else NULL
+
+
 cdef inline bint has_activation(const Tensor* tensor) noexcept nogil:
     """Dropout counts as one."""
     return tensor.activation != IDENTITY or tensor.dropout_rate > 0

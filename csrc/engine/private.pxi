@@ -99,8 +99,10 @@ cdef inline bint has_spare_vector(const Job* job, int tensor) noexcept nogil:
 
 
 cdef inline bint is_sum_in_place(const Job* job, int i) noexcept nogil:
-    """A residual block's sum can share the arrays of its last layer, unless an activation's slope needs them."""
-    return i > 0 and job.operations[i - 1].kind == ADD_OPERATION and not has_activation(&job.tensors[i - 1])
+    """A residual block's sum can share the arrays of its last layer, unless that layer's derivative needs them."""
+    if i == 0 or job.operations[i - 1].kind != ADD_OPERATION:
+        return False
+    return not has_activation(&job.tensors[i - 1]) and job.operations[i - 2].kind != NORMALIZE_OPERATION
 
 
 cdef inline bint has_slopes(const Job* job, int i) noexcept nogil:

@@ -5,7 +5,7 @@ two sets of them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 
 from fusedmlp._utils import checks
 
@@ -25,7 +25,13 @@ def _activation(name: str, value: object) -> str:
     return checks.choice(name, value, ACTIVATIONS)
 
 
-@dataclass(frozen=True, slots=True)
+def _brief_repr(layer: "Dense | LayerNorm") -> str:
+    """Show a keyword-only flag only where it is switched off."""
+    shown = (each.name for each in fields(layer) if not (each.kw_only and getattr(layer, each.name)))
+    return f"{type(layer).__name__}({', '.join(f'{name}={getattr(layer, name)!r}' for name in shown)})"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
 class Dense:
     """``activation(x @ weights + biases)``.
 
@@ -35,14 +41,23 @@ class Dense:
         The width of the result.
     activation : str, default "identity"
         Any that `Network` takes.
+    bias : bool, default True
+        Whether the layer has biases.
     """
 
     units: int
     activation: str = "identity"
+    _: KW_ONLY
+    bias: bool = True
+    __repr__ = _brief_repr
 
     def __post_init__(self) -> None:
-        units = checks.integer("Dense's units", self.units, 1, MAX_WIDTH)
-        checks.set_fields(self, units=units, activation=_activation("Dense's activation", self.activation))
+        checks.set_fields(
+            self,
+            units=checks.integer("Dense's units", self.units, 1, MAX_WIDTH),
+            activation=_activation("Dense's activation", self.activation),
+            bias=checks.flag("Dense's bias", self.bias),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,19 +76,32 @@ class Activation:
         checks.set_fields(self, name=_activation("Activation's name", self.name))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class LayerNorm:
     """``(x - mean) / sqrt(variance + epsilon) * weights + biases``, with each row's own mean and variance.
 
     Parameters
     ----------
     epsilon : float, default 1e-5
+    affine : bool, default True
+        With False, the layer has neither weights nor biases.
+    bias : bool, default True
+        With False, it has no biases.
     """
 
     epsilon: float = 1e-5
+    _: KW_ONLY
+    affine: bool = True
+    bias: bool = True
+    __repr__ = _brief_repr
 
     def __post_init__(self) -> None:
-        checks.set_fields(self, epsilon=checks.number("LayerNorm's epsilon", self.epsilon, zero=False, most=1e30))
+        checks.set_fields(
+            self,
+            epsilon=checks.number("LayerNorm's epsilon", self.epsilon, zero=False, most=1e30),
+            affine=checks.flag("LayerNorm's affine", self.affine),
+            bias=checks.flag("LayerNorm's bias", self.bias),
+        )
 
 
 @dataclass(frozen=True, slots=True)

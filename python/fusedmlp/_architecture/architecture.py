@@ -52,11 +52,13 @@ class Architecture:
     parameters: dict[str, Parameter] = field(init=False, compare=False)  # by names such as "0.weights" and "2.1.biases"
     layer_tensors: tuple[int, ...] = field(init=False, compare=False)  # the tensor that each of `layers` writes
     dropout_tensors: tuple[int, ...] = field(init=False, compare=False)  # those that take a rate of dropout
-    is_dense: bool = field(init=False, compare=False)  # whether `sizes` and `activations` describe all the layers
+    widths: tuple[int, ...] = field(init=False, compare=False)  # of each tensor
+    biased_layers: frozenset[int] = field(init=False, compare=False)  # the weighted layers that have biases
+    is_dense: bool = field(init=False, compare=False)  # whether all the layers are dense
+    is_plain: bool = field(init=False, compare=False)  # and have biases, so that `sizes` and `activations` say all
+    reads_sparse: bool = field(init=False, compare=False)  # whether sparse inputs can stay sparse
     sizes: tuple[int, ...] = field(init=False, compare=False)  # the first dense layer's inputs, then each one's units
-    activations: tuple[str, ...] = field(
-        init=False, compare=False
-    )  # the hidden ones: that of each of `dropout_tensors`
+    activations: tuple[str, ...] = field(init=False, compare=False)  # that of each of `dropout_tensors`
     embedding: Embedding | None = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -70,7 +72,11 @@ class Architecture:
             weighted_layers=tuple(flat.weighted_layers),
             parameters=flat.parameters,
             layer_tensors=tuple(flat.layer_tensors),
+            widths=(self.inputs, *(operation.width for operation in flat.operations)),
+            biased_layers=frozenset(layer for layer, role, _ in flat.parameters.values() if role == "biases"),
             is_dense=len(dense) == len(flat.operations),
+            is_plain=sum(layer.bias for layer in dense) == len(flat.operations),
+            reads_sparse=isinstance(self.layers[0], Dense),
             embedding=next((layer for layer in self.layers if isinstance(layer, Embedding)), None),
         )
         first = next(i for i, operation in enumerate(self.operations) if operation.kind == "dense")
@@ -127,7 +133,11 @@ class Architecture:
                 "something else for one output unit, where a softmax is always 1",
                 "Use output='sigmoid' for two classes, or output='identity' for regression.",
             )
-        if function != "identity" and self.operations[-1].kind == "activate":
+        if (
+            function != "identity"
+            and self.operations[-1].kind == "activate"
+            and self.operations[-2].kind != "normalize"
+        ):
             raise ArgumentError(
                 f"Layer {len(layers) - 1}, {layers[-1]}, ends with an activation, and output={function!r} would apply "
                 "a second function after it. Remove the activation, or pass output='identity'."
@@ -138,22 +148,12 @@ class Architecture:
         return self
 
     @property
-    def widths(self) -> tuple[int, ...]:
-        """The width of each tensor."""
-        return (self.inputs, *(operation.width for operation in self.operations))
-
-    @property
     def input_layers(self) -> InputLayers | None:
         """The first three layers, if they are those of a tabular member."""
         match self.layers:
             case (Periodic() as periodic, Embedding() as embedding, Scale() as scale, *_):
                 return InputLayers(periodic, embedding, scale)
         return None
-
-    @property
-    def reads_sparse(self) -> bool:
-        """Whether sparse inputs can stay sparse, since only a dense layer reads them."""
-        return isinstance(self.layers[0], Dense)
 
     @property
     def first_dense(self) -> int:
@@ -183,19 +183,32 @@ class Architecture:
         return layers
 
     def pairs(self, arrays: Parameters) -> LayerArrays:
-        """Return the weights and biases of each layer that has both: the dense ones, and any `LayerNorm`."""
-        paired = [arrays[name] for name in self.paired_names]
-        return list(zip(paired[::2], paired[1::2], strict=True))
+        """Return the weights and biases of each `Dense` and `LayerNorm`, with zeros for the biases that one lacks."""
+        paired = ((arrays[f"{name}.weights"], arrays.get(f"{name}.biases")) for name in self.paired_layers)
+        return [
+            (weights, np.zeros_like(weights, shape=weights.shape[-1:]) if biases is None else biases)
+            for weights, biases in paired
+        ]
 
     def named(self, pairs: LayerArrays) -> Parameters:
         """Undo `pairs`."""
-        return dict(zip(self.paired_names, (array for pair in pairs for array in pair), strict=True))
+        arrays = {}
+        for name, (weights, biases) in zip(self.paired_layers, pairs, strict=True):
+            arrays[f"{name}.weights"] = weights
+            if f"{name}.biases" in self.parameters:
+                arrays[f"{name}.biases"] = biases
+            elif biases.any():
+                raise ArgumentError(f"Layer {name} has bias=False, so the biases for it must all be 0.")
+        return arrays
 
     @property
-    def paired_names(self) -> list[str]:
-        """The names of the parameters in `pairs`."""
-        layers = self.weighted_layers
-        return [name for name, each in self.parameters.items() if isinstance(layers[each.layer], (Dense, LayerNorm))]
+    def paired_layers(self) -> dict[str, tuple[int, ...]]:
+        """The name of each layer in `pairs`, and the shape of its weights."""
+        return {
+            name.removesuffix(".weights"): shape
+            for name, (layer, role, shape) in self.parameters.items()
+            if role == "weights" and isinstance(self.weighted_layers[layer], (Dense, LayerNorm))
+        }
 
 
 def stack(

@@ -25,7 +25,7 @@ Kind = Literal["dense", "activate", "normalize", "scale", "add", "periodic", "em
 
 
 class Operation(NamedTuple):
-    """One pass over the rows. A `LayerNorm` is "normalize" and then "scale", and a `Residual` ends with "add"."""
+    """One pass over the rows. An affine `LayerNorm` is "normalize", then "scale". A `Residual` ends with "add"."""
 
     kind: Kind
     width: int  # of the tensor that it writes
@@ -53,7 +53,8 @@ class Flattened:
         self.weighted_layers: list[WeightedLayer] = []
         self.parameters: dict[str, Parameter] = {}
         self.layer_tensors = self._add_all(layers, "")  # the tensor that each of the outermost layers writes
-        if self.operations[-1].activation != "identity":  # A backend takes the last tensor to have no activation.
+        # A backend may overwrite the last tensor, so the derivative of no operation may need its values.
+        if self.operations[-1].activation != "identity" or self.operations[-1].kind == "normalize":
             self._append("activate")
             self.layer_tensors[-1] += 1
 
@@ -69,16 +70,17 @@ class Flattened:
         match layer:
             case Dense(units, activation):
                 self._width = units
-                self._append("dense", self._weigh(layer, name, weights=(width, units), biases=(units,)), activation)
+                self._append("dense", self._weigh(layer, name, (width, units), layer.bias), activation)
             case Activation(activation):
                 self._append("activate", activation=activation)
             case LayerNorm(epsilon):
                 if width == 1:
                     _refuse(layer, name, "takes one column, which it would always turn into 0")
                 self.operations.append(Operation("normalize", width, epsilon=epsilon))
-                self._append("scale", self._weigh(layer, name, weights=(width,), biases=(width,)))
+                if layer.affine:
+                    self._append("scale", self._weigh(layer, name, (width,), layer.bias))
             case Scale():
-                self._append("scale", self._weigh(layer, name, weights=(1, width)))
+                self._append("scale", self._weigh(layer, name, (1, width)))
             case Residual(layers):
                 self._add_all(layers, f"{name}.")
                 if self._width != width:
@@ -92,24 +94,25 @@ class Flattened:
                     _refuse(layer, name, f"reads past the network's {width} inputs")
                 self._width += (AMPLITUDES - 1) * columns
                 self._numbers_end = first + AMPLITUDES * columns
-                self._append("periodic", self._weigh(layer, name, weights=(COSINE_ROWS * cosines, columns)))
+                self._append("periodic", self._weigh(layer, name, (COSINE_ROWS * cosines, columns)))
             case Embedding(levels, level_width):
                 if name != "0" and not (name == "1" and self.operations[-1].kind == "periodic"):
                     _refuse(layer, name, "must come first, or straight after Periodic, since it reads codes from X")
                 if (room := width - self._numbers_end) < len(levels):
                     _refuse(layer, name, f"reads {len(levels)} columns of codes, but only {room} are left for it")
                 self._width += (level_width - 1) * len(levels)
-                self._append("embedding", self._weigh(layer, name, weights=(sum(levels), level_width)))
+                self._append("embedding", self._weigh(layer, name, (sum(levels), level_width)))
 
     def _append(self, kind: Kind, layer: int = -1, activation: str = "identity") -> None:
         self.operations.append(Operation(kind, self._width, layer, activation))
 
-    def _weigh(self, layer: WeightedLayer, name: str, **shapes: tuple[int, ...]) -> int:
+    def _weigh(self, layer: WeightedLayer, name: str, shape: tuple[int, ...], bias: bool = False) -> int:
         """Enter a layer's parameters, and return its index among the weighted layers."""
         index = len(self.weighted_layers)
         self.weighted_layers.append(layer)
-        for role, shape in shapes.items():
-            self.parameters[f"{name}.{role}"] = Parameter(index, role, shape)
+        self.parameters[f"{name}.weights"] = Parameter(index, "weights", shape)
+        if bias:
+            self.parameters[f"{name}.biases"] = Parameter(index, "biases", shape[-1:])
         return index
 
 

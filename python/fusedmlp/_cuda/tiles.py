@@ -9,7 +9,7 @@ from fusedmlp._cuda.layout import Layout
 from fusedmlp._cuda.plan import Plan
 from fusedmlp._cuda.task import Task
 from fusedmlp._utils.typing import Array
-from fusedmlp.layers import Dense, Embedding, LayerNorm, Periodic
+from fusedmlp.layers import Dense, Embedding, Periodic
 
 
 class Tiles(NamedTuple):
@@ -48,7 +48,7 @@ def cut_tiles(layout: Layout, plan: Plan, task: Task) -> Tiles:
             others.append(weights)
         else:
             own.insert(0, weights)  # the longer blocks start first
-        if isinstance(layer, Dense | LayerNorm):
+        if index in architecture.biased_layers:
             biases = _tiles(layout, plan, index, layout.shapes[index][0] - 1, 1, is_square=True)
             (own if parts else frozen).append(source.fill(biases, **members, is_bias=True))
     none = source.new("Tile", architecture.dtype, 0)

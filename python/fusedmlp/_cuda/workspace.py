@@ -22,7 +22,7 @@ from fusedmlp._cuda.stages import Stage, stage_of
 from fusedmlp._cuda.task import Task
 from fusedmlp._cuda.tiles import cut_tiles
 from fusedmlp._utils.typing import Array
-from fusedmlp.layers import Dense, Embedding, LayerNorm, Periodic
+from fusedmlp.layers import Embedding, Periodic
 
 _KEPT_LOSSES = 4096  # of micro-batches, between two waits; a batch with more keeps them all
 _VALUE_GIVES_SLOPE = ("identity", "relu", "leaky_relu", "sigmoid", "tanh", "elu")  # as `slope_from_value` has them
@@ -141,17 +141,20 @@ class Workspace:
                 embedded = len(embedding.levels) * embedding.width if embedding and stage.embeds else 0
                 tensor["first_embedded"] = stage.width - embedded
             if stage.layer >= 0:
-                self._describe_parameters(tensor, stage, i, vectors)
+                self._describe_parameters(tensor, stage, vectors)
+            self._keep_unscaled(tensor, stage, i)
         return tensors
 
-    def _describe_parameters(self, tensor: Array, stage: Stage, i: int, vectors: Array) -> None:
-        """Point a tensor at its stage's parameters and, for a scale, at what its derivatives read."""
+    def _describe_parameters(self, tensor: Array, stage: Stage, vectors: Array) -> None:
         (rows, columns), size = self.layout.shapes[stage.layer], self._dtype.itemsize
         tensor["weights"] = vectors + self.layout.offsets[stage.layer] * size
-        if isinstance(self.architecture.weighted_layers[stage.layer], Dense | LayerNorm):
+        if stage.layer in self.architecture.biased_layers:
             tensor["biases"] = tensor["weights"] + (rows - 1) * columns * size
-        is_trained = bool(self.is_trained) and self.is_trained[stage.layer]
-        shape = self.plan.micro_batch_rows, columns
+
+    def _keep_unscaled(self, tensor: Array, stage: Stage, i: int) -> None:
+        """Point a tensor at what the derivatives of its normalisation and its scale read."""
+        is_trained = stage.layer >= 0 and bool(self.is_trained) and self.is_trained[stage.layer]
+        shape = self.plan.micro_batch_rows, padded(stage.width)
         if stage.epsilon and (is_trained or i > self.lowest_delta):
             tensor["inverse_deviations"] = self._addresses(self._allocate(shape[:1]))
             tensor["unscaled"] = self._addresses(self._allocate(shape))

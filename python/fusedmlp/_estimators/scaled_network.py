@@ -9,7 +9,8 @@ import numpy as np
 from fusedmlp import _devices
 from fusedmlp._estimators.input_matrix import InputMatrix
 from fusedmlp._estimators.scaling import Scaling
-from fusedmlp._network.network import Network, checked_layers, new_network, refuse_overflow
+from fusedmlp._network.given_arrays import checked_layers
+from fusedmlp._network.network import Network, new_network, refuse_overflow
 from fusedmlp._utils.arrays import BLOCK_VALUES, FLOAT64
 from fusedmlp._utils.typing import Array, LayerArrays
 

@@ -18,7 +18,8 @@ from fusedmlp._estimators.scaled_network import ScaledNetwork, layers_of, like
 from fusedmlp._estimators.standardizer import Standardizer
 from fusedmlp._estimators.survey import Survey
 from fusedmlp._estimators.targets import Labels
-from fusedmlp._network.network import Network, checked_layers, new_network
+from fusedmlp._network.given_arrays import checked_layers
+from fusedmlp._network.network import Network, new_network
 from fusedmlp._training.early_stopping import Plateau
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils import checks

@@ -6,7 +6,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,12 +17,17 @@ from fusedmlp import layers
 from fusedmlp._architecture.architecture import OUTPUTS, Architecture
 from fusedmlp._errors import ArgumentError
 from fusedmlp._export.pytorch import FUNCTIONS, OwnLayer, Sine, SortQuantiles
-from fusedmlp._network.network import Network, checked_parameters, new_network
+from fusedmlp._network.given_arrays import checked_parameters
+from fusedmlp._network.network import Network, new_network
 from fusedmlp._utils.typing import Array
 
 
 class _Squeeze(nn.Module):
     """Stands for the call that makes a vector of a single output."""
+
+
+class _Codes(nn.Module):
+    """Stands for the call that turns the input into whole numbers, for an embedding."""
 
 
 def _reshape(*shape: Any) -> Any:
@@ -42,6 +47,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "squeeze": lambda dim=None: _Squeeze(),
     "contiguous": nn.Identity,
     "clone": nn.Identity,
+    "long": _Codes,
 }
 _FUNCTION_OF = {kind: (name, settings) for name, (kind, settings) in FUNCTIONS.items()}
 _FUNCTION_OF[nn.LogSoftmax] = _FUNCTION_OF[nn.Softmax]
@@ -57,6 +63,7 @@ class _Step:
     module: Any = None
     function: str = ""  # our name for it, if it is an activation or an output function
     inner: list["_Step"] = field(default_factory=list)  # for a sum, the steps that its skip goes round
+    columns: int = 0  # of codes, for an embedding
 
     def refuse(self, reason: str) -> NoReturn:
         raise ArgumentError(f"{self.label} cannot be converted: {reason}.")
@@ -86,7 +93,9 @@ def from_module(module: Any, output: str | None) -> Network:
     dtype = "float64" if any(parameter.dtype == torch.float64 for parameter in module.parameters()) else "float32"
     architecture = Architecture.from_layers(chain.inputs, stack, "identity" if output is None else output, dtype)
     named = dict(zip(architecture.parameters, arrays, strict=True))
-    return new_network(architecture, checked_parameters("The converted parameters", named, architecture).items())
+    net = new_network(architecture, checked_parameters("The converted parameters", named, architecture).items())
+    net.unshared_layer = chain.shared_layer
+    return net
 
 
 class _Proxy(fx.Proxy):
@@ -125,7 +134,10 @@ class _Chain:
         self._values: dict[Any, _Step] = {}  # for each node that is a tensor, the step whose result it now holds
         self._origins: dict[Any, Any] = {}  # for a node that is another name for a tensor, the node that made it
         self.steps = [_Step("The input")]
+        self._weights: set[int] = set()  # the address of each tensor of weights so far
+        self._is_flat = True  # An embedding adds an axis, until that is flattened.
         self.has_linear = False
+        self.shared_layer = ""  # the label of a layer whose weights serve in more than one place
         self.inputs = self.width = 0  # until a layer shows them
         for path, each in module.named_modules(prefix="0"):
             if reason := _why_not_traced(each):
@@ -184,23 +196,47 @@ class _Chain:
     def _add_layer(self, step: _Step, node: Any, source: _Step | None) -> None:
         module = step.module = _module_for(step, node) if step.module is None else step.module
         is_flatten = type(module) is nn.Flatten and not self.width and (module.start_dim, module.end_dim) == (1, -1)
-        if source and (is_flatten or type(module) in (nn.Identity, nn.Dropout)):
+        self._is_flat |= is_flatten
+        feeds_embedding = type(module) is _Codes and all(map(self._is_embedding, node.users))
+        if source and (is_flatten or feeds_embedding or type(module) in (nn.Identity, nn.Dropout)):
             return
         if type(module) in _FUNCTION_OF:
             step.function, settings = _FUNCTION_OF[type(module)]
             for setting, values in settings.items():
                 if getattr(module, setting) not in values:
                     step.refuse(f"fusedmlp has it only with {setting}={values[0]!r}")
+        elif type(module) is nn.Embedding:
+            _check_embedding(step, is_first=len(self.steps) == 1)
+            self._is_flat = False
         elif type(module) is not _Squeeze:
             inputs, outputs = _widths(step)
             if self.width not in (0, inputs):
                 step.refuse(f"the layer before it has {self.width} outputs")
-            self.inputs = self.inputs or inputs
+            self.inputs = self.inputs or self._columns_of_x(step, inputs)
             self.width = outputs
         if source is not self.steps[-1]:
             step.refuse(_NOT_A_CHAIN)
         self.steps.append(step)
         self.has_linear |= type(module) is nn.Linear
+        for weights in (each.data_ptr() for each in module.parameters()):
+            if weights in self._weights:
+                self.shared_layer = step.label
+            self._weights.add(weights)
+
+    def _is_embedding(self, node: Any) -> bool:
+        return node.op == "call_module" and type(self._root.get_submodule(node.target)) is nn.Embedding
+
+    def _columns_of_x(self, step: _Step, inputs: int) -> int:
+        """Work back from the first layer that has a width."""
+        first = self.steps[1] if len(self.steps) > 1 else step
+        if type(first.module) is not nn.Embedding:
+            return inputs
+        first.columns, rest = divmod(inputs, first.module.embedding_dim)
+        if rest or (first.columns > 1 and not self._is_flat):
+            step.refuse(f"the embedding before it has {first.module.embedding_dim} outputs for each code")
+        if first.columns > 1:
+            self.shared_layer = first.label
+        return first.columns
 
 
 def _why_not_traced(module: Any) -> str:
@@ -209,12 +245,21 @@ def _why_not_traced(module: Any) -> str:
         return "it has a hook, as pruning and weight_norm add, that may change its values"
     if "forward" in vars(module):
         return "its forward has been replaced, as by torch.compile or TorchScript. Pass the original module"
-    if isinstance(module, nn.Embedding):
-        return (
-            "fusedmlp's embedding reads its codes from the last columns of X. Build the network with "
-            "fusedmlp.layers.Embedding, and assign the weights to its `parameters`"
-        )
     return ""
+
+
+def _check_embedding(step: _Step, is_first: bool) -> None:
+    if not is_first:
+        step.refuse("it must read the input itself")
+    for setting, default in {"padding_idx": None, "max_norm": None, "scale_grad_by_freq": False}.items():
+        if getattr(step.module, setting) is not default:
+            step.refuse(f"fusedmlp has it only with {setting}={default}")
+    _require_real_weights(step)
+
+
+def _require_real_weights(step: _Step) -> None:
+    if any(each.is_meta or not each.is_floating_point() for each in step.module.parameters()):
+        step.refuse("it has no real numbers for weights")
 
 
 def _name_of(node: Any) -> str:
@@ -246,11 +291,12 @@ def _widths(step: _Step) -> tuple[int, int]:
     if isinstance(module, OwnLayer):
         return module.inputs, module.outputs
     if type(module) is nn.Flatten:
-        step.refuse("only the input can be reshaped, and only into a row for each sample")
+        step.refuse("only the input or its embedding can be reshaped, and only into a row for each sample")
+    if type(module) is _Codes:
+        step.refuse("whole numbers can go only straight into an embedding")
     if type(module) not in (nn.Linear, nn.LayerNorm, nn.BatchNorm1d):
         step.refuse("fusedmlp has no such layer")
-    if any(each.is_meta or not each.is_floating_point() for each in module.parameters()):
-        step.refuse("it has no real numbers for weights")
+    _require_real_weights(step)
     if type(module) is nn.Linear:
         return module.weight.shape[1], module.weight.shape[0]
     if type(module) is nn.LayerNorm:
@@ -274,32 +320,36 @@ def _to_layers(steps: list[_Step]) -> tuple[list[layers.Layer], list[Array]]:
     pending = None  # a batch norm's factors and shifts, on their way to the next linear layer
     for step, following in zip(steps, [*steps[1:], _Step("")], strict=False):
         module, before = step.module, stack[-1] if stack else None
-        bare_units = before.units if isinstance(before, layers.Dense) and before.activation == "identity" else 0
+        bare = before if isinstance(before, layers.Dense) and before.activation == "identity" else None
         if step.inner:
             inner, own = _to_layers(step.inner)
             stack.append(layers.Residual(inner))
             arrays += own
         elif type(module) is nn.Linear:
-            weights = _array(module.weight).T
-            biases = _array(module.bias, np.zeros(weights.shape[1]))
+            weights, *biases = _arrays_of(module)
             if pending is not None:
-                weights, biases = pending[0][:, np.newaxis] * weights, biases + pending[1] @ weights
+                weights, biases = pending[0][:, np.newaxis] * weights, [sum(biases) + pending[1] @ weights]
                 pending = None
-            stack.append(layers.Dense(len(biases)))
-            arrays += [weights, biases]
+            stack.append(layers.Dense(weights.shape[1], bias=bool(biases)))
+            arrays += [weights, *biases]
         elif type(module) is nn.BatchNorm1d:
             factors = _array(module.weight, 1.0) / np.sqrt(_array(module.running_var) + module.eps)
             shifts = _array(module.bias, 0.0) - _array(module.running_mean) * factors
-            if bare_units:
-                arrays[-2:] = arrays[-2] * factors, arrays[-1] * factors + shifts
+            if bare:
+                shifted = arrays.pop() * factors + shifts if bare.bias else shifts
+                arrays[-1:] = arrays[-1] * factors, shifted
+                stack[-1] = replace(bare, bias=True)
             elif type(following.module) is nn.Linear:
                 pending = factors, shifts
             else:
                 step.refuse("it must be next to a linear layer, with no skip between them, to be folded into that")
         elif type(module) is nn.LayerNorm:
-            stack.append(layers.LayerNorm(module.eps))
-            ones = np.ones(module.normalized_shape)
-            arrays += [_array(module.weight, ones), _array(module.bias, 0 * ones)]
+            affine = module.weight is not None
+            stack.append(layers.LayerNorm(module.eps, affine=affine, bias=module.bias is not None or not affine))
+            arrays += _arrays_of(module)
+        elif type(module) is nn.Embedding:
+            stack.append(layers.Embedding([module.num_embeddings] * step.columns, module.embedding_dim))
+            arrays.append(np.tile(_array(module.weight), (step.columns, 1)))
         elif isinstance(module, OwnLayer):
             stack.append(module.layer)
             arrays.append(_array(module.weight))
@@ -307,11 +357,16 @@ def _to_layers(steps: list[_Step]) -> tuple[list[layers.Layer], list[Array]]:
             step.refuse("only a single output can be made a vector, at the end")
         elif step.function not in layers.ACTIVATIONS:
             step.refuse("a network has that function only at its end, with no activation just before it")
-        elif bare_units:
-            stack[-1] = layers.Dense(bare_units, step.function)
+        elif bare:
+            stack[-1] = replace(bare, activation=step.function)
         else:
             stack.append(layers.Activation(step.function))
     return stack, arrays
+
+
+def _arrays_of(module: Any) -> list[Array]:
+    """Return those of a layer's weights and biases that it has, with a matrix as (fan_in, fan_out)."""
+    return [_array(tensor).T for tensor in (module.weight, module.bias) if tensor is not None]
 
 
 def _array(tensor: Any, default: Any = None) -> Any:

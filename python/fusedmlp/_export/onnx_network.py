@@ -77,7 +77,7 @@ def add_layers(graph: Graph, net: Network, parts: list[Term | None]) -> Term:
         own = arrays[operation.layer]
         match operation.kind:
             case "dense":
-                values = values.apply("Gemm", own["weights"], own["biases"])
+                values = values.apply("Gemm", *own.values())
             case "normalize":
                 values = _normalized(values, *np.array([operation.width, operation.epsilon], net.dtype))
             case "scale":

@@ -110,38 +110,41 @@ FUNCTIONS: dict[str, tuple[Any, dict[str, tuple[object, ...]]]] = {
 def to_sequential(net: Network, raw: bool) -> Any:
     """Do `to_torch`'s work."""
     architecture = net.architecture
-    arrays = architecture.by_layer(net.replicas.home.get_parameters())
-    weighted = [(i, each) for i, each in enumerate(architecture.operations) if each.layer >= 0]
-    modules = (
-        _module_for(architecture.weighted_layers[each.layer], architecture.widths[i], each.width, arrays[each.layer])
-        for i, each in weighted
-    )
+    arrays = iter(architecture.by_layer(net.replicas.home.get_parameters()))
+    operations = zip(architecture.widths, architecture.operations, strict=False)
+    widths = ((inputs, each.width) for inputs, each in operations if each.kind not in ("activate", "add", "scale"))
     sort = [] if raw or net.quantile_ranks is None else [SortQuantiles(net.quantile_ranks.tolist())]
-    return nn.Sequential(*_nested(net.layers, modules), *_function("identity" if raw else net.output), *sort)
+    return nn.Sequential(*_modules(net.layers, widths, arrays), *_function("identity" if raw else net.output), *sort)
 
 
-def _nested(stack: Sequence[layers.Layer], modules: Iterator[Any]) -> Iterator[Any]:
-    """Put the weighted layers' modules in their places, among the activations and the residual blocks."""
+def _modules(
+    stack: Sequence[layers.Layer], widths: Iterator[tuple[int, int]], arrays: Iterator[dict[str, Array]]
+) -> Iterator[Any]:
+    """Each layer takes its own from the iterators: the widths before and after it, and its parameters if it has any."""
     for layer in stack:
-        if isinstance(layer, layers.Residual):
-            yield Residual(*_nested(layer.layers, modules))
-        elif isinstance(layer, layers.Activation):
-            yield from _function(layer.name)
-        else:
-            yield next(modules)
-            yield from _function(getattr(layer, "activation", "identity"))
+        match layer:
+            case layers.Residual():
+                yield Residual(*_modules(layer.layers, widths, arrays))
+            case layers.Activation(name):
+                yield from _function(name)
+            case layers.Dense(_, activation):
+                # The meta device draws nothing from the user's random numbers.
+                yield _filled(nn.Linear(*next(widths), layer.bias, device="meta"), next(arrays))
+                yield from _function(activation)
+            case layers.LayerNorm(epsilon):
+                norm = nn.LayerNorm(next(widths)[0], epsilon, layer.affine, layer.bias, device="meta")
+                yield _filled(norm, next(arrays)) if layer.affine else norm
+            case layers.Scale():
+                weights = next(arrays)["weights"]
+                yield OwnLayer(layer, weights.size, weights.size, weights)
+            case _:
+                yield OwnLayer(layer, *next(widths), next(arrays)["weights"])
 
 
-def _module_for(layer: layers.Layer, inputs: int, outputs: int, arrays: dict[str, Array]) -> Any:
-    module: Any
-    if isinstance(layer, layers.Dense):
-        module = nn.Linear(inputs, outputs, device="meta")  # which draws nothing from the user's random numbers
-    elif isinstance(layer, layers.LayerNorm):
-        module = nn.LayerNorm(inputs, layer.epsilon, device="meta")
-    else:
-        return OwnLayer(layer, inputs, outputs, arrays["weights"])
+def _filled(module: Any, arrays: dict[str, Array]) -> Any:
     module.weight = _parameter(arrays["weights"].T)
-    module.bias = _parameter(arrays["biases"])
+    if "biases" in arrays:
+        module.bias = _parameter(arrays["biases"])
     return module
 
 

@@ -27,11 +27,13 @@ def describe_state(net: Network) -> dict[str, Any]:
     """Return a network's fields."""
     architecture = net.architecture
     form: dict[str, Any] = {"activations": list(architecture.activations)}
-    if not architecture.is_dense:
+    if not architecture.is_plain:
         form = {"inputs": architecture.inputs, "stack": list(map(_describe_layer, architecture.layers))}
     arrays = architecture.by_layer(net.replicas.home.get_parameters())
     if net.quantile_ranks is not None:
         form["quantile_ranks"] = net.quantile_ranks
+    if net.unshared_layer:
+        form["unshared_layer"] = net.unshared_layer
     return {"dtype": net.dtype.name, **form, "output": net.output, "layers": arrays}
 
 
@@ -55,6 +57,8 @@ def restore_state(net: Network, fields: Fields) -> None:
     initialize(net, architecture, build_parameters(fields, "layers", architecture, architecture.dtype).items())
     if "quantile_ranks" in fields:
         net.quantile_ranks = build_quantile_ranks(fields, net.sizes[-1])
+    if "unshared_layer" in fields:
+        net.unshared_layer = fields.get("unshared_layer", str)
 
 
 def build_quantile_ranks(fields: Fields, outputs: int) -> Array | None:
@@ -70,7 +74,8 @@ def build_quantile_ranks(fields: Fields, outputs: int) -> Array | None:
 def _build_layer(fields: Fields) -> layers.Layer:
     """Undo `_describe_layer`. A layer checks its own arguments."""
     kind = getattr(layers, fields.choice("type", layers.__all__))
-    arguments = {field.name: fields.get(field.name) for field in dataclasses.fields(kind)}
+    names = (field.name for field in dataclasses.fields(kind) if field.name in fields or not field.kw_only)
+    arguments = {name: fields.get(name) for name in names}
     if kind is layers.Residual:
         arguments["layers"] = list(map(_build_layer, fields.children("layers")))
     layer: layers.Layer = kind(**arguments)

@@ -18,12 +18,13 @@ from fusedmlp._dask.collections import example_row, is_collection, map_rows
 from fusedmlp._errors import ArgumentError
 from fusedmlp._network import quantiles
 from fusedmlp._network.codes import require_codes
+from fusedmlp._network.given_arrays import checked_layers, checked_parameters
 from fusedmlp._network.gradients import Gradients, Pullback
 from fusedmlp._network.replicas import Replicas
 from fusedmlp._public import Pickled
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import checks
-from fusedmlp._utils.typing import Array, LayerArrays, Parameters
+from fusedmlp._utils.typing import Array
 from fusedmlp.layers import Layer
 from fusedmlp.losses import LossLike
 
@@ -63,11 +64,12 @@ class Network(Pickled):
     (1, 3)
     """
 
-    __slots__ = ("__weakref__", "architecture", "quantile_ranks", "replicas")
-    # These three are for the rest of this package, and are no part of the public interface.
+    __slots__ = ("__weakref__", "architecture", "quantile_ranks", "replicas", "unshared_layer")
+    # These are for the rest of this package, and are no part of the public interface.
     architecture: Architecture
     quantile_ranks: Array | None  # Training sets these, if the outputs are several quantiles of one target.
     replicas: Replicas
+    unshared_layer: str  # A PyTorch layer, if any, whose shared weights are separate copies here.
 
     def __init__(
         self,
@@ -223,14 +225,14 @@ class Network(Pickled):
 
     def _read(self, of_biases: bool) -> tuple[Array, ...]:
         replicas = self.replicas if self.architecture.is_dense else _refuse_pairs(of_biases)
-        if replicas.home is replicas.cpu:
+        if replicas.home is replicas.cpu and self.architecture.is_plain:
             return replicas.cpu.read(of_biases)
         return tuple(read_only(pair[of_biases]) for pair in self.architecture.pairs(replicas.home.get_parameters()))
 
     def _write(self, arrays: Sequence[ArrayLike], of_biases: bool) -> None:
         replicas = self.replicas if self.architecture.is_dense else _refuse_pairs(of_biases)
         # This is the fast path, since reinforcement learning assigns a target network's weights at every step.
-        if replicas.home is replicas.cpu and replicas.cpu.write(of_biases, arrays):
+        if replicas.home is replicas.cpu and self.architecture.is_plain and replicas.cpu.write(of_biases, arrays):
             replicas.changed()
         else:
             weights, biases = (self.weights, arrays) if of_biases else (arrays, self.biases)
@@ -466,14 +468,16 @@ class Network(Pickled):
         replica, with_inputs = self.replicas.to_read(device), checks.flag("inputs", inputs)
         loss, gradients, input_gradient = replica.gradients(problem, with_inputs, thread_count(n_threads))
         arrays = tuple(gradients.values())
-        weights, biases = (arrays[::2], arrays[1::2]) if self.architecture.is_dense else ((), ())
+        weights, biases = (arrays[::2], arrays[1::2]) if self.architecture.is_plain else ((), ())
+        if self.architecture.is_dense and not weights:
+            weights, biases = zip(*self.architecture.pairs(gradients), strict=True)
         parts = (part for part in (*arrays, input_gradient) if part is not None)
         if not (math.isfinite(loss) and all(map(_is_finite, parts))):
             refuse_overflow(self, "loss and gradients", "Check the loss function. " if callable(problem.loss) else "")
         return loss, Pullback(weights, biases, input_gradient, parameters=gradients)
 
     def __repr__(self) -> str:
-        if not self.architecture.is_dense:
+        if not self.architecture.is_plain:
             options = f"output={self.output!r}, dtype={self.dtype.name!r}"
             return f"Network.from_layers({self.architecture.inputs}, {list(self.layers)}, {options})"
         activation = self.activation[0] if len(set(self.activation)) == 1 else list(self.activation)
@@ -497,6 +501,7 @@ def initialize(net: Network, architecture: Architecture, parameters: Iterable[tu
     """Give a network its architecture, and then the checked values of its named parameters."""
     net.architecture = architecture
     net.quantile_ranks = None
+    net.unshared_layer = ""
     net.replicas = Replicas(architecture)
     net.replicas.assign(parameters)
 
@@ -546,41 +551,3 @@ def read_only(array: Array) -> Array:
     """Freeze an array that nothing else refers to."""
     array.flags.writeable = False
     return array.view()  # A view of a read-only array cannot be made writeable again.
-
-
-def checked_layers(
-    architecture: Architecture, weights: Any, biases: Any, names: tuple[str, str] = ("weights", "biases")
-) -> LayerArrays:
-    """Check a user's weights and biases for each layer that has both."""
-    shapes = [architecture.parameters[name].shape for name in architecture.paired_names]
-    matrices = _checked_arrays(names[0], weights, shapes[::2], architecture.dtype)
-    vectors = _checked_arrays(names[1], biases, shapes[1::2], architecture.dtype)
-    return list(zip(matrices, vectors, strict=True))
-
-
-def _checked_arrays(name: str, values: Any, shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[Array]:
-    if not checks.is_sequence(values) or len(values) != len(shapes):
-        checks.refuse(name, values, f"a list with one array for each of the network's {len(shapes)} layers")
-    return [_checked_array(f"{name}[{i}]", values[i], shape, dtype) for i, shape in enumerate(shapes)]
-
-
-def checked_parameters(name: str, values: Any, architecture: Architecture) -> Parameters:
-    """Check a user's arrays for some of a network's named parameters."""
-    if not isinstance(values, Mapping):
-        checks.refuse(name, values, "a dict of arrays, by the names in the network's `parameters`")
-    known = architecture.parameters
-    return {
-        checks.choice(f"Each name in {name}", key, known): _checked_array(
-            f"{name}[{key!r}]", value, known[key].shape, architecture.dtype
-        )
-        for key, value in values.items()
-    }
-
-
-def _checked_array(name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    array = _arrays.numeric(name, value)
-    if array.shape != shape:
-        remedy = " Transpose it: the shape is (fan_in, fan_out)." if array.shape == shape[::-1] else ""
-        raise ArgumentError(f"{name} must have shape {shape}, but has shape {array.shape}.{remedy}")
-    _arrays.require_finite(name, array, dtype)
-    return array

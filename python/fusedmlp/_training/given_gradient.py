@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from fusedmlp import _devices
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._errors import ArgumentError, DivergenceError
+from fusedmlp._network.given_arrays import checked_layers, checked_parameters
 from fusedmlp._network.gradients import Pullback
-from fusedmlp._network.network import checked_layers, checked_parameters
 from fusedmlp._training.epochs import rate_of_epoch
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils import checks
@@ -20,7 +20,7 @@ def checked_gradients(gradients: object, architecture: Architecture, device: str
         return architecture.named(checked_layers(architecture, gradients.weights, gradients.biases, names))
     if isinstance(gradients, Pullback):
         by_layer = set(map(id, (*gradients.weights, *gradients.biases)))
-        if by_layer and by_layer != set(map(id, gradients.parameters.values())):
+        if by_layer and not by_layer.issuperset(map(id, gradients.parameters.values())):
             raise ArgumentError(
                 "These gradients have other arrays in `parameters` than in `weights` and `biases`. "
                 "Pass a dict like `parameters`, or fm.Pullback(weights, biases, None)."

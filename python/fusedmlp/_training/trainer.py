@@ -156,6 +156,12 @@ class Trainer(Pickled):
     ) -> None:
         if not isinstance(net, Network):
             checks.refuse("net", net, "a fusedmlp.Network")
+        if net.unshared_layer:
+            raise ArgumentError(
+                f"{net.unshared_layer} shared its weights in PyTorch. This network has a copy of them for each use, so "
+                "it predicts the same but would not train the same. To train separate copies, give the module a layer "
+                "for each use before you convert it."
+            )
         self._loss = resolve_loss(loss, net.architecture)
         settings = Settings(
             net.architecture,
