@@ -5,12 +5,24 @@
 cdef enum:
     LARGEST_BLOCK = 256  # rows or columns
     SHARES = 64
-    LAZY_BLOCKS = 8  # Each looks through the whole batch for its rows.
+    LAZY_BLOCKS = 8  # at most, since each looks through the whole batch for its rows
+    LAZY_BLOCK_WEIGHTS = 2048  # at least, in the rows that an embedding's block expects to update
 
 
 cdef inline Span span_of(const Layer* layer, const Block* block, Py_ssize_t column) noexcept nogil:
-    """Where one panel's part of a block lies among its layer's weights."""
+    """Where one panel's part of a block lies among its layer's weights.
+
+    A layer that lies in rows has blocks of its whole width, which count as lying in their first panel.
+    """
+    if layer.layout.stride and column > 0:
+        return Span(0, 0)
     return Span(offset_of(&layer.layout, block.first_row, column), offset_of(&layer.layout, block.end_row, column))
+
+
+cdef Py_ssize_t lazy_block_count(const Job* job) noexcept nogil:
+    cdef const Layer* layer = job.lazy.layer
+    cdef Py_ssize_t weights = job.micro_batch_rows * job.operations[layer.input].categories * layer.columns
+    return min(divide_up(weights, LAZY_BLOCK_WEIGHTS), <Py_ssize_t>LAZY_BLOCKS) or LAZY_BLOCKS
 
 
 cdef Block first_block(const Job* job, int index, bint for_one_thread) noexcept nogil:
@@ -23,8 +35,10 @@ cdef Block first_block(const Job* job, int index, bint for_one_thread) noexcept 
         height = width = LARGEST_BLOCK
     if layer.kind != DENSE_OPERATION:  # whole cosines, and no more rows than the scratch holds
         height = 4 * COSINE_ROWS if layer.kind == PERIODIC_OPERATION else DEPTH_BLOCK
+    if layer.layout.stride:
+        width = layer.columns
     if layer == job.lazy.layer:
-        height, width = max(divide_up(layer.rows, LAZY_BLOCKS), <Py_ssize_t>LARGEST_BLOCK), layer.columns
+        height, width = max(divide_up(layer.rows, lazy_block_count(job)), <Py_ssize_t>LARGEST_BLOCK), layer.columns
     return Block(index, layer.kind, 0, height, 0, width, False, layer == job.lazy.layer)
 
 

@@ -9,6 +9,7 @@
 cdef enum:
     AMPLITUDES = 3
     COSINE_ROWS = 2 + AMPLITUDES
+    CACHED_WEIGHTS = 1 << 16  # An embedding with no more is likely to stay in the L2 cache.
 cdef enum:
     FREQUENCY, PHASE, FIRST_AMPLITUDE  # the order of a cosine's rows
 
@@ -39,12 +40,28 @@ cdef inline Py_ssize_t level_of(const Operation* embedding, const real* row, Py_
     return -1
 
 
+cdef void prefetch_levels(const Job* job, Slots slots, int i) noexcept nogil:
+    """Ask for all the rows' levels at once, so that the waits for them overlap."""
+    cdef const Operation* embedding = &job.operations[i]
+    cdef const Layer* layer = embedding.layer
+    cdef Py_ssize_t slot, column, category, level
+    for slot in range(slots.first, slots.end):
+        for category in range(embedding.categories):
+            level = max(level_of(embedding, row_of(job, i, job.tensors[i].values, slot), category), 0)
+            for column from 0 <= column < layer.columns by CACHE_LINE // sizeof(real):
+                prefetch_far(job.parameters + layer.weights + level * layer.layout.stride + column)
+            if layer == job.lazy.layer:
+                prefetch_far(job.lazy.numbers + level)
+
+
 cdef void forward_embedding(const Job* job, Slots slots, int i) noexcept nogil:
     cdef const Operation* embedding = &job.operations[i]
     cdef const Layer* layer = embedding.layer
     cdef Py_ssize_t slot, column, category, level
     cdef const real* source
     cdef real* target
+    if layer.rows * layer.columns > CACHED_WEIGHTS:
+        prefetch_levels(job, slots, i)
     for slot in range(slots.first, slots.end):
         source = row_of(job, i, job.tensors[i].values, slot)
         target = append(row_of(job, i + 1, job.tensors[i + 1].values, slot), source, embedding.first)

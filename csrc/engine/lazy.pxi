@@ -1,45 +1,40 @@
-# The gradient of a lazy layer, of which a step changes only the rows of weights that its batch reads.
+# A lazy layer, of which a step changes only the rows of weights that its batch reads.
 #
-# Each of the layer's blocks lists those rows, and sums their gradient in place. The rest of the step then takes the
-# block in pieces: its biases, and each listed row. Any other block is one piece.
+# Each of the layer's blocks lists those rows. The gradient of the nth listed row lies where that of the block's nth row
+# would, so that it stays in the cache however large the layer is.
 #
-# Uses: epilogues, product, rowwise, parameters, job, input_layers, backprop.
+# Uses: layout, epilogues, product, rowwise, parameters, job, input_layers, rows, backprop, blocks.
 
-cdef inline Py_ssize_t piece_count(const Job* job, Py_ssize_t index) noexcept nogil:
-    return 1 + job.lazy.counts[index] if job.blocks[index].is_lazy else 1
-
-
-cdef inline Block piece_of(const Job* job, Py_ssize_t index, Py_ssize_t number) noexcept nogil:
-    cdef Block piece = job.blocks[index]
-    if piece.is_lazy and number == 0:
-        piece.end_row = piece.first_row
-    elif piece.is_lazy:
-        piece.first_row = job.lazy.rows[piece.first_row + number - 1]
-        piece.end_row, piece.has_biases = piece.first_row + 1, False
-    return piece
+cdef inline Block gradient_block(const Job* job, Py_ssize_t index) noexcept nogil:
+    """The part of the gradient vector that any block uses."""
+    cdef Block block = job.blocks[index]
+    if block.is_lazy:
+        block.end_row = block.first_row + job.lazy.counts[index]
+    return block
 
 
 cdef void add_lazy_gradient(const Job* job, Py_ssize_t index) noexcept nogil:
     """Add the micro-batch to a block's gradient in memory."""
-    cdef const Block* block = &job.blocks[index]
+    cdef Block block = gradient_block(job, index)
     cdef const Layer* layer = &job.layers[block.layer]
-    cdef Py_ssize_t i, count = job.lazy.counts[index]
-    cdef Py_ssize_t* rows = job.lazy.rows + block.first_row
+    cdef Py_ssize_t place, column, count = job.lazy.counts[index]
+    cdef Span span
     cdef bint adds = job.continues_batch and job.wide_total == NULL
     if not job.continues_batch:
-        for i in range(count):
-            job.lazy.is_listed[rows[i]] = False
+        for place in range(block.first_row, block.end_row):
+            job.lazy.numbers[job.lazy.rows[place]] = 0
         count = 0
-    if not adds:
-        for i in range(count):
-            clear_row(job, layer, rows[i])
+    elif not adds:
+        for column from 0 <= column < layer.columns by PANEL:
+            span = span_of(layer, &block, column)
+            memset(job.gradient + layer.weights + span.first, 0, (span.end - span.first) * sizeof(real))
     if block.kind == EMBEDDING_OPERATION:
-        job.lazy.counts[index] = add_embedded_rows(job, block, count)
+        job.lazy.counts[index] = add_embedded_rows(job, &job.blocks[index], count)
     else:
-        job.lazy.counts[index] = add_sparse_rows(job, block, count)
+        job.lazy.counts[index] = add_sparse_rows(job, &job.blocks[index], count)
     cdef Store biases = Store(job.gradient + layer.biases)
     if block.has_biases:
-        bias_gradient(job, block, Slots(0, job.rows, 0, NULL, NULL), job.gradient if adds else NULL, &biases)
+        bias_gradient(job, &block, Slots(0, job.rows, 0, NULL, NULL), job.gradient if adds else NULL, &biases)
 
 
 cdef Py_ssize_t add_embedded_rows(const Job* job, const Block* block, Py_ssize_t count) noexcept nogil:
@@ -77,30 +72,69 @@ cdef inline Py_ssize_t add_to_row(const Job* job, const Block* block, Py_ssize_t
                                   const real* deltas) noexcept nogil:
     """Add a multiple of some deltas to a row's gradient. Return how many rows the block has now listed."""
     cdef const Layer* layer = &job.layers[block.layer]
-    cdef bint is_new = not job.lazy.is_listed[row]
-    cdef Py_ssize_t column, at
+    cdef bint is_new = job.lazy.numbers[row] == 0
+    cdef Py_ssize_t column, place = block.first_row + (count if is_new else job.lazy.numbers[row] - 1)
+    cdef real* gradient
     cdef vec total
     if is_new:
-        job.lazy.is_listed[row], job.lazy.rows[block.first_row + count] = True, row
+        job.lazy.numbers[row] = count + 1
+        job.lazy.rows[place] = row
     for column from 0 <= column < layer.columns by LANES:
-        at = layer.weights + vector_at(layer, row, column)
-        if is_new:
-            prefetch_state(job, at)
-        total = vfma(vset(factor), vload(deltas + column), vset(0) if is_new else vload(job.gradient + at))
-        vstore(job.gradient + at, vwhere(first_lanes(layer.columns - column), total, vset(0)))
+        gradient = job.gradient + layer.weights + vector_at(layer, place, column)
+        total = vfma(vset(factor), vload(deltas + column), vset(0) if is_new else vload(gradient))
+        vstore(gradient, vwhere(first_lanes(layer.columns - column), total, vset(0)))
     return count + is_new
 
 
-cdef inline void prefetch_state(const Job* job, Py_ssize_t at) noexcept nogil:
+cdef inline void update_lazy_block(const Job* job, Py_ssize_t index,
+                                   const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
+    cdef Block block = gradient_block(job, index)
+    cdef const Layer* layer = &job.layers[block.layer]
+    cdef const real* gradient = job.gradient + layer.weights
+    cdef Py_ssize_t column = 0, place, at, first, width, row
+    cdef vec scale = vset(job.optimizer.clip_scale)
+    while column < layer.columns:
+        first, width = offset_of(&layer.layout, 0, column), row_step(&layer.layout, column)
+        column += width
+        for place in range(block.first_row, block.end_row):
+            row = job.lazy.rows[min(place + ROWS_AHEAD, block.end_row - 1)]
+            prefetch_state(job, layer.weights + first + row * width, width)
+            row = job.lazy.rows[place]
+            for at from first <= at < first + width by LANES:
+                finish(on_weights, scale * vload(gradient + at + place * width), at + row * width)
+    block.end_row = block.first_row
+    sum_vectors(job, &block, NULL, job.gradient, 1, job.optimizer.clip_scale, on_weights, on_biases)
+
+
+cdef inline void prefetch_state(const Job* job, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
     """The rows that a batch reads are scattered, so the update would wait for each in turn."""
-    prefetch_far(job.parameters + at)
-    if job.optimizer.first_moment != NULL:
-        prefetch_far(job.optimizer.first_moment + at)
-    if job.optimizer.second_moment != NULL:
-        prefetch_far(job.optimizer.second_moment + at)
+    cdef Py_ssize_t at
+    for at from first <= at < first + count by CACHE_LINE // sizeof(real):
+        prefetch(job.parameters + at)
+        if job.optimizer.first_moment != NULL:
+            prefetch(job.optimizer.first_moment + at)
+        if job.optimizer.second_moment != NULL:
+            prefetch(job.optimizer.second_moment + at)
 
 
-cdef inline void clear_row(const Job* job, const Layer* layer, Py_ssize_t row) noexcept nogil:
-    cdef Py_ssize_t column
-    for column from 0 <= column < layer.columns by LANES:
-        vstore(job.gradient + layer.weights + vector_at(layer, row, column), vset(0))
+cdef void add_lazy_l2_gradient(const Job* job, Py_ssize_t index) noexcept nogil:
+    cdef Block block = gradient_block(job, index)
+    cdef const Layer* layer = &job.layers[block.layer]
+    cdef Py_ssize_t column, place
+    cdef real* gradient
+    for place in range(block.first_row, block.end_row):
+        for column from 0 <= column < layer.columns by LANES:
+            gradient = job.gradient + layer.weights + vector_at(layer, place, column)
+            vstore(gradient, vfma(vset(job.optimizer.l2), load_weights(job, layer, job.lazy.rows[place], column),
+                                  vload(gradient)))
+
+
+cdef double lazy_weight_squares(const Job* job, Py_ssize_t index) noexcept nogil:
+    cdef Block row = job.blocks[index]
+    cdef const Py_ssize_t* listed = job.lazy.rows + row.first_row
+    cdef Py_ssize_t i
+    cdef double total = 0
+    for i in range(job.lazy.counts[index]):
+        row.first_row, row.end_row = listed[i], listed[i] + 1
+        total += block_squares(job, &row, job.parameters, False)
+    return total

@@ -87,6 +87,8 @@ cdef class ParameterLayout:
         elif operation.kind == PERIODIC_OPERATION:
             operation.first = first_periodic
         elif operation.kind == EMBEDDING_OPERATION:
+            # A level is read from anywhere in memory, so its weights lie together.
+            self.layers[layer].layout.stride = round_up(operation.layer.columns, LANES)
             operation.categories = len(levels)
             operation.first = operation.width - operation.categories * operation.layer.columns
             operation.level_starts = <Py_ssize_t*>self.memory.zeros(operation.categories + 1, sizeof(Py_ssize_t))

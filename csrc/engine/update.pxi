@@ -12,7 +12,7 @@ cdef void update_task(void* context, Py_ssize_t index, int thread) noexcept nogi
     if block.is_lazy and not (frozen or is_stored_first(job)):
         add_lazy_gradient(job, index)
     if job.optimizer.l2 > 0:
-        job.squares[index].weights = piece_squares(job, index, job.parameters, False) if has_l2(job, block) else 0
+        job.squares[index].weights = weight_squares(job, index) if has_l2(job, block) else 0
     if not frozen and job.optimizer.adam:
         adam[0], adam[1] = adam_for(job, block, True), adam_for(job, block, False)
         update_block(job, index, thread, &adam[0], &adam[1])
@@ -25,14 +25,13 @@ cdef void update_task(void* context, Py_ssize_t index, int thread) noexcept nogi
 
 cdef inline void update_block(const Job* job, Py_ssize_t index, int thread,
                               const Epilogue* on_weights, const Epilogue* on_biases) noexcept nogil:
-    cdef Block piece
-    cdef Py_ssize_t number
-    if not (is_stored_first(job) or job.blocks[index].is_lazy):
-        micro_batch_gradient(job, &job.blocks[index], thread, on_weights, on_biases)
-        return
-    for number in range(piece_count(job, index)):
-        piece = piece_of(job, index, number)
-        sum_vectors(job, &piece, NULL, job.gradient, 1, job.optimizer.clip_scale, on_weights, on_biases)
+    cdef const Block* block = &job.blocks[index]
+    if block.is_lazy:
+        update_lazy_block(job, index, on_weights, on_biases)
+    elif is_stored_first(job):
+        sum_vectors(job, block, NULL, job.gradient, 1, job.optimizer.clip_scale, on_weights, on_biases)
+    else:
+        micro_batch_gradient(job, block, thread, on_weights, on_biases)
 
 
 cdef void average_block(const Job* job, const Block* block) noexcept nogil:
@@ -68,17 +67,15 @@ cdef void gradient_task(void* context, Py_ssize_t index, int thread) noexcept no
         add_lazy_gradient(job, index)
     elif not job.gradient_is_given:
         micro_batch_gradient(job, block, thread, &weights, &biases)
-    cdef bint clips = job.ends_batch and job.optimizer.clip_norm > 0
-    cdef Block piece
-    cdef Py_ssize_t number
-    for number in range(piece_count(job, index)):
-        piece = piece_of(job, index, number)
-        if job.wide_total != NULL:
-            widen_block(job, &piece)
-        if clips and has_l2(job, block):
-            add_l2_gradient(job, &piece)
-    if clips:
-        job.squares[index].gradient = piece_squares(job, index, job.gradient, True)
+    cdef Block used = gradient_block(job, index)
+    if job.wide_total != NULL:
+        widen_block(job, &used)
+    if job.ends_batch and job.optimizer.clip_norm > 0:
+        if has_l2(job, block) and block.is_lazy:
+            add_lazy_l2_gradient(job, index)
+        elif has_l2(job, block):
+            add_l2_gradient(job, block)
+        job.squares[index].gradient = block_squares(job, &used, job.gradient, True)
 
 
 cdef void add_l2_gradient(const Job* job, const Block* block) noexcept nogil:
@@ -92,14 +89,10 @@ cdef void add_l2_gradient(const Job* job, const Block* block) noexcept nogil:
                    vfma(vset(job.optimizer.l2), vload(job.parameters + at), vload(job.gradient + at)))
 
 
-cdef double piece_squares(const Job* job, Py_ssize_t index, const real* vector, bint with_biases) noexcept nogil:
-    cdef double total = 0
-    cdef Block piece
-    cdef Py_ssize_t number
-    for number in range(piece_count(job, index)):
-        piece = piece_of(job, index, number)
-        total += block_squares(job, &piece, vector, with_biases)
-    return total
+cdef double weight_squares(const Job* job, Py_ssize_t index) noexcept nogil:
+    if job.blocks[index].is_lazy:
+        return lazy_weight_squares(job, index)
+    return block_squares(job, &job.blocks[index], job.parameters, False)
 
 
 cdef inline bint has_l2(const Job* job, const Block* block) noexcept nogil:

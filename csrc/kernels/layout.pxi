@@ -1,9 +1,9 @@
 # How the kernels' matrices lie in memory, and plain passes over them.
 #
 # Every row is padded to whole vectors, so no kernel needs a masked load. There are two layouts:
-#   rows    row after row, `stride` elements apart. Activations and deltas.
+#   rows    row after row, `stride` elements apart. Activations, deltas, and all that belongs to an embedding.
 #   panels  PANEL columns at a time, each panel's `height` rows back to back; the last may be narrower.
-#           Weights, their gradients and the optimizer's moments. The padding is zero and stays zero.
+#           Other weights, their gradients and the optimizer's moments. The padding is zero and stays zero.
 
 cdef enum:
     CACHE_LINE = 64
