@@ -1,5 +1,7 @@
 """Stacks of any layers against the reference, on every backend."""
 
+import copy
+
 import fusedmlp as fm
 import numpy as np
 import pytest
@@ -159,6 +161,25 @@ def test_a_lazy_first_layer(options, dtype):
     X = scipy.sparse.csr_array(np.where(X > 2, X, 0))
     X.data[::7] = 0
     check_training(net, X, y, "cpu", n_threads=3, **{"lazy": True} | options)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("failing", [fm.Adam(1e300), fm.SGD(1e300)], ids=["same moments", "other moments"])
+@pytest.mark.usefixtures("build")
+def test_a_failed_partial_fit_of_a_lazy_layer_is_undone_whole(sparse, failing, dtype):
+    first = [] if sparse else [Periodic(0, 1), Embedding((300, 200), 19)]
+    net, X, y = case(900 if sparse else 3, [*first, Dense(37, "tanh"), Dense(3)], dtype, 24)
+    X = scipy.sparse.csr_array(np.where(X > 2.5, X, 0)) if sparse else X
+    trainers = [fm.Trainer(each, lazy=True, batch_size=4, seed=0) for each in (net, copy.copy(net))]
+    for trainer in trainers:
+        trainer.partial_fit(X[:16], y[:16])
+    optimizer, trainers[0].optimizer, trainers[0].l2 = trainers[0].optimizer, failing, 0.1
+    with pytest.raises(fm.DivergenceError):
+        trainers[0].partial_fit(X[12:20], y[12:20])
+    trainers[0].optimizer, trainers[0].l2 = optimizer, 0
+    for trainer in trainers:
+        trainer.partial_fit(X, y)
+    np.testing.assert_array_equal(flat(net.parameters), flat(trainers[1].net.parameters))
 
 
 @pytest.mark.parametrize("stack", ["pre-norm", "nested", "norm first and last", "embedding"])

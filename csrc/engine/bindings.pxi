@@ -205,7 +205,7 @@ cdef class Training(Backward):
         cdef const Layer* layer = &job.layers[index]
         if not (layer.kind == EMBEDDING_OPERATION or (index == 0 and job.stays_sparse)):
             raise ValueError("this layer cannot be lazy")
-        job.lazy = Lazy(layer, <uint32_t*>self.memory.zeros(layer.rows, sizeof(uint32_t)),
+        job.lazy = Lazy(layer, <uint32_t*>self.memory.allocate(layer.rows, sizeof(uint32_t)),
                         <Py_ssize_t*>self.memory.allocate(layer.rows, sizeof(Py_ssize_t)), NULL)
 
     def set_dropout(self, tensors, rates):

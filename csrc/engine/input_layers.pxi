@@ -14,11 +14,6 @@ cdef enum:
     FREQUENCY, PHASE, FIRST_AMPLITUDE  # the order of a cosine's rows
 
 
-cdef inline Py_ssize_t vector_at(const Layer* layer, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    """Where a vector lies among a layer's weights."""
-    return offset_of(&layer.layout, row, column - column % PANEL) + column % PANEL
-
-
 cdef inline vec load_weights(const Job* job, const Layer* layer, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     return vload(job.parameters + layer.weights + vector_at(layer, row, column))
 

@@ -45,7 +45,7 @@ cdef struct Block:  # a rectangle of one layer's weights
 
 cdef struct Lazy:  # as `lazy.pxi` explains
     const Layer* layer  # or NULL
-    uint32_t* numbers  # for each row of its weights, its number in its block's list, from 1; or 0
+    uint32_t* numbers  # for each row of its weights, its number in its block's list; or anything, if it is not listed
     Py_ssize_t* rows  # A block's list starts at the place of its first row.
     Py_ssize_t* counts  # for each block
 

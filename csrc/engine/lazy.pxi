@@ -17,12 +17,10 @@ cdef void add_lazy_gradient(const Job* job, Py_ssize_t index) noexcept nogil:
     """Add the micro-batch to a block's gradient in memory."""
     cdef Block block = gradient_block(job, index)
     cdef const Layer* layer = &job.layers[block.layer]
-    cdef Py_ssize_t place, column, count = job.lazy.counts[index]
+    cdef Py_ssize_t column, count = job.lazy.counts[index]
     cdef Span span
     cdef bint adds = job.continues_batch and job.wide_total == NULL
     if not job.continues_batch:
-        for place in range(block.first_row, block.end_row):
-            job.lazy.numbers[job.lazy.rows[place]] = 0
         count = 0
     elif not adds:
         for column from 0 <= column < layer.columns by PANEL:
@@ -72,12 +70,14 @@ cdef inline Py_ssize_t add_to_row(const Job* job, const Block* block, Py_ssize_t
                                   const real* deltas) noexcept nogil:
     """Add a multiple of some deltas to a row's gradient. Return how many rows the block has now listed."""
     cdef const Layer* layer = &job.layers[block.layer]
-    cdef bint is_new = job.lazy.numbers[row] == 0
-    cdef Py_ssize_t column, place = block.first_row + (count if is_new else job.lazy.numbers[row] - 1)
+    # A number counts only if the list confirms it, so none need be cleared (Briggs and Torczon's sparse set, 1993).
+    cdef Py_ssize_t number = job.lazy.numbers[row]
+    cdef bint is_new = number >= count or job.lazy.rows[block.first_row + number] != row
+    cdef Py_ssize_t column, place = block.first_row + (count if is_new else number)
     cdef real* gradient
     cdef vec total
     if is_new:
-        job.lazy.numbers[row] = count + 1
+        job.lazy.numbers[row] = count
         job.lazy.rows[place] = row
     for column from 0 <= column < layer.columns by LANES:
         gradient = job.gradient + layer.weights + vector_at(layer, place, column)

@@ -4,9 +4,10 @@
 # Uses: layout, activations, memory.
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
-from numpy import ndarray
+from numpy import empty, ndarray
 
 PANEL_WIDTH = PANEL
+VECTOR_LANES = LANES
 
 cdef enum OperationKind:
     DENSE_OPERATION, ACTIVATE_OPERATION, NORMALIZE_OPERATION, SCALE_OPERATION, ADD_OPERATION
@@ -139,6 +140,25 @@ cdef class ParameterLayout:
             copy_parameter(&self.layers[i], of_biases, packed, <real*>plain[i], True)
         return True
 
+    def vectors_with(self, int index, rows):
+        """List the SIMD vectors of all the parameters, but of one layer's weights only those of some int64 rows."""
+        if not 0 <= index < self.layer_count:
+            raise IndexError(index)
+        cdef const Layer* layer = &self.layers[index]
+        cdef Py_ssize_t i, at, column, count = len(rows), others = (self.size - (layer.biases - layer.weights)) // LANES
+        cdef Memory memory = Memory()
+        cdef const int64_t* listed = memory.int64s(rows, count)
+        numbers = empty(others + count * divide_up(layer.columns, LANES), "int64")
+        cdef int64_t* number = <int64_t*>memory.borrow(numbers, len(numbers), 8, b"lq", True)
+        for i in range(others):
+            number[i] = i if i * LANES < layer.weights else i + (layer.biases - layer.weights) // LANES
+        at = others
+        for i in range(count):
+            for column from 0 <= column < layer.columns by LANES:
+                number[at] = (layer.weights + vector_at(layer, listed[i], column)) // LANES
+                at += 1
+        return numbers
+
     cdef copy_array(self, vector, int index, bint of_biases, array, bint packing):
         if not 0 <= index < self.layer_count:
             raise IndexError(index)
@@ -149,6 +169,11 @@ cdef class ParameterLayout:
         cdef real* plain = <real*>memory.borrow(array, count, sizeof(real), b"fd", not packing)
         with nogil:
             copy_parameter(layer, of_biases, packed, plain, packing)
+
+
+cdef inline Py_ssize_t vector_at(const Layer* layer, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    """Where a vector lies among a layer's weights."""
+    return offset_of(&layer.layout, row, column - column % PANEL) + column % PANEL
 
 
 cdef bint has_non_finite(const real* values, Py_ssize_t count) noexcept nogil:

@@ -52,6 +52,9 @@ class Run(Protocol):
         """Return the summed loss of the first rows, at most a batch, unshuffled and without dropout or penalty."""
 
 
+Upcoming = tuple[Inputs, Settings]
+
+
 class Learner(Protocol):
     """An optimizer's state on the device, tied to one replica."""
 
@@ -74,8 +77,12 @@ class Learner(Protocol):
     def get_average(self) -> Parameters | None:
         """Copy the exponential average of the parameters from the device, if a step has begun one."""
 
-    def checkpoint(self) -> Any:
-        """Copy the parameters and the optimizer's state."""
+    def checkpoint(self, upcoming: Upcoming | None = None) -> Any:
+        """Copy the parameters and the optimizer's state.
+
+        Pass `upcoming` if only training on those inputs with those settings will change them until the next checkpoint.
+        A backend may then copy, and check for finiteness, only what such training reaches.
+        """
 
     def restore(self, checkpoint: Any) -> None:
         """Go back to a checkpoint, which uses it up and ends any run."""

@@ -9,17 +9,21 @@ import numpy as np
 
 from fusedmlp._backend.learner import BaseLearner, lowest_tensor, moment_count
 from fusedmlp._backend.problem import Problem
-from fusedmlp._backend.protocols import Steps
+from fusedmlp._backend.protocols import Steps, Upcoming
 from fusedmlp._backend.settings import Settings
 from fusedmlp._cpu import threads
 from fusedmlp._cpu.plan import Plan
 from fusedmlp._cpu.replica import CpuReplica
 from fusedmlp._optimizers import Adam, ScikitLearnAdam
 from fusedmlp._utils import arrays
+from fusedmlp._utils.arrays import Inputs
 from fusedmlp._utils.typing import Array, Parameters
 
 if TYPE_CHECKING:
     from fusedmlp._native import engine
+
+_Checkpoint = tuple[Array, Array | None, Array, int, float]
+_SCATTERED_COPY_COST = 8  # of a row of weights, over its cost in a copy of the whole layer
 
 
 @dataclass(slots=True)
@@ -52,6 +56,8 @@ class CpuLearner(BaseLearner):
         super().__init__(replica)
         self._tuned_plan: Plan | None = None
         self._tuner: engine.Tuner | None = None  # kept, so that short fits need not start their trials again
+        self._lazy_gradient: Array | None = None  # kept, since clearing a new one would cost as much as many lazy steps
+        self._changing: Array | None = None  # the SIMD vectors that may change since the checkpoint, or None for all
 
     def _to_device(self, array: Array) -> Array:
         return array.copy()
@@ -67,10 +73,14 @@ class CpuLearner(BaseLearner):
         plan = replica.planner.steps(problem, batch_rows, settings.n_threads, lazy_layer is not None)
         job = replica.scoring_workspace(replica.engine.Training, problem, plan, order)
 
-        if lazy_layer is not None:
+        if lazy_layer is None:
+            gradient = None if batch_rows <= plan.part_rows and settings.clip_norm is None else replica.new_vector()
+        else:
             job.set_lazy(lazy_layer)
-        fused = batch_rows <= plan.part_rows and settings.clip_norm is None and lazy_layer is None
-        job.set_gradient(None if fused else replica.new_vector(), lowest_tensor(replica.architecture, settings.factors))
+            gradient = self._lazy_gradient = (
+                replica.new_vector() if self._lazy_gradient is None else self._lazy_gradient
+            )
+        job.set_gradient(gradient, lowest_tensor(replica.architecture, settings.factors))
         job.set_order(order)
         job.set_dropout(replica.architecture.dropout_tensors, settings.dropout)
         if settings.swaps:
@@ -94,10 +104,13 @@ class CpuLearner(BaseLearner):
         with threads.Team(count) as team:
             job.apply_gradient(team, rate, settings.l2)
 
+    def _lacks_room(self, settings: Settings) -> bool:
+        return (moment_count(settings.optimizer), settings.ema is not None) != (len(self._moments), len(self._averages))
+
     def _make_room(self, settings: Settings) -> None:
-        moments, averages = moment_count(settings.optimizer), int(settings.ema is not None)
-        if (moments, averages) == (len(self._moments), len(self._averages)):
+        if not self._lacks_room(settings):
             return
+        moments, averages = moment_count(settings.optimizer), int(settings.ema is not None)
         # The parameters, their checkpoint and the gradient come on top.
         self._replica.require_memory((moments + averages + 3) * self._replica.layout.size, "Training a network")
         if moments != len(self._moments):
@@ -117,21 +130,50 @@ class CpuLearner(BaseLearner):
         if settings.ema is not None:
             job.set_average(self._averages[0], self._average_count, settings.ema)
 
-    def checkpoint(self) -> tuple[Array, Array, int, float]:
-        vectors = (self._replica.parameters, *self._moments, *self._averages)
+    def checkpoint(self, upcoming: Upcoming | None = None) -> _Checkpoint:
+        self._changing = self._changed_by(*upcoming) if upcoming else None
+        vectors = self._what_may_change()
         self._replica.require_memory(2 * len(vectors) * self._replica.layout.size, "Training a network")
         # As one block, which the allocator keeps for the next call instead of handing its pages back.
-        return np.concatenate(vectors), self._beta_sums.copy(), len(self._moments), self._average_count.item()
+        block = np.concatenate(vectors)
+        return block, self._changing, self._beta_sums.copy(), len(self._moments), self._average_count.item()
 
-    def restore(self, checkpoint: tuple[Array, Array, int, float]) -> None:
-        block, beta_sums, moments, average_count = checkpoint
-        parameters, *others = block.reshape(-1, self._replica.layout.size)
-        self._replica.restore(parameters)
-        self._reset(moments)
-        self._reset_average(len(others) > moments)
-        for vector, saved in zip(self._moments + self._averages, others, strict=True):
-            vector[:] = saved
+    def _changed_by(self, inputs: Inputs, settings: Settings) -> Array | None:
+        """List the SIMD vectors that training on these rows may change, if a lazy layer makes them few."""
+        architecture, layer = self._replica.architecture, settings.lazy_layer(isinstance(inputs, arrays.Csr))
+        if layer is None or settings.ema is not None or self._lacks_room(settings):
+            return None
+        if architecture.embedding and isinstance(inputs, np.ndarray):
+            levels = architecture.embedding.levels
+            codes = inputs[:, architecture.inputs - len(levels) :]
+            rows = (codes.astype(np.int64) + np.cumsum((0, *levels))[:-1]).ravel()
+        elif not architecture.embedding and isinstance(inputs, arrays.Csr):
+            rows = inputs.indices[inputs.starts[0] : inputs.starts[-1]].astype(np.int64)
+        else:
+            return None
+        is_few = len(rows) * _SCATTERED_COPY_COST < architecture.weight_shapes[layer][0]
+        return self._replica.layout.vectors_with(layer, rows) if is_few else None
+
+    def _what_may_change(self) -> list[Array]:
+        vectors, lanes = [self._replica.parameters, *self._moments, *self._averages], self._replica.engine.VECTOR_LANES
+        if self._changing is None:
+            return vectors
+        return [vector.reshape(-1, lanes).take(self._changing, axis=0).ravel() for vector in vectors]
+
+    def restore(self, checkpoint: _Checkpoint) -> None:
+        block, changed, beta_sums, moments, average_count = checkpoint
+        if changed is None:
+            parameters, *others = block.reshape(-1, self._replica.layout.size)
+            self._replica.restore(parameters)
+            self._reset(moments)
+            self._reset_average(len(others) > moments)
+            for vector, saved in zip(self._moments + self._averages, others, strict=True):
+                vector[:] = saved
+        else:
+            copies = block.reshape(1 + moments, len(changed), -1)
+            for vector, saved in zip((self._replica.parameters, *self._moments), copies, strict=True):
+                vector.reshape(-1, saved.shape[1])[changed] = saved
         self._beta_sums[:], self._average_count[:] = beta_sums, average_count
 
     def is_finite(self) -> bool:
-        return all(map(self._replica.is_finite, (self._replica.parameters, *self._moments, *self._averages)))
+        return all(map(self._replica.is_finite, self._what_may_change()))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusedmlp._backend.learner import BaseLearner, moment_count
 from fusedmlp._backend.problem import Problem
-from fusedmlp._backend.protocols import OptimizerState, Steps
+from fusedmlp._backend.protocols import OptimizerState, Steps, Upcoming
 from fusedmlp._backend.settings import Settings
 from fusedmlp._cuda import arrays
 from fusedmlp._cuda.cache import Buffers, Lease
@@ -154,7 +154,7 @@ class CudaLearner(BaseLearner):
         runner.control.set_state(member, self._state())
         return self.replica.bind(runner, member, problem)
 
-    def checkpoint(self) -> tuple[Lease[Buffers], int]:
+    def checkpoint(self, upcoming: Upcoming | None = None) -> tuple[Lease[Buffers], int]:
         gpu, moments = self._gpu, len(self._moments)
         average = [self._average_count, *self._averages] if self._averages else []
         state = [self.replica.parameters, self._beta_sums, *self._moments, *average]

@@ -231,7 +231,7 @@ class _Chain:
         first = self.steps[1] if len(self.steps) > 1 else step
         if type(first.module) is not nn.Embedding:
             return inputs
-        first.columns, rest = divmod(inputs, first.module.embedding_dim)
+        first.columns, rest = divmod(inputs, int(first.module.embedding_dim))
         if rest or (first.columns > 1 and not self._is_flat):
             step.refuse(f"the embedding before it has {first.module.embedding_dim} outputs for each code")
         if first.columns > 1:

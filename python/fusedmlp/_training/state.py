@@ -9,6 +9,7 @@ from fusedmlp import _devices
 from fusedmlp._backend.protocols import Learner, Replica
 from fusedmlp._backend.settings import Settings
 from fusedmlp._network.network import Network, new_network
+from fusedmlp._utils.arrays import Inputs
 from fusedmlp._utils.typing import Parameters
 
 
@@ -91,11 +92,12 @@ class TrainingState:
         self.outer_velocity = None
         self.has_trained = True
 
-    def checkpoint(self) -> tuple[Any, ...]:
-        """Copy all that a call may change."""
+    def checkpoint(self, only_inputs: Inputs | None = None) -> tuple[Any, ...]:
+        """Copy all that a call may change. That may be less if it will only train on some inputs, as it is set now."""
         self.has_trained = False
         progress = self.epochs, self.rows_into_epoch, self.weight_seen, self.outer_velocity
-        return self.learner.checkpoint(), self.settings, self.net.quantile_ranks, progress
+        saved = self.learner.checkpoint(None if only_inputs is None else (only_inputs, self.settings))
+        return saved, self.settings, self.net.quantile_ranks, progress
 
     def restore(self, checkpoint: tuple[Any, ...]) -> None:
         """Go back to a checkpoint. Each can be restored only once."""

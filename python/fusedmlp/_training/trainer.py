@@ -365,7 +365,7 @@ class Trainer(Pickled):
         problem = self._problem(X, y, sample_weight, weightless_allowed=True)
         loop = Loop(state, PartialData(problem, n_rows) if n_rows else WholeData(problem), 1, _ADVICE)
         with Transaction(*_FAILURES) as transaction:
-            transaction.begin_training(state, self._device)
+            transaction.begin_training(state, self._device, problem.inputs)
             state.net.quantile_ranks = quantile_ranks(self._loss, y)
             state.weight_seen = state.weight_seen.including(problem.rows, problem.mean_weight)
             problem.mean_weight = state.weight_seen.mean or 1.0

@@ -7,6 +7,7 @@ from fusedmlp._errors import ArgumentError, UnusableResultError
 from fusedmlp._network.network import Network
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils import machine
+from fusedmlp._utils.arrays import Inputs
 
 _owners: dict[int, object] = {}  # For each network that is being trained, its id and the token of the transaction.
 machine.after_fork(_owners.clear)
@@ -43,13 +44,13 @@ class Transaction:
         lengths = [(items, len(items)) for name in growing_lists if (items := attributes.get(name)) is not None]
         self._attributes = attributes, attributes.copy(), lengths
 
-    def begin_training(self, state: TrainingState, device: str) -> None:
+    def begin_training(self, state: TrainingState, device: str, only_inputs: Inputs | None = None) -> None:
         """Lock the network, move the state to the device, and take a checkpoint."""
         self._state = state
         if _owners.setdefault(id(state.net), self._token) is not self._token:
             raise RuntimeError("This network is already being trained. Wait for that fit, or train a copy.")
         state.move_to(device)
-        self._checkpoint = state.checkpoint()
+        self._checkpoint = state.checkpoint(only_inputs)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
