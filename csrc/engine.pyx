@@ -11,7 +11,7 @@ from cpython.exc cimport PyErr_CheckSignals  # no-cython-lint
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc  # no-cython-lint
 from cpython.pycapsule cimport PyCapsule_GetPointer  # no-cython-lint
 from libc.float cimport FLT_MIN  # no-cython-lint
-from libc.math cimport INFINITY, NAN, exp, isfinite, sqrt  # no-cython-lint
+from libc.math cimport INFINITY, NAN, exp, fabs, isfinite, sqrt  # no-cython-lint
 from libc.stdint cimport *  # no-cython-lint
 from libc.string cimport memchr, memcpy, memset, strchr  # no-cython-lint
 
@@ -53,5 +53,6 @@ include "engine/bindings.pxi"
 include "engine/group.pxi"
 include "engine/blend.pxi"
 include "engine/features.pxi"
+include "engine/keys.pxi"
 include "engine/matmul.pxi"
 include "engine/elementwise.pxi"

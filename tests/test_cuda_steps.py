@@ -294,7 +294,7 @@ def test_a_group_predicts_in_the_launches_of_one(thresholds, machine, monkeypatc
     nets = [random_network([7, hidden, 3], seed=seed) for seed, hidden in enumerate((19, 19, 19, 5))]
     X, _ = random_data(nets[0], 21)
     replicas = [net.replicas.to_read("cuda") for net in nets]
-    group = replicas[0].group(replicas)
+    group = replicas[0].group(replicas, X[0])
     assert_close(group.forward(X, None), [net.predict(X, raw=True) for net in nets], "float32")
     assert thresholds or machine.count("kernel") == 2
     X[20, 0] = np.nan

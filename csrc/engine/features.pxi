@@ -2,6 +2,9 @@
 #
 # Uses: memory.
 
+cdef enum:
+    NUMBER_ROWS = 32
+
 cdef struct NumberLimits:
     double smallest, largest, farthest, soft_limit
 
@@ -103,37 +106,56 @@ cdef bint write_codes(const Transform* category, const double* codes, Py_ssize_t
 
 cdef void write_numbers(const Transform* number, NumberLimits limits, const double* values, Py_ssize_t rows,
                         real* matrix, Py_ssize_t stride) noexcept nogil:
-    cdef Py_ssize_t row
+    """The rows go a few at a time through each stage, so that none waits for its own divisions and search."""
+    cdef Py_ssize_t first, i, count
     cdef double value, distance, share
+    cdef double tamed[NUMBER_ROWS]
+    cdef real distances[NUMBER_ROWS]
+    cdef Py_ssize_t below[NUMBER_ROWS]
     cdef real* target
-    cdef bint is_gap
-    for row in range(rows):
-        is_gap = values[row] != values[row]
-        value = number.median if is_gap else values[row]
-        value = 0 if -limits.smallest < value < limits.smallest else within(value, limits.largest)
-        distance = within((value - number.median) / number.spread, limits.farthest)
-        share = distance / limits.soft_limit
-        target = matrix + row * stride
-        target[number.column] = <real>(distance / sqrt(1 + share * share))
-        if number.flags_gaps:
-            target[number.column + 1] = is_gap
-        if number.knot_count:
-            target[number.periodic_column] = target[number.column + number.width - 1] = <real>rank_of(number, value)
+    for first from 0 <= first < rows by NUMBER_ROWS:
+        count = min(<Py_ssize_t>NUMBER_ROWS, rows - first)
+        for i in range(count):
+            value = values[first + i]
+            value = number.median if value != value else value
+            value = 0 if fabs(value) < limits.smallest else value
+            tamed[i] = within(value, limits.largest)
+        for i in range(count):
+            distance = within((tamed[i] - number.median) / number.spread, limits.farthest)
+            share = distance / limits.soft_limit
+            distances[i] = <real>(distance / sqrt(1 + share * share))
+        find_knots(number, tamed, count, below)
+        for i in range(count):
+            target = matrix + (first + i) * stride
+            target[number.column] = distances[i]
+            if number.flags_gaps:
+                target[number.column + 1] = values[first + i] != values[first + i]
+            if number.knot_count:
+                target[number.periodic_column] = <real>rank_of(number, tamed[i], below[i])
+                target[number.column + number.width - 1] = target[number.periodic_column]
 
 
 cdef inline double within(double value, double limit) noexcept nogil:
     return min(max(value, -limit), limit)
 
 
-cdef inline double rank_of(const Transform* number, double value) noexcept nogil:
-    """Interpolate between the knots. The search has no branch to mispredict, so those of several rows overlap."""
-    cdef const double* knots = number.knots
-    cdef const double* ranks = number.ranks
-    cdef Py_ssize_t half, below = 0, candidates = number.knot_count
+cdef inline void find_knots(const Transform* number, const double* values, Py_ssize_t count,
+                            Py_ssize_t* below) noexcept nogil:
+    """For each value, the last knot that is no greater, or else the first. There is no branch to mispredict."""
+    cdef Py_ssize_t i, half, candidates = number.knot_count
+    for i in range(count):
+        below[i] = 0
     while candidates > 1:
         half = candidates >> 1
-        below += half * (knots[below + half] <= value)
+        for i in range(count):
+            below[i] += half * (number.knots[below[i] + half] <= values[i])
         candidates -= half
+
+
+cdef inline double rank_of(const Transform* number, double value, Py_ssize_t below) noexcept nogil:
+    """Interpolate between two knots."""
+    cdef const double* knots = number.knots
+    cdef const double* ranks = number.ranks
     if value <= knots[below] or below == number.knot_count - 1:
         return ranks[below]
     return (ranks[below + 1] - ranks[below]) / (knots[below + 1] - knots[below]) * (value - knots[below]) + ranks[below]

@@ -131,8 +131,11 @@ class Replica(Protocol):
     def jvp(self, inputs: Inputs, tangent: Array, output: str, n_threads: int | None) -> Array:
         """Return each row's Jacobian times its row of `tangent`."""
 
-    def group(self, replicas: Sequence[Self]) -> Group:
-        """Join replicas that have this one's device, float type, inputs and outputs. Their hidden layers may differ."""
+    def group(self, replicas: Sequence[Self], usual_row: Array) -> Group:
+        """Join tabular members that have this one's device, inputs and outputs, and whose training is over.
+
+        Their hidden layers may differ. A cell may take less time where it equals that of `usual_row`.
+        """
 
     def inputs_of(self, problem: Problem) -> Inputs:
         """Return a problem's inputs as the device keeps them, so that `forward` need not fetch them again."""

@@ -148,8 +148,9 @@ class CpuReplica:
                 result.fill(np.nan)  # A ReLU's slope is finite even where its value is not.
         return result
 
-    def group(self, replicas: Sequence[CpuReplica]) -> CpuGroup:
-        return CpuGroup(self.engine, replicas)
+    def group(self, replicas: Sequence[CpuReplica], usual_row: Array) -> CpuGroup:
+        layouts, vectors = [each.layout for each in replicas], [each.parameters for each in replicas]
+        return CpuGroup(self.engine.Group(layouts, vectors, usual_row), len(replicas), self.architecture.sizes[-1])
 
     def inputs_of(self, problem: Problem) -> Inputs:
         return problem.inputs

@@ -89,7 +89,7 @@ class CudaReplica:
             is_finite = self.predict_into([self], data, rows, output, results)
         return results if is_finite or ieee else None
 
-    def group(self, replicas: Sequence[CudaReplica]) -> CudaGroup:
+    def group(self, replicas: Sequence[CudaReplica], usual_row: Array) -> CudaGroup:
         return CudaGroup(replicas)
 
     def predict_into(

@@ -3,10 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fusedmlp import _devices
 from fusedmlp._utils.typing import Array
+
+if TYPE_CHECKING:
+    from fusedmlp._native.engine import KeyCoder
 
 PRIME = 2**31 - 1
 MULTIPLIERS = (1_103_515_245, 950_706_376)  # A remainder times either, and the sum of the two, fit in 63 bits.
@@ -36,16 +41,10 @@ class Key:
 
 
 def hashes_of(left: Array, right: Array) -> Array:
-    """Hash pairs of numbers, to below `PRIME`."""
-    return _joined(_remainders(left), _remainders(right))
-
-
-def _remainders(values: Array) -> Array:
-    remainders: Array = np.minimum(np.fmax(values, -LARGEST_WHOLE), LARGEST_WHOLE).astype(np.int64) % PRIME
-    return remainders
-
-
-def _joined(left: Array, right: Array) -> Array:
+    """Hash pairs of numbers, to below `PRIME`, as the engine's `keys.pxi` does when it looks them up."""
+    left, right = (
+        np.minimum(np.fmax(each, -LARGEST_WHOLE), LARGEST_WHOLE).astype(np.int64) % PRIME for each in (left, right)
+    )
     hashes: Array = (left * MULTIPLIERS[0] + right * MULTIPLIERS[1]) % PRIME
     return hashes
 
@@ -73,11 +72,7 @@ class Derived:
             with np.errstate(all="ignore"):
                 np.rint((sources[left] - sources[right]) / steps, out=results[:count])
         if self.keys:
-            left, right, moduli, offsets, before, known = self._key_arrays
-            remainders = _remainders(sources)
-            wanted = _joined(remainders[left], remainders[right]) % moduli + offsets
-            places = known.searchsorted(wanted)
-            results[count:] = (places - before) * (known[places] == wanted)
+            self._coder.code(np.ascontiguousarray(sources, np.float64), results[count:])
         return results
 
     def _places(self, pairs: Sequence[Difference | Key]) -> tuple[Array, Array]:
@@ -90,9 +85,8 @@ class Derived:
         return *self._places(self.differences), np.array([[each.step] for each in self.differences])
 
     @cached_property
-    def _key_arrays(self) -> tuple[Array, ...]:
-        """Each key's hashes are moved to a range of their own in one array, which ends with one that none exceeds."""
-        offsets = np.arange(len(self.keys) + 1, dtype=np.int64)[:, np.newaxis] * PRIME
-        known = np.concatenate([*(key.hashes + offsets[i] for i, key in enumerate(self.keys)), offsets[-1]])
-        moduli = np.array([[key.modulus] for key in self.keys], np.int64)
-        return *self._places(self.keys), moduli, offsets[:-1], known.searchsorted(offsets[:-1]) - 1, known
+    def _coder(self) -> "KeyCoder":
+        places = zip(self.keys, *self._places(self.keys), strict=True)
+        keys = [(left, right, key.modulus, np.ascontiguousarray(key.hashes, np.int64)) for key, left, right in places]
+        coder: KeyCoder = _devices.host_engine().KeyCoder(keys, PRIME, MULTIPLIERS, LARGEST_WHOLE)
+        return coder

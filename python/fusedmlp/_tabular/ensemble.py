@@ -67,6 +67,7 @@ class Ensemble:
     quantile_ranks: Array | None = None  # where the outputs are quantiles of one target, each one's place among them
     spread: "Ensemble | None" = None  # predicts the logarithm of a factor on each row's `half_widths`
     keeps_sign: bool = False  # whether an interval stops at 0 if the `bounds` are on one side of it
+    usual_row: Array | None = None  # of the features' matrix; cells that equal its own are quicker to predict
 
     @cached_property
     def members(self) -> Members:
@@ -99,7 +100,8 @@ class Ensemble:
         first = replicas.to_predict(device)
         if first not in self._groups:
             device = "cpu" if first is replicas.cpu else device
-            self._groups[first] = first.group([member.net.replicas.to_read(device) for member in self.members])
+            usual = np.zeros(self.members[0].net.sizes[0], np.float32) if self.usual_row is None else self.usual_row
+            self._groups[first] = first.group([member.net.replicas.to_read(device) for member in self.members], usual)
         return self._groups[first]
 
     @cached_property

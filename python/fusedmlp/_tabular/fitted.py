@@ -1,6 +1,7 @@
 """All that a fitted tabular estimator needs to predict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fusedmlp._columns import Schema
 from fusedmlp._tabular.ensemble import Ensemble, Members
-from fusedmlp._tabular.features import Features
+from fusedmlp._tabular.features import Features, Numeric
 from fusedmlp._tabular.known import KnownEntities
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
@@ -34,6 +35,23 @@ class Fitted:
     loss: Loss
     background: Array | None  # made-up rows of the schema's features, for explanations; None from older files
 
+    @cached_property
+    def _for_new(self) -> Ensemble:
+        return replace(self.ensemble, usual_row=self._usual_row)
+
+    @cached_property
+    def _for_known(self) -> Ensemble:
+        assert self.memory
+        return replace(self.memory.ensemble, usual_row=self._usual_row)
+
+    @cached_property
+    def _usual_row(self) -> Array:
+        """The row of the matrix in which every number is 0, as most cells of a table of counts are."""
+        features = self.features
+        row = features.row([0] * len(features.own))[0]
+        numbers = [i for i, each in enumerate(features.own) if isinstance(each, Numeric)]
+        return np.where(np.isin(features.owners, numbers), row, np.float32(0))
+
     @property
     def stages(self) -> list[Members]:
         """The members of each stage that either blend uses."""
@@ -44,12 +62,12 @@ class Fitted:
         """Return targets or probabilities, and whether each row is of a known entity."""
         is_known = self.memory.known.contain(matrix) if self.memory else np.zeros(len(matrix), bool)
         if self.memory is None or not is_known.any():
-            return self.ensemble.predict(matrix, device, n_threads), is_known
-        of_known = self.memory.ensemble.predict(matrix[is_known], device, n_threads)
+            return self._for_new.predict(matrix, device, n_threads), is_known
+        of_known = self._for_known.predict(matrix[is_known], device, n_threads)
         predictions = np.empty((len(matrix), of_known.shape[1]))
         predictions[is_known] = of_known
         if not is_known.all():
-            predictions[~is_known] = self.ensemble.predict(matrix[~is_known], device, n_threads)
+            predictions[~is_known] = self._for_new.predict(matrix[~is_known], device, n_threads)
         return predictions, is_known
 
     def interval(self, matrix: Array, step: int, device: str, n_threads: int | None) -> Array:
