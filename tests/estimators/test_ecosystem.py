@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from joblib.externals.loky import get_reusable_executor
 from problems import KINDS, assert_same_model, estimator, few_epochs, outputs, partial_fit, problem, raw_problem
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -40,8 +41,8 @@ def test_a_parallel_search_over_a_pipeline_equals_a_serial_one():
     X, y = problem("multiclass")
     grid = {"mlpclassifier__learning_rate_init": [1e-5, 0.05], "mlpclassifier__dropout": [0, 0.1]}
     pipeline = make_pipeline(StandardScaler(), estimator("multiclass", max_iter=30))
-    with joblib.parallel_config("loky", idle_worker_timeout=1):
-        serial, parallel = (GridSearchCV(pipeline, grid, cv=3, n_jobs=jobs).fit(X, y) for jobs in (1, 2))
+    serial, parallel = (GridSearchCV(pipeline, grid, cv=3, n_jobs=jobs).fit(X, y) for jobs in (1, 2))
+    get_reusable_executor(reuse=True).shutdown()
     np.testing.assert_array_equal(serial.cv_results_["mean_test_score"], parallel.cv_results_["mean_test_score"])
     assert parallel.best_params_["mlpclassifier__learning_rate_init"] == 0.05
 

@@ -180,7 +180,7 @@ def test_wide_and_sparse_rows_give_what_plain_predictions_would(kind, layers, mo
 
 @pytest.mark.filterwarnings("ignore:y holds .* far beyond")
 def test_a_rare_word_matters_to_an_mlp():
-    X = sparse.random_array((3000, 40), density=0.05, format="lil", random_state=0)
+    X = sparse.random(3000, 40, density=0.05, format="lil", random_state=0)
     X[:, 7] = np.arange(3000)[:, np.newaxis] < 4
     X = X.tocsr()
     model = fm.MLPRegressor(hidden_layer_sizes=(), solver="lbfgs").fit(X, X @ (100 * np.eye(40)[7] + np.eye(40)[3]))
