@@ -17,7 +17,7 @@ from clusters import cluster
 from fusedmlp._cpu import threads
 from fusedmlp._dask import workers
 from fusedmlp._tabular import spreading
-from fusedmlp._training.partitioned import rounds
+from fusedmlp._training.partitioned import routes
 from fusedmlp._utils import machine
 from sklearn.ensemble import BaggingClassifier
 from sklearn.model_selection import GridSearchCV
@@ -108,13 +108,10 @@ def hold_the_first_member_until_both_workers_have_one(folder):
     spreading.new_network = when_both_have_begun
 
 
-def test_a_tabular_estimators_members_train_on_every_worker(client, tmp_path):
+def test_a_tabular_estimators_members_train_on_every_worker(client, tmp_path, tiny_effort):
     client.run(hold_the_first_member_until_both_workers_have_one, tmp_path)
-    local, spread = (fm.TabularClassifier(effort="fast", random_state=0, n_threads=1) for _ in range(2))
-    with joblib.parallel_config(backend="dask"):
-        spread.fit(X[:60, :3], Y[:60])
+    assert_spread_table_gives_the_local_result()
     assert all(client.run(lambda dask_worker: dask_worker.team_sizes).values())
-    np.testing.assert_array_equal(spread.predict_proba(X[:, :3]), local.fit(X[:60, :3], Y[:60]).predict_proba(X[:, :3]))
 
 
 @contextlib.contextmanager
@@ -144,34 +141,22 @@ def cluster_that_loses_its_only_worker(module, monkeypatch):
 def test_a_fit_carries_on_after_a_spell_without_workers(monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_BETWEEN_CHECKS", 0.1)
     trainers = [fm.Trainer(fm.Network([64, 8, 2], seed=0), seed=0) for _ in range(2)]
-    with cluster_that_loses_its_only_worker(rounds, monkeypatch):
+    with cluster_that_loses_its_only_worker(routes, monkeypatch):
         interrupted = trainers[0].fit(da.from_array(X), Y == "yes", epochs=2)
         assert trainers[1].fit(da.from_array(X), Y == "yes", epochs=2).loss == interrupted.loss
 
 
-def die_in_the_first_member():
-    spreading.new_network = lambda *arguments: os._exit(1)
-
-
-@contextlib.contextmanager
-def cluster_whose_only_process_dies():
-    """Its nanny then starts another. A worker in this process cannot be closed safely while its tasks use a client."""
-    with cluster(1, threads_per_worker=2) as client:
-        client.run(die_in_the_first_member)
-        before = client.run(os.getpid)
-        yield
-        assert client.run(os.getpid) != before
-
-
-@pytest.mark.parametrize("tasks", [1, 2])  # With one at a time, joblib runs the members in this process.
-def test_losing_the_worker_that_holds_a_table_changes_nothing(tasks, monkeypatch):
-    local, spread = (fm.TabularClassifier(effort="fast", random_state=0, n_threads=1) for _ in range(2))
-    losing = (
-        cluster_that_loses_its_only_worker(spreading, monkeypatch) if tasks == 1 else cluster_whose_only_process_dies()
-    )
-    with losing, joblib.parallel_config(backend="dask"):
+def assert_spread_table_gives_the_local_result():
+    local, spread = (fm.TabularClassifier(effort="tiny", random_state=0, n_threads=1) for _ in range(2))
+    with joblib.parallel_config(backend="dask"):
         spread.fit(X[:99, :4], Y[:99])
     np.testing.assert_array_equal(spread.predict_proba(X[:, :4]), local.fit(X[:99, :4], Y[:99]).predict_proba(X[:, :4]))
+
+
+def test_a_table_outlives_the_only_thread_of_a_cluster(monkeypatch, tiny_effort):
+    """With one thread, joblib runs the members in this process."""
+    with cluster_that_loses_its_only_worker(spreading, monkeypatch):
+        assert_spread_table_gives_the_local_result()
 
 
 def train_on(model, X, y):
@@ -209,9 +194,24 @@ def test_workers_without_a_nanny_keep_to_their_share(tasks, omp_num_threads, n_t
         assert largest_team() == (n_threads or int(omp_num_threads or CORES))
 
 
-def test_a_worker_that_dies_in_a_round_changes_nothing(two_processes, tmp_path):
-    """This comes last, since the worker that takes the dead one's place is not watched."""
+def let_the_first_member_kill_its_worker(folder):
+    def new_network(*arguments, original=spreading.new_network):
+        with contextlib.suppress(FileExistsError):
+            (folder / "died").mkdir()
+            os._exit(1)
+        return original(*arguments)
 
+    spreading.new_network = new_network
+
+
+# These come last, since the workers that take the places of dead ones are not watched.
+def test_losing_a_worker_that_holds_a_table_changes_nothing(two_processes, tmp_path, tiny_effort):
+    two_processes.run(let_the_first_member_kill_its_worker, tmp_path)
+    assert_spread_table_gives_the_local_result()
+    assert (tmp_path / "died").exists()
+
+
+def test_a_worker_that_dies_in_a_round_changes_nothing(two_processes, tmp_path):
     def rate(epoch):
         if epoch >= 1 and (tmp_path / "armed").exists():
             with contextlib.suppress(FileExistsError):

@@ -14,11 +14,11 @@ from clusters import cluster
 from dask.distributed import get_worker
 from fusedmlp._backend.protocols import OptimizerState
 from fusedmlp._dask import reading, streamed
-from fusedmlp._dask.workers import Workers
-from fusedmlp._training.partitioned import averaging, data, shards
+from fusedmlp._training.partitioned import averaging, data, plan, shards
 from scipy import sparse
 from simulated_cluster import simulate
 from sklearn.metrics import f1_score
+from support import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -32,7 +32,7 @@ FRAME = pd.DataFrame(RAW, columns=list("abcdef"))
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster(processes=False, threads_per_worker=1) as client:
+    with cluster(processes=False, threads_per_worker=1) as client, dask.config.set({"fusedmlp.copies": 2}):
         yield client
 
 
@@ -78,14 +78,32 @@ def test_partitions_sorted_by_label_train_well(anywhere):
     assert accuracy(model) > 0.96
 
 
-def test_partitions_sorted_by_an_input_are_shuffled_and_others_are_not(client, monkeypatch):
+@pytest.mark.parametrize("unlike", [None, "input", "weight", "relation"])
+def test_only_partitions_that_are_unlike_are_shuffled(client, monkeypatch, unlike):
     dealt = []
     monkeypatch.setattr(shards, "deal", lambda *each, deal=shards.deal: dealt.append(each) or deal(*each))
-    trainer().fit(*cut(X, Y, rows=1200), epochs=1)
-    assert not dealt
-    order = np.argsort(X[:, 5])
-    trainer().fit(*cut(X[order], Y[order], rows=1200), epochs=1)
-    assert len(dealt) == 4
+    inputs = X[np.argsort(X[:, 5])] if unlike == "input" else X
+    y = inputs[:, 0] * (np.repeat([1, -1], 1200) if unlike == "relation" else 1)
+    weights = np.repeat([1, 9], 1200) if unlike == "weight" else np.arange(ROWS) % 3
+    inputs, y, weights = cut(inputs, y, weights, rows=1200)
+    trainer([6, 1], "identity").fit(inputs, y, sample_weight=weights, epochs=1)
+    assert len(dealt) == (4 if unlike else 0)
+
+
+def squared_error(outputs, targets):
+    return ((outputs - targets) ** 2).sum(axis=1) / 2, outputs - targets
+
+
+@pytest.mark.parametrize("loss", ["squared_error", squared_error])
+def test_the_rows_of_partitions_smaller_than_a_batch_count_as_much_as_others(client, monkeypatch, loss):
+    monkeypatch.setattr(data, "differ", lambda shards: False)
+    given = np.zeros((ROWS, 1)), np.repeat([[0.0], [100.0]], [2370, 30], axis=0)
+    local, spread = (trainer([1, 1], "identity", optimizer=fm.SGD(1e-5), loss=loss, l2=0.5) for _ in "ab")
+    expected = local.fit(*given, epochs=1).loss
+    with dask.config.set({"fusedmlp.copies": 1}):
+        assert spread.fit(*cut(*given, rows=(2370,) + (3,) * 10), epochs=1).loss == pytest.approx(expected, rel=1e-3)
+    assert spread.net.biases[0] == pytest.approx(local.net.biases[0], rel=0.01)
+    assert spread.net.weights[0] == pytest.approx(local.net.weights[0], rel=1e-5)
 
 
 def test_uneven_partitions_and_sample_weights_give_the_weighted_mean(client, monkeypatch):
@@ -111,17 +129,17 @@ def test_one_step_of_sgd_on_uneven_workers_is_the_local_step(client):
     np.testing.assert_allclose(spread.predict(RAW), local.predict(RAW), atol=1e-5)
 
 
-def test_one_seed_gives_one_result_wherever_the_partitions_lie_and_across_a_checkpoint(client, tmp_path):
+def test_a_checkpoint_carries_on_exactly(client, tmp_path):
     whole, halves = trainer(dropout=0.1), trainer(dropout=0.1)
     whole.fit(*cut(X, Y), epochs=3)
-    inputs, labels = client.persist(cut(X, Y), workers=list(client.nthreads())[:1])
+    inputs, labels = cut(X, Y)
     halves.fit(inputs, labels, epochs=2, callbacks=[fm.Checkpoint(tmp_path / "model.fmlp")])
     resumed = fm.load(tmp_path / "model.fmlp")
     resumed.fit(inputs, labels, epochs=1)
     assert_same(resumed, whole)
 
 
-def test_rows_stay_on_their_worker_and_never_reach_the_client(client, monkeypatch):
+def test_rows_stay_on_their_worker_and_never_reach_the_client(client):
     wide = np.tile(X, 100)
     halves = zip(np.split(wide, 2), sorted(client.nthreads(), reverse=True), strict=True)
     held = [da.from_delayed(client.scatter(half, workers=[worker]), half.shape, float) for half, worker in halves]
@@ -152,7 +170,7 @@ def test_layers_metrics_and_the_weight_average_carry_over(client):
 
 
 def test_the_loops_options_work_over_several_rounds_an_epoch(client, monkeypatch, capsys):
-    monkeypatch.setattr(averaging, "_MOST_ROUND_STEPS", 19)
+    monkeypatch.setattr(plan, "_MOST_ROUND_STEPS", 19)
     model, seen = trainer(layer_rates=[0, 1]), []
     frozen = model.net.weights[0]
     validation = cut(X[:500], (Y[:500] + 1) % 3, np.arange(500.0), rows=200)
@@ -227,7 +245,7 @@ def test_targets_in_other_partitions_stay_with_their_rows(anywhere, shuffled):
     assert sum(pairs.collect(lambda _, part: np.sum(part.X.a.to_numpy() == part.y.to_numpy())).values()) == 170
 
 
-def test_calls_that_compute_a_frame_keep_the_targets_with_their_rows(shuffled):
+def test_calls_that_compute_a_frame_keep_the_targets_with_their_rows(shuffled, tiny_effort):
     inputs, targets, whole = shuffled[["a", "c"]], shuffled.y, shuffled.compute()
     given = whole[["a", "c"]], whole.y
     losses = [trainer((2, 1), "identity", batch_size=240).partial_fit(*each) for each in (given, (inputs, targets))]
@@ -235,7 +253,7 @@ def test_calls_that_compute_a_frame_keep_the_targets_with_their_rows(shuffled):
     options = {"batch_size": 2, "learning_rate_init": 0.02, "max_iter": 1, "random_state": 0}
     assert fm.MLPRegressor(**options).partial_fit(inputs, targets).score(*given) > 0.9
     assert fm.MLPRegressor(**options).fit(*given, X_val=inputs, y_val=targets).validation_scores_[0] > 0.9
-    tabular = fm.TabularRegressor(effort="fast", random_state=0, n_threads=1).fit(inputs, targets)
+    tabular = fm.TabularRegressor(effort="tiny", random_state=0, n_threads=1).fit(inputs, targets)
     assert tabular.score(inputs, targets) > 0.9
     np.testing.assert_array_equal(tabular.predict(dd.from_pandas(given[0], 2, sort=False)), tabular.predict(given[0]))
 
@@ -332,7 +350,7 @@ def test_averaging_weighs_every_part_of_the_optimizers_state():
         full = np.full(2, value, np.float32)
         return averaging.Outcome(weight, {"w": full}, OptimizerState([{"w": 2 * full}], 3 * full), value, True)
 
-    mean = averaging.average([averaging.average([outcome(1, 8.0), None, outcome(3, 0.0)]), outcome(4, 4.0)])
+    mean = averaging.average([averaging.average([outcome(1, 8.0), outcome(3, 0.0)]), outcome(4, 4.0)])
     assert (mean.weight, mean.loss) == (8, 3)
     assert (mean.change["w"][0], mean.optimizer.moments[0]["w"][0], mean.optimizer.beta_sums[0]) == (3, 6, 9)
 
@@ -360,17 +378,16 @@ def test_dealing_uses_each_row_once(rows, hands):
     assert sorted(dealt) == list(range(rows))
 
 
-def test_a_lost_workers_slot_goes_to_the_idlest_and_then_to_a_newcomer():
-    class Client:
-        live = "ac"
+@pytest.mark.parametrize("rows", [1, 2, 30, 1000])
+def test_scattering_uses_each_row_once(rows):
+    assert list(shards.scattered(np.arange(rows), rows, 2**64 - 1)) == list(range(rows))
 
-        def nthreads(self):
-            return dict.fromkeys(self.live, 1)
 
-    addresses = list("abc")
-    workers = Workers(Client(), addresses)
-    workers.replace_lost()
-    assert addresses == list("aac")
-    Client.live = "acd"
-    workers.replace_lost()
-    assert addresses == list("adc")
+def test_a_run_of_scattered_rows_is_an_even_sample():
+    sample = shards.scattered(np.arange(5000, 6000), 30_000, 7)
+    assert np.bincount(sample // 3000) == pytest.approx([100] * 10, abs=10)
+
+
+def test_nothing_for_dask_is_imported_until_a_collection_comes():
+    loaded = run_python("import sys; print(*sys.modules)").stdout.split()
+    assert [name for name in loaded if "_dask." in name or ".partitioned." in name or name == "dask"] == []

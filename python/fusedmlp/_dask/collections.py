@@ -9,12 +9,8 @@ from typing import Any
 import numpy as np
 
 from fusedmlp._errors import ArgumentError
+from fusedmlp._utils.dask import is_collection
 from fusedmlp._utils.typing import Array
-
-
-def is_collection(value: object) -> bool:
-    """Tell a Dask array, data frame or series, without importing Dask."""
-    return type(value) is not np.ndarray and hasattr(type(value), "to_delayed") and hasattr(value, "ndim")
 
 
 def example_row(name: str, X: Any) -> Any:
@@ -66,13 +62,15 @@ def partitions_like(X: Any, name: str, value: Any) -> list[Any]:
     return pieces
 
 
-def in_memory(*given: Any) -> tuple[Any, ...]:
-    """If the first is a collection, compute it in one graph with the others, so that their rows come in one order."""
-    if not is_collection(given[0]):
-        return given
+def computed_together(*given: Any) -> tuple[Any, ...]:
+    """Compute those that are collections in one graph, so that their rows come in one order."""
     import dask
 
-    found = dask.compute(*(partitions_of(each) if is_collection(each) and each.ndim else None for each in given))
+    # Asked for by its own key, a partition of X could be left over from the last call, while y's is computed anew.
+    fresh = dask.delayed(lambda partition: partition, pure=False)
+    found = dask.compute(
+        *(list(map(fresh, partitions_of(each))) if is_collection(each) and each.ndim else None for each in given)
+    )
     return tuple(each if parts is None else stacked(parts) for each, parts in zip(given, found, strict=True))
 
 
@@ -87,6 +85,11 @@ def stacked(parts: Sequence[Any]) -> Any:
 
         return sparse.vstack(parts, "csr")
     return np.concatenate(parts)
+
+
+def stacked_columns(partitions: list[tuple[Any, ...]]) -> list[Any]:
+    """Join the first item of every partition, then the second, and so on. An item that is None stays so."""
+    return [None if parts[0] is None else stacked(parts) for parts in zip(*partitions, strict=True)]
 
 
 def known_lengths(collection: Any) -> tuple[int, ...] | None:

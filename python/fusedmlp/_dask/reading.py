@@ -7,8 +7,9 @@ from fusedmlp._dask.collections import example_row, known_lengths, partitions_li
 from fusedmlp._dask.partitions import Partition, Partitions, Steps
 from fusedmlp._dask.placed import PlacedPartitions
 from fusedmlp._dask.streamed import StreamedPartitions
-from fusedmlp._dask.workers import current_client, is_in_task
+from fusedmlp._dask.workers import current_client
 from fusedmlp._errors import ArgumentError
+from fusedmlp._utils.dask import is_in_task
 
 
 def read_partitions(X: Any, y: Any, sample_weight: Any, names: str = "{}", device: str = "cpu") -> Partitions:

@@ -1,23 +1,24 @@
-"""The workers of a cluster, each of which has a numbered slot for the length of a call."""
+"""Running tasks on chosen workers of a cluster, and running them again elsewhere if a worker is lost.
+
+Dask moves a task that merely prefers a worker to an idle one, and the task's rows with it. So each task here is bound
+to its worker. Dask would then wait for ever for a dead one, which is why each result keeps the means to make it again.
+"""
 
 import sys
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from fusedmlp._utils.dask import is_in_task
 
 Future = Any  # distributed's
 
-_SECONDS_BETWEEN_CHECKS = 2.0
-
-
-def is_in_task() -> bool:
-    """Tell whether a Dask worker is running this code."""
-    try:
-        return "distributed" in sys.modules and sys.modules["distributed"].get_worker() is not None
-    except ValueError:
-        return False
+_SECONDS_BETWEEN_CHECKS = 0.5
 
 
 def current_client() -> Any:
@@ -30,86 +31,182 @@ def current_client() -> Any:
         return None
 
 
-def addresses_of(client: Any) -> list[str]:
-    """Return the workers' addresses, once there is a worker."""
-    while not (addresses := sorted(client.nthreads())):
+def threads_by_worker(client: Any) -> dict[str, int]:
+    """Return the threads of each worker, in the order of their addresses, once there is a worker."""
+    while not (threads := client.nthreads()):
         client.submit(int, pure=False).result()  # An adaptive cluster starts a worker only when it has a task.
-    return addresses
+    return dict(sorted(threads.items()))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Part of a user's graph, which Dask runs wherever it likes."""
+
+    tasks: Any
+    keys: list[Any]  # that are wanted
+    futures: WeakValueDictionary[Any, Future] = field(default_factory=WeakValueDictionary)
+
+    def start(self, client: Any) -> dict[Any, Future]:
+        """Return a future for each key. While the caller holds them, they are not started again."""
+        if len(futures := dict(self.futures)) < len(self.keys):
+            futures = dict(zip(self.keys, client.get(self.tasks, self.keys, sync=False), strict=True))
+            self.futures.update(futures)
+        return futures
+
+
+class Output(NamedTuple):
+    """An argument that stands for the value of one of a graph's keys."""
+
+    graph: Graph
+    key: Any
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    """How to make a result. It holds the calls of its arguments, and so keeps none of their values in memory."""
+
+    slot: int
+    name: str
+    function: Callable[..., Any]
+    arguments: list[Any]
+
+
+@dataclass(eq=False)
+class Result:
+    """The value of a task, which stays on its worker for as long as this object lives."""
+
+    call: _Call
+    future: Future
 
 
 class Workers:
-    """Sends each task to the worker of a slot. If that one dies, Dask runs the task, and all it needs, on another."""
+    """A numbered slot for each worker that a client has at the start. A lost worker's slot passes to another."""
 
-    def __init__(self, client: Any, addresses: list[str]) -> None:
+    def __init__(self, client: Any) -> None:
         self._client = client
-        self._addresses = addresses  # by slot
+        self._threads = threads_by_worker(client)
+        self.addresses = list(self._threads)  # by slot
+        self._results: WeakValueDictionary[_Call, Result] = WeakValueDictionary()
 
-    def submit(self, slot: int, name: str, function: Callable[..., Any], *arguments: Any) -> Future:
-        """Start a task, whose arguments may be futures or lists of them."""
-        key = f"fusedmlp-{name}-{uuid.uuid4().hex}"
-        return self._client.submit(
-            function, *arguments, key=key, workers=[self._addresses[slot]], allow_other_workers=True
-        )
+    def threads(self, slot: int) -> int:
+        """Return how many tasks a slot's worker runs at once."""
+        return self._threads[self.addresses[slot]]
 
-    def compute(self, delayed: Sequence[Any]) -> list[Future]:
-        """Start a `Delayed` for each slot. A task that only one of them needs runs on that slot's worker."""
+    def submit(self, slot: int, name: str, function: Callable[..., Any], *arguments: Any) -> Result:
+        """Start a task. An argument may be a future, a `Result`, an `Output`, or a list of those."""
+        call = _Call(slot, name, function, _replaced(list(arguments), Result, lambda result: result.call))
+        self._results[call] = result = Result(call, self._start(call, {}))
+        return result
+
+    def share(self, slot: int, value: Any) -> Result:
+        """Send a value to one worker, from which the others fetch it. Unlike scattered data, it cannot be lost."""
+        return self.submit(slot, "share", partial(_same, value))
+
+    def gather(self, results: Sequence[Result]) -> list[Any]:
+        """Wait for values."""
         import dask
 
-        needs = [each.dask.cull({each.key}).keys() for each in delayed]
-        uses = Counter(key for keys in needs for key in keys)
-        places = {key: [self._addresses[slot]] for slot, keys in enumerate(needs) for key in keys if uses[key] == 1}
-        with dask.annotate(workers=defaultdict(list, places).__getitem__, allow_other_workers=True):
-            return list(self._client.compute(delayed))
-
-    def share(self, value: Any) -> Future:
-        """Send a value to one worker, from which the others fetch it. Unlike scattered data, it cannot be lost."""
-        return _share(partial(self.submit, 0, "share"), value)
-
-    def gather(self, futures: Sequence[Future]) -> list[Any]:
-        """Wait for results."""
-        from distributed import wait
-
-        while True:
-            try:
-                wait(futures, timeout=_SECONDS_BETWEEN_CHECKS)
-            except TimeoutError:
-                self._client.run_on_scheduler(_schedule_stranded_tasks)
-            else:
-                return list(self._client.gather(futures))
+        losses = 0
+        # A worker may die as late as when its value is being fetched, so another thread waits for that too.
+        with ThreadPoolExecutor(1) as thread:
+            while True:
+                futures = [result.future for result in results]
+                values = thread.submit(self._client.gather, futures)
+                try:
+                    while not wait([values], _SECONDS_BETWEEN_CHECKS).done and not (lost := self._lost()):
+                        pass
+                finally:
+                    if not (is_done := values.done()):
+                        self._client.cancel(futures)  # which frees the thread
+                if is_done:
+                    return list(values.result())
+                losses += not lost.isdisjoint(self.addresses)
+                if losses > dask.config.get("distributed.scheduler.allowed-failures"):
+                    raise RuntimeError(
+                        f"{losses} Dask workers in a row died during one step of this call. See their logs: they may "
+                        "lack the memory for their partitions."
+                    )
+                self.replace_lost()
 
     def replace_lost(self) -> None:
-        """Give each slot whose worker has left, or has another slot too, to the worker with the fewest."""
-        slots = Counter(dict.fromkeys(addresses_of(self._client), 0))
-        slots.update(address for address in self._addresses if address in slots)
-        for slot, address in reversed(list(enumerate(self._addresses))):
-            idlest = min(slots, key=slots.__getitem__)
-            if address in slots and slots[address] <= slots[idlest] + 1:
+        """Give the slots of workers that have left to others, and start again whatever was lost with them."""
+        before, self._threads = self._threads, threads_by_worker(self._client)
+        self.addresses = spread_slots(self.addresses, list(self._threads))
+        results = list(self._results.values())
+        if before.keys() <= self._threads.keys() and not any(result.future.cancelled() for result in results):
+            return
+        finished = {result.call: result.future for result in results if result.future.status == "finished"}
+        holders = self._client.who_has(list(finished.values()))
+        started = {call: future for call, future in finished.items() if holders.get(future.key)}
+        self._results.clear()
+        for result in results:
+            result.future = self._start(result.call, started)
+        self._results.update((result.call, result) for result in results)
+
+    def _lost(self) -> set[str]:
+        return set(self._threads).difference(self._client.nthreads())
+
+    def _start(self, call: _Call, started: dict[Any, Any]) -> Future:
+        """Start a call, and whatever it needs that is not under way. A chain of calls may be too long for recursion."""
+        pending = [call]
+
+        def future_of(source: _Call | Output) -> Future | None:
+            if isinstance(source, Output):
+                if source.graph not in started:
+                    started[source.graph] = source.graph.start(self._client)
+                return started[source.graph][source.key]
+            if source in self._results:
+                return self._results[source].future
+            if source not in started:
+                pending.append(source)
+            return started.get(source)
+
+        while pending:
+            if (last := pending[-1]) in started:
+                pending.pop()
                 continue
-            if address in slots:
-                slots[address] -= 1
-            slots[idlest] += 1
-            self._addresses[slot] = idlest
+            arguments = _replaced(last.arguments, _Call | Output, future_of)
+            if pending[-1] is last:
+                worker = self.addresses[last.slot]
+                started[last] = _submit(self._client, last.name, last.function, *arguments, workers=[worker])
+        return started[call]
+
+
+def spread_slots(addresses: list[str], live: list[str]) -> list[str]:
+    """Give each slot whose worker has left, or has too many slots, to the live worker with the fewest."""
+    addresses = addresses.copy()
+    slots = Counter(dict.fromkeys(live, 0))
+    slots.update(address for address in addresses if address in slots)
+    for slot, address in reversed(list(enumerate(addresses))):
+        idlest = min(slots, key=slots.__getitem__)
+        if address in slots and slots[address] <= slots[idlest] + 1:
+            continue
+        if address in slots:
+            slots[address] -= 1
+        slots[idlest] += 1
+        addresses[slot] = idlest
+    return addresses
 
 
 def shared_by(backend: Any, value: Any) -> Any:
     """Return a large argument for the tasks of a joblib backend. Dask's would scatter it, and lose it with a worker."""
     if "distributed" in sys.modules and isinstance(getattr(backend, "client", None), sys.modules["distributed"].Client):
-        return _share(partial(backend.client.submit, key=f"fusedmlp-share-{uuid.uuid4().hex}"), value)
+        return _submit(backend.client, "share", partial(_same, value))
     return value
 
 
-def _share(submit: Callable[..., Future], value: Any) -> Future:
+def _submit(client: Any, name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Future:
     import dask
 
     # Dask would take a large model for data that should have been loaded on the workers.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-        return submit(partial(_same, value))
+        return client.submit(function, *arguments, key=f"fusedmlp-{name}-{uuid.uuid4().hex}", **options)
 
 
-def _schedule_stranded_tasks(dask_scheduler: Any) -> None:
-    """Once a cluster has had no workers, Dask never gives a newcomer the tasks that merely prefer a dead one."""
-    if stranded := [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]:
-        dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), f"fusedmlp-{uuid.uuid4().hex}")
+def _replaced(value: Any, kind: Any, replacement: Callable[[Any], Any]) -> Any:
+    if type(value) is list:
+        return [_replaced(item, kind, replacement) for item in value]
+    return replacement(value) if isinstance(value, kind) else value
 
 
 def _same(value: Any) -> Any:

@@ -13,13 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fusedmlp import _devices
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._dask.collections import in_memory, is_collection
+from fusedmlp._dask import in_memory
 from fusedmlp._errors import warn_caller
 from fusedmlp._estimators.config import Config, config_of
 from fusedmlp._estimators.convert import convert
 from fusedmlp._estimators.drift import FEWEST_ROWS, warn_of_other_scales
 from fusedmlp._estimators.fit import Fit
-from fusedmlp._estimators.partitioned_fit import PartitionedFit
 from fusedmlp._estimators.reading import read_matrix
 from fusedmlp._estimators.scaled_network import like
 from fusedmlp._estimators.state import State, state_of
@@ -30,6 +29,7 @@ from fusedmlp._network.network import MatrixLike, Network, read_only
 from fusedmlp._public import Pickled
 from fusedmlp._training.transaction import Transaction
 from fusedmlp._utils.arrays import FLOAT64
+from fusedmlp._utils.dask import is_collection
 from fusedmlp._utils.typing import Array
 from fusedmlp.layers import Dense, Residual
 
@@ -79,14 +79,29 @@ class BaseMLP(Pickled, ExplainMixin, BaseEstimator):
         DivergenceError
             If the loss or the weights stop being finite, or a first fit only blows up.
         """
+        kind = Fit
+        if is_collection(X):
+            from fusedmlp._estimators.partitioned_fit import PartitionedFit
+
+            kind = PartitionedFit
         with Transaction(Exception) as transaction:
-            fit = self._begin_fit(PartitionedFit if is_collection(X) else Fit, transaction, is_partial=False)
+            fit = self._begin_fit(kind, transaction, is_partial=False)
             validation = X_val, y_val, sample_weight_val
             validation = validation if is_collection(X) else in_memory(*validation)
             shortfall = fit.on_whole_data(X, y, sample_weight, validation)
         if shortfall:
             warnings.warn(f"Training stopped before it converged: {shortfall}", ConvergenceWarning, stacklevel=2)
         return self
+
+    def _predict_lazily(self, method: str, X: Any) -> Array:
+        from fusedmlp._estimators.partitioned_prediction import predict_lazily
+
+        return predict_lazily(self, method, X)
+
+    def _score_partitions(self, score: Callable[[Any, Any, Any], float], X: Any, y: Any, weights: Any) -> float:
+        from fusedmlp._estimators.partitioned_prediction import score_partitions
+
+        return score_partitions(self, score, X, y, weights)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         X, y, sample_weight = in_memory(X, y, sample_weight)

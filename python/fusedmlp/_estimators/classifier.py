@@ -12,12 +12,10 @@ from sklearn.utils.metaestimators import available_if
 
 from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem
-from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.explaining import MLPSubject
-from fusedmlp._estimators.partitioned_prediction import predict_lazily, score_partitions
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State
 from fusedmlp._estimators.targets import Labels, accuracy, check_classes, distinct_labels, read_labels
@@ -27,6 +25,7 @@ from fusedmlp._network.network import MatrixLike
 from fusedmlp._training.history import History
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
+from fusedmlp._utils.dask import is_collection
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss
 
@@ -234,7 +233,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             Labels of the kind that y had.
         """
         if is_collection(X):
-            return predict_lazily(self, "predict", X)
+            return self._predict_lazily("predict", X)
         return self._as_predicted(self._map_raw_outputs(X, self._choose))
 
     def predict_proba(self, X: MatrixLike) -> Array:
@@ -249,7 +248,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples, n_classes), in float64
         """
         if is_collection(X):
-            return predict_lazily(self, "predict_proba", X)
+            return self._predict_lazily("predict_proba", X)
         return self._map_raw_outputs(X, self._probabilities)
 
     def predict_log_proba(self, X: MatrixLike) -> Array:
@@ -264,7 +263,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         ndarray of shape (n_samples, n_classes), in float64
         """
         if is_collection(X):
-            return predict_lazily(self, "predict_log_proba", X)
+            return self._predict_lazily("predict_log_proba", X)
         return self._map_raw_outputs(X, self._log_probabilities)
 
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -280,7 +279,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         float
         """
         if is_collection(X):
-            return score_partitions(self, accuracy, X, y, sample_weight)
+            return self._score_partitions(accuracy, X, y, sample_weight)
         y, sample_weight = self._for_scoring(X, y, sample_weight)
         chosen = self._map_raw_outputs(X, self._choose)
         labels = self._labels

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusedmlp._backend.problem import Problem
-from fusedmlp._dask.collections import example_row, is_collection
+from fusedmlp._dask.collections import example_row, stacked_columns
 from fusedmlp._dask.partitions import Partition, Partitions, require_rows
 from fusedmlp._dask.reading import read_partitions
 from fusedmlp._errors import ArgumentError, held_back_warnings, warn_caller
@@ -24,7 +24,6 @@ from fusedmlp._estimators.partitioned_matrix import (
     PartitionedMatrix,
     SparsePartitionedMatrix,
     Weighted,
-    stacked_columns,
 )
 from fusedmlp._estimators.partitioned_prediction import snapshot
 from fusedmlp._estimators.reading import read_form, read_matrix
@@ -38,6 +37,7 @@ from fusedmlp._training.partitioned.shards import Shard, total_size
 from fusedmlp._training.partitioned.validation import PartitionedValidation
 from fusedmlp._training.progress import check_progress
 from fusedmlp._utils import checks
+from fusedmlp._utils.dask import is_collection
 from fusedmlp._utils.typing import Array
 
 

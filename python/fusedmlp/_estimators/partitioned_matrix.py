@@ -4,14 +4,15 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from fusedmlp._dask.collections import stacked
-from fusedmlp._dask.partitions import Partitions
 from fusedmlp._estimators.input_matrix import InputMatrix
 from fusedmlp._utils.typing import Array
+
+if TYPE_CHECKING:
+    from fusedmlp._dask.partitions import Partitions
 
 T = TypeVar("T")
 Weighted = tuple[InputMatrix, Array | None]
@@ -21,7 +22,7 @@ Weighted = tuple[InputMatrix, Array | None]
 class PartitionedMatrix(InputMatrix):
     """`values` is an empty array of the rows' type. The value of each partition is a matrix with its rows' weights."""
 
-    partitions: Partitions = field(kw_only=True)
+    partitions: "Partitions" = field(kw_only=True)
     counted: dict[int, int] = field(kw_only=True)  # the rows of each partition that have a weight above 0
     weight: float = field(kw_only=True)
 
@@ -45,11 +46,6 @@ class SparsePartitionedMatrix(PartitionedMatrix):
     is_sparse = True
 
 
-def stacked_columns(partitions: list[tuple[Any, ...]]) -> list[Any]:
-    """Join the first item of every partition, then the second, and so on. An item that is None stays so."""
-    return [None if parts[0] is None else stacked(parts) for parts in zip(*partitions, strict=True)]
-
-
 def _unpacked(function: Callable[[InputMatrix, Array | None], T], index: int, partition: Weighted) -> T:
     return function(*partition)
 
@@ -62,4 +58,6 @@ def _taken(rows: dict[int, Array], index: int, partition: Weighted) -> Any:
 
 
 def _on_stacked(function: Callable[[Any], T], parts: list[Any]) -> T:
+    from fusedmlp._dask.collections import stacked
+
     return function(stacked(parts))

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fusedmlp._dask.collections import example_row, map_rows
+from fusedmlp._dask.collections import example_row, map_rows, stacked_columns
 from fusedmlp._dask.partitions import Partition, require_rows
 from fusedmlp._dask.reading import read_partitions
 from fusedmlp._estimators.dataset import read_weights
-from fusedmlp._estimators.partitioned_matrix import stacked_columns
 from fusedmlp._estimators.reading import read_matrix
 from fusedmlp._estimators.state import state_of
 from fusedmlp._estimators.targets import as_column_or_matrix

@@ -13,13 +13,11 @@ from sklearn.utils.metaestimators import available_if
 from fusedmlp import losses
 from fusedmlp._backend.problem import Problem, require_amounts
 from fusedmlp._columns import TargetFormat
-from fusedmlp._dask.collections import is_collection
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.base import BaseMLP, has_partial_fit
 from fusedmlp._estimators.config import Config
 from fusedmlp._estimators.explaining import MLPSubject
 from fusedmlp._estimators.own_loss import OwnLoss
-from fusedmlp._estimators.partitioned_prediction import predict_lazily, score_partitions
 from fusedmlp._estimators.scaling import Scaling
 from fusedmlp._estimators.state import State, state_of
 from fusedmlp._estimators.targets import read_numbers
@@ -31,6 +29,7 @@ from fusedmlp._training.metrics import mean_r2, variances_of
 from fusedmlp._training.progress import Progress
 from fusedmlp._utils import checks
 from fusedmlp._utils.arrays import FLOAT64
+from fusedmlp._utils.dask import is_collection
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Loss, LossFunction
 
@@ -160,7 +159,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         ndarray of shape (n_samples,) or (n_samples, n_outputs), in float64
         """
         if is_collection(X):
-            return predict_lazily(self, "predict", X)
+            return self._predict_lazily("predict", X)
         return self._map_raw_outputs(X, self._predicted)
 
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -178,7 +177,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         """
         score = partial(_score, self.loss, self.target_formats_)
         if is_collection(X):
-            return score_partitions(self, score, X, y, sample_weight)
+            return self._score_partitions(score, X, y, sample_weight)
         y, sample_weight = self._for_scoring(X, y, sample_weight)
         return score(y, self.predict(X), sample_weight)
 

@@ -14,7 +14,6 @@ from fusedmlp._architecture import initializers
 from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend import problem as _problem
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._dask.collections import example_row, is_collection, map_rows
 from fusedmlp._errors import ArgumentError
 from fusedmlp._network import quantiles
 from fusedmlp._network.codes import require_codes
@@ -24,6 +23,7 @@ from fusedmlp._network.replicas import Replicas
 from fusedmlp._public import Pickled
 from fusedmlp._utils import arrays as _arrays
 from fusedmlp._utils import checks
+from fusedmlp._utils.dask import is_collection
 from fusedmlp._utils.typing import Array
 from fusedmlp.layers import Layer
 from fusedmlp.losses import LossLike
@@ -257,6 +257,8 @@ class Network(Pickled):
             A lazy Dask array, if X is a Dask array or data frame.
         """
         if type(X) is not np.ndarray and is_collection(X):
+            from fusedmlp._dask.collections import example_row, map_rows
+
             # A copy, since training may change this network before the result is computed.
             predict = partial(copy.deepcopy(self).predict, raw=raw, n_threads=n_threads, device=device)
             lazy: Array = map_rows(predict, X, predict(example_row("X", X)))

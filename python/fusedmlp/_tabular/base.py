@@ -15,7 +15,7 @@ from fusedmlp import _devices
 from fusedmlp._backend.problem import sample_weights
 from fusedmlp._backend.settings import thread_count
 from fusedmlp._columns import ParsedTable, drop_identifiers
-from fusedmlp._dask.collections import in_memory
+from fusedmlp._dask import in_memory
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.targets import check_index_order
 from fusedmlp._estimators.wild_targets import warn_of_wild_targets

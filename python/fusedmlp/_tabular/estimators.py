@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fusedmlp._backend.problem import require_amounts, sample_weights
 from fusedmlp._backend.settings import thread_count
-from fusedmlp._dask.collections import in_memory
+from fusedmlp._dask import in_memory
 from fusedmlp._errors import ArgumentError
 from fusedmlp._estimators.config import built_in_regression_loss
 from fusedmlp._estimators.targets import (

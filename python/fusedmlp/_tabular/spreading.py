@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import joblib
 import numpy as np
@@ -11,11 +12,11 @@ from joblib.parallel import BACKENDS, get_active_backend
 
 from fusedmlp._backend.problem import Problem
 from fusedmlp._backend.settings import Settings
-from fusedmlp._dask.workers import Future, is_in_task, shared_by
 from fusedmlp._network.network import new_network
 from fusedmlp._training.loop import Loop, WholeData
 from fusedmlp._training.state import TrainingState
 from fusedmlp._utils.arrays import View
+from fusedmlp._utils.dask import is_in_task
 from fusedmlp._utils.typing import Array, Parameters
 
 _LOCAL_BACKENDS = ("loky", "multiprocessing", "sequential", "threading")  # Our own threads do better than these.
@@ -45,6 +46,8 @@ def cluster_size(device: str) -> int:
 
 def train_on_cluster(loops: Sequence[Loop], workers: int, show: Callable[[float], None]) -> bool:
     """Run loops that have not begun, and share one deadline. Return whether all finished in time."""
+    from fusedmlp._dask.workers import shared_by
+
     # Machines share no clock, so each member gets its share of the time that is left.
     seconds = (loops[0].deadline - time.perf_counter()) / math.ceil(len(loops) / workers)
     # With n_jobs=1, joblib would run the tasks here.
@@ -74,8 +77,8 @@ def _job_and_matrix(loop: Loop, seconds: float) -> tuple[_Job, Array]:
     return _Job(parameters, settings, state.key, problem, loop.max_epochs, loop.advice, seconds), matrix
 
 
-def _train(job: _Job, matrix: Array | Future) -> Parameters | None:
-    """Return the trained parameters, or None if the time ran out."""
+def _train(job: _Job, matrix: Any) -> Parameters | None:
+    """Return the trained parameters, or None if the time ran out. `matrix` may be the future of one."""
     assert isinstance(job.problem.inputs, View)
     if not isinstance(matrix, np.ndarray):  # While a cluster has just one thread, joblib calls this in our process.
         matrix = matrix.result()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fusedmlp import _devices
 from fusedmlp._backend.problem import Problem, make_problem, require_built_in, resolve_loss
 from fusedmlp._backend.settings import Settings
-from fusedmlp._dask.collections import in_memory, is_collection
+from fusedmlp._dask import in_memory
 from fusedmlp._errors import ArgumentError, DivergenceError, UnusableResultError, warn_caller
 from fusedmlp._network.gradients import Pullback
 from fusedmlp._network.network import MatrixLike, Network, checked_inputs
@@ -26,11 +26,11 @@ from fusedmlp._training.given_gradient import checked_gradients, take_step
 from fusedmlp._training.history import History
 from fusedmlp._training.loop import Loop, PartialData, TrainingData, Validation, WholeData
 from fusedmlp._training.metrics import Metric, MetricsLike, Scorer, check_metrics
-from fusedmlp._training.partitioned import for_trainer as partitioned
 from fusedmlp._training.progress import Progress, ProgressBar, check_progress
 from fusedmlp._training.state import TrainingState, WeightSeen
 from fusedmlp._training.transaction import Transaction, is_being_trained
 from fusedmlp._utils import checks
+from fusedmlp._utils.dask import is_collection
 from fusedmlp.losses import Loss, LossFunction, LossLike
 
 T = TypeVar("T")
@@ -395,21 +395,28 @@ class Trainer(Pickled):
             transaction.begin_training(state, self._device)
             take_step(state, arrays, _ADVICE)
 
-    def _rows_to_score(self, data: TrainingData, given: partitioned.Given) -> Rows | ChunkSample:
+    def _rows_to_score(self, data: TrainingData, given: tuple[Any, Any, Any]) -> Rows | ChunkSample:
         if isinstance(data, WholeData):
             return data.problem
         if isinstance(data, Chunks):
             sample = ChunkSample(self._state)
             data.before_chunk = sample.add
             return sample
-        return partitioned.validation(self.net.architecture, self._loss, given)
+        return self._partitioned_rows(given)
+
+    def _partitioned_rows(self, given: tuple[Any, Any, Any]) -> Rows:
+        from fusedmlp._training.partitioned.for_trainer import validation
+
+        return validation(self.net.architecture, self._loss, given)
 
     def _training_data(self, X: Any, y: Any, weights: Any, n_rows: int | None, epochs: int) -> TrainingData:
         if y is not None or hasattr(X, "shape"):
             if n_rows is not None:
                 checks.refuse("n_rows", n_rows, "None unless X is a source of chunks")
             if is_collection(X):
-                return partitioned.training_data(self.net.architecture, self._loss, self._device, (X, y, weights))
+                from fusedmlp._training.partitioned.for_trainer import training_data
+
+                return training_data(self.net.architecture, self._loss, self._device, (X, y, weights))
             return WholeData(self._problem(X, y, weights))
         if weights is not None:
             raise ArgumentError("With a source of chunks, weights go in each chunk: (X, y, sample_weight).")
@@ -435,7 +442,7 @@ class Trainer(Pickled):
             checks.refuse("validation", validation, "a tuple: (X, y) or (X, y, sample_weight)")
         X, y, sample_weight = validation if len(validation) == 3 else (validation[0], validation[1], None)
         if is_collection(X):
-            return partitioned.validation(self.net.architecture, self._loss, (X, y, sample_weight))
+            return self._partitioned_rows((X, y, sample_weight))
         return self._problem(X, y, sample_weight, "validation ")
 
     def __repr__(self) -> str:

@@ -16,7 +16,7 @@ from fusedmlp._native import runtime
 from fusedmlp._version import __version__
 
 _ROOT = Path("/")
-_has_whole_worker = ContextVar("has_whole_worker", default=False)
+_tasks_on_worker = ContextVar("tasks_on_worker", default=0)
 SURELY_FITS = 1 << 26  # bytes
 
 
@@ -62,19 +62,19 @@ def allowed_threads() -> int:
 
 def _share_of_cores() -> int:
     """Return the least of the affinity mask, the container's quota, ``OMP_NUM_THREADS`` and a Dask task's share."""
-    if _has_whole_worker.get():
-        return max(1, int(min(len(affinity()), cpu_quota(), _dask_threads())))
+    if tasks := _tasks_on_worker.get():
+        return max(1, int(min(len(affinity()), cpu_quota(), _dask_threads()) / tasks))
     return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""), _dask_threads())
 
 
 @contextmanager
-def whole_dask_worker() -> Iterator[None]:
-    """Allow a task that has its Dask worker to itself as many threads as that worker has."""
-    token = _has_whole_worker.set(True)
+def shared_dask_worker(tasks: int) -> Iterator[None]:
+    """Allow one of so many tasks, which have their Dask worker to themselves, its share of that worker's threads."""
+    token = _tasks_on_worker.set(tasks)
     try:
         yield
     finally:
-        _has_whole_worker.reset(token)
+        _tasks_on_worker.reset(token)
 
 
 def _dask_threads() -> int:

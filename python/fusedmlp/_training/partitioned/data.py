@@ -1,5 +1,6 @@
 """From checked partitions to the data that the loop trains on."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,11 +12,18 @@ from fusedmlp._dask.partitions import Partitions
 from fusedmlp._dask.placed import PlacedPartitions
 from fusedmlp._dask.streamed import StreamedPartitions
 from fusedmlp._training.loop import TrainingData, WholeData
+from fusedmlp._training.partitioned.plan import count_copies
 from fusedmlp._training.partitioned.rounds import Rounds
-from fusedmlp._training.partitioned.shards import Shard, dealt, join, total_size
+from fusedmlp._training.partitioned.shards import compact, dealt, join, size_of, total_size
 from fusedmlp._training.partitioned.stream import MixedFiles, Stream
 from fusedmlp._training.partitioned.summaries import Summary, differ, summarize
 from fusedmlp._training.state import WeightSeen
+from fusedmlp._utils import checks
+
+_COPIES_SETTING = "fusedmlp.copies"
+# A shuffle cuts every partition into a piece for each new one, and small pieces are slow.
+_LEAST_SHUFFLED_ROWS = 1000
+_MOST_SHUFFLED_PARTITIONS = 128
 
 
 class Prepared(NamedTuple):
@@ -38,31 +46,21 @@ def prepare(partitions: Partitions, architecture: Architecture, gain: float = 1.
 def _on_workers(
     partitions: PlacedPartitions, summaries: dict[int, Summary], dtype: np.dtype[Any], size: WeightSeen, gain: float
 ) -> Rounds:
-    workers = partitions.workers
-    by_slot = ([summaries[index] for index in members if index in summaries] for members in partitions.members)
-    groups = {slot: group for slot, group in enumerate(by_slot) if group}
-    shards = {slot: partitions.merged(slot, partial(join, dtype)) for slot in groups}
-    if differ(list(groups.values())):
-        # Copies that trained on different classes would average to a poor model.
-        hands = [
-            [
-                workers.submit(slot, "deal", partial(dealt, dtype, len(shards), hand, slot), shards[slot])
-                for slot in shards
-            ]
-            for hand in range(len(shards))
-        ]
-        shards = {
-            slot: workers.submit(slot, "mix", partial(join, dtype), hand)
-            for slot, hand in zip(shards, hands, strict=True)
-        }
-    weighed = workers.gather([workers.submit(slot, "weigh", _weight_of, shard) for slot, shard in shards.items()])
-    weights = {slot: weight for slot, weight in zip(shards, weighed, strict=True) if weight > 0}
-    shares = [weight / sum(weighed) for weight in weights.values()]
-    return Rounds(workers, {slot: shards[slot] for slot in weights}, shares, size, gain)
+    import dask
 
-
-def _weight_of(shard: Shard) -> float:
-    return shard.weight
+    copies = dask.config.get(_COPIES_SETTING, None)
+    copies = None if copies is None else checks.integer(f"Dask's setting {_COPIES_SETTING}", copies)
+    if differ(list(summaries.values())):
+        # A model would forget one partition while it trained on the next, and unlike copies average to a poor one.
+        count = min(len(summaries), math.ceil(size.rows / _LEAST_SHUFFLED_ROWS), _MOST_SHUFFLED_PARTITIONS)
+        count = 1 << (count - 1).bit_length()  # which the copies divide evenly
+        partitions = partitions.shuffled(count, partial(dealt, dtype, count), partial(join, dtype))
+        totals = partitions.collect(size_of)
+    else:
+        partitions = partitions.map(partial(compact, dtype)).kept()
+        totals = {index: (each.rows, each.weight) for index, each in summaries.items()}
+    sizes = {index: WeightSeen(rows, weight / rows) for index, (rows, weight) in totals.items() if weight > 0}
+    return Rounds(partitions, sizes, copies or count_copies([each.rows for each in sizes.values()]), size, gain)
 
 
 def _in_this_process(
@@ -71,7 +69,7 @@ def _in_this_process(
     if partitions.is_in_memory:
         whole = join(dtype, list(map(partitions.read, summaries)))
         return WholeData(replace(whole.problem, mean_weight=size.mean / gain))
-    if not differ([[summary] for summary in summaries.values()]):
+    if not differ(list(summaries.values())):
         return Stream(lambda index: join(dtype, [partitions.read(index)]), list(summaries), size, gain)
     files = MixedFiles(len(summaries), dtype)
     partitions.collect(files.add)

@@ -1,5 +1,6 @@
 """Shards, which are the rows that train together: joining partitions into them, and dealing their rows out."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from fusedmlp._training.state import WeightSeen
 from fusedmlp._utils.arrays import BLOCK_VALUES, Csr, Inputs, View
 from fusedmlp._utils.typing import Array
 
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
 
 @dataclass(slots=True)
 class Shard:
@@ -19,7 +22,7 @@ class Shard:
     problem: Problem
 
     def __sizeof__(self) -> int:
-        """Tell Dask what it would cost to move them."""
+        """Tell Dask how much memory they take."""
         inputs = self.problem.inputs
         values = inputs.values if isinstance(inputs, Csr) else inputs.matrix if isinstance(inputs, View) else inputs
         return values.nbytes + self.problem.targets.nbytes
@@ -66,9 +69,27 @@ def deal(rows: int, hands: int, hand: int, key: int) -> Array:
     return result
 
 
+def scattered(places: Array, rows: int, key: int) -> Array:
+    """Return, in order, the rows at these places of a permutation in which any run is an even sample of all `rows`."""
+    stride = round(rows * _GOLDEN_RATIO)
+    while math.gcd(stride, rows) != 1:
+        stride += 1
+    return np.sort((places * stride + key % rows) % rows)
+
+
 def dealt(dtype: np.dtype[Any], hands: int, hand: int, key: int, shard: Shard) -> Shard:
     """Return a copy of one hand of a shard's rows."""
     return join(dtype, [shard.select(deal(shard.problem.rows, hands, hand, key))])
+
+
+def compact(dtype: np.dtype[Any], index: int, shard: Shard) -> Shard:
+    """Return a partition as `join` would leave it."""
+    return join(dtype, [shard])
+
+
+def size_of(index: int, shard: Shard) -> tuple[int, float]:
+    """Return a partition's rows, and the sum of their weights."""
+    return shard.problem.rows, shard.weight
 
 
 def total_size(partitions: Partitions, sizes: list[tuple[int, float]]) -> WeightSeen:

@@ -11,10 +11,10 @@ from fusedmlp._utils.typing import Array
 
 _SAMPLE_VALUES = 1 << 17  # of a partition's inputs
 _LEAST_SAMPLE_ROWS = 128
-# A column differs between shards if its chi-squared lies this many standard deviations above what chance gives.
+# A column differs between partitions if its chi-squared lies this many standard deviations above what chance gives.
 _DEVIATIONS = 25
-# An input must also have this share of its variance between the shards. Any difference in a target counts.
-_LEAST_INPUT_SHARE = 0.02
+# An input or a weight must also have this share of its variance between them. Any difference in a target counts.
+_LEAST_SHARE = 0.02
 
 
 class Moments(NamedTuple):
@@ -32,12 +32,13 @@ class Moments(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """One partition's size, and the distribution of its targets and of a sample of its inputs."""
+    """One partition's size, and the distribution of its targets, its weights and a sample of its inputs."""
 
     rows: int
     weight: float
     targets: Moments  # Class indices count as a column of flags for each class.
-    inputs: Moments | None  # None if they are sparse
+    weights: Moments | None
+    inputs: Moments | None  # followed by their products with the targets. None if they are sparse.
 
 
 def summarize(outputs: int, index: int, shard: Shard) -> Summary:
@@ -49,40 +50,46 @@ def summarize(outputs: int, index: int, shard: Shard) -> Summary:
         targets = Moments(rows, shares, shares * (1 - shares))
     else:
         targets = Moments.of(problem.targets.reshape(rows, -1))
+    weights = None if problem.sample_weight is None else Moments.of(problem.sample_weight[:, np.newaxis])
     inputs = None
     if not isinstance(problem.inputs, Csr):
         wanted = max(_SAMPLE_VALUES // problem.inputs.shape[1], _LEAST_SAMPLE_ROWS)
-        sample = shard.select(deal(rows, -(-rows // wanted), 0, index)).problem.inputs
-        assert isinstance(sample, View)
-        inputs = Moments.of(sample.read(0, rows, FLOAT64))
-    return Summary(rows, shard.weight, targets, inputs)
+        sample = shard.select(deal(rows, -(-rows // wanted), 0, index)).problem
+        assert isinstance(sample.inputs, View)
+        values = sample.inputs.read(0, rows, FLOAT64)
+        inputs = Moments.of(np.hstack([values, _products(values, sample.targets.reshape(len(values), -1))]))
+    return Summary(rows, shard.weight, targets, weights, inputs)
 
 
-def differ(shards: Sequence[Sequence[Summary]]) -> bool:
-    """Tell whether shards, each made of some partitions, are too unlike to be samples of one data set."""
-    if len(shards) < 2:
-        return False
-    sizes = [[summary.rows for summary in shard] for shard in shards]
-    if _differ(sizes, [[summary.targets for summary in shard] for shard in shards], 0):
-        return True
-    inputs = [[summary.inputs for summary in shard if summary.inputs is not None] for shard in shards]
-    return list(map(len, inputs)) == list(map(len, sizes)) and _differ(sizes, inputs, _LEAST_INPUT_SHARE)
+def differ(summaries: Sequence[Summary]) -> bool:
+    """Tell whether partitions are too unlike to be samples of one data set."""
+    return len(summaries) > 1 and (
+        _differ([summary.targets for summary in summaries], 0)
+        or _differ([summary.weights for summary in summaries], _LEAST_SHARE)
+        or _differ([summary.inputs for summary in summaries], _LEAST_SHARE)
+    )
 
 
-def _differ(sizes: list[list[int]], shards: list[list[Moments]], least_share: float) -> bool:
-    """Do an analysis of variance of each column."""
+def _products(inputs: Array, targets: Array) -> Array:
+    """Return columns whose means are the inputs' covariances with one mixture of the targets."""
     with np.errstate(all="ignore"):
-        pooled = [_pooled(parts, rows) for parts, rows in zip(shards, sizes, strict=True)]
-        counts = [each.rows for each in pooled]
-        whole = _pooled(pooled, counts)
-        share = np.average([(each.mean - whole.mean) ** 2 for each in pooled], 0, counts) / whole.variance
-        freedom = len(shards) - 1
-        is_significant = whole.rows * share > freedom + _DEVIATIONS * np.sqrt(2 * freedom)
-        varies = whole.variance > (1e-9 * whole.mean) ** 2
+        mixture = (targets * np.linspace(1, 2, targets.shape[1])).sum(axis=1, keepdims=True)
+        products: Array = (inputs - inputs.mean(axis=0)) * (mixture - mixture.mean())
+    return products
+
+
+def _differ(measured: list[Moments | None], least_share: float) -> bool:
+    """Do an analysis of variance of each column."""
+    parts = [each for each in measured if each is not None]
+    if len(parts) < len(measured):
+        return False
+    with np.errstate(all="ignore"):
+        counts = [each.rows for each in parts]
+        mean = np.average([each.mean for each in parts], 0, counts)
+        between = np.average([(each.mean - mean) ** 2 for each in parts], 0, counts)
+        variance = between + np.average([each.variance for each in parts], 0, counts)
+        share = between / variance
+        freedom = len(parts) - 1
+        is_significant = sum(counts) * share > freedom + _DEVIATIONS * np.sqrt(2 * freedom)
+        varies = variance > (1e-9 * mean) ** 2
         return bool((is_significant & varies & (share > least_share)).any())
-
-
-def _pooled(parts: list[Moments], weights: list[int]) -> Moments:
-    mean = np.average([part.mean for part in parts], 0, weights)
-    variance = np.average([part.variance + (part.mean - mean) ** 2 for part in parts], 0, weights)
-    return Moments(sum(part.rows for part in parts), mean, variance)

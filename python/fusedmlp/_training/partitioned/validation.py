@@ -11,7 +11,7 @@ from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._backend.protocols import Replica
 from fusedmlp._dask.partitions import Partitions
 from fusedmlp._network.network import new_network
-from fusedmlp._training.partitioned.shards import Shard, join, total_size
+from fusedmlp._training.partitioned.shards import Shard, compact, size_of, total_size
 from fusedmlp._utils.typing import Array, Parameters
 
 T = TypeVar("T")
@@ -23,8 +23,8 @@ class PartitionedValidation:
 
     def __init__(self, partitions: Partitions, architecture: Architecture, gain: float = 1.0) -> None:
         self._architecture = architecture
-        size = total_size(partitions, list(partitions.collect(_size_of).values()))
-        self._partitions = partitions.map(partial(_compact, architecture.dtype)).kept()
+        size = total_size(partitions, list(partitions.collect(size_of).values()))
+        self._partitions = partitions.map(partial(compact, architecture.dtype)).kept()
         self._divisor = size.rows * size.mean / gain
 
     def mean_loss(self, parameters: Parameters, n_threads: int | None) -> float:
@@ -60,14 +60,6 @@ class _Model:
         problem = shard.problem
         raw = self._replica.forward(problem.inputs, "identity", False, self._n_threads)
         return None if raw is None else raw[0], problem.targets, problem.sample_weight
-
-
-def _size_of(index: int, shard: Shard) -> tuple[int, float]:
-    return shard.problem.rows, shard.weight
-
-
-def _compact(dtype: np.dtype[Any], index: int, shard: Shard) -> Shard:
-    return join(dtype, [shard])
 
 
 def _on_joined(function: Callable[..., T], outputs: list[Any]) -> T:
