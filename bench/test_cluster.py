@@ -12,7 +12,12 @@ from simulated_cluster import simulate
 from training_data import fashion_mnist
 
 EPOCHS = 20
-PARTITIONS = 8
+# The worker of each partition. The last order is one that `persist` gave.
+PLACEMENTS = {
+    "1 worker of 1 thread": [0] * 8,
+    "2 workers of 1 thread": [0, 1] * 4,
+    "The same, with partitions in no order": [0, 0, 1, 1, 1, 0, 1, 0],
+}
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +33,12 @@ def new_trainer(n_threads=None):
     return fm.Trainer(fm.Network(IMAGE, seed=0), optimizer=optimizer, batch_size=128, seed=0, n_threads=n_threads)
 
 
-def on_workers(client, array):
-    parts = np.array_split(array, PARTITIONS)
-    pairs = zip(client.scatter(parts, hash=False), parts, strict=True)
+def on_workers(client, array, places):
+    """Return the array in partitions, each of which is held by the worker at its place in the cluster."""
+    workers = sorted(client.nthreads())
+    parts = np.array_split(array, len(places))
+    futures = [client.scatter(part, [workers[place]], hash=False) for part, place in zip(parts, places, strict=True)]
+    pairs = zip(futures, parts, strict=True)
     return da.concatenate([da.from_delayed(future, part.shape, part.dtype) for future, part in pairs])
 
 
@@ -48,14 +56,14 @@ def test_cluster_against_one_process(fashion, record, threads):
     record("cluster", label, [seconds], suite="cluster", accuracy=accuracy(trainer))
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_cluster_of_workers(fashion, record, workers):
+@pytest.mark.parametrize("label", PLACEMENTS)
+def test_cluster_of_workers(fashion, record, label):
     data, accuracy = fashion
+    workers = len(set(PLACEMENTS[label]))
     with cluster(workers, threads_per_worker=1) as client:
-        X, y = (on_workers(client, array) for array in data)
+        X, y = (on_workers(client, array, PLACEMENTS[label]) for array in data)
         new_trainer().fit(*(da.from_array(array[:8], (4, *array.shape[1:])) for array in data), epochs=1)  # for imports
         seconds = timed_fit(trainer := new_trainer(), X, y)
-    label = f"{workers} worker{'s' * (workers > 1)} of 1 thread"
     record("cluster", label, [seconds], suite="cluster", accuracy=accuracy(trainer), workers=workers)
 
 

@@ -140,6 +140,13 @@ def test_the_columns_of_a_persisted_frame_are_taken_where_it_lies(three):
     assert fetched <= MODELS_AND_SUMS
 
 
+def test_a_frame_made_of_futures_stays_where_they_are(three):
+    frame = dd.from_delayed(three.scatter([FRAME[:900], FRAME[900:]], hash=False), meta=FRAME[:0])
+    fetched_between_workers(three)
+    fm.MLPClassifier(8, max_iter=1).fit(frame[list("abcdef")], Y)
+    assert fetched_between_workers(three) <= MODELS_AND_SUMS
+
+
 def test_a_frame_that_the_scheduler_must_shuffle_keeps_its_targets(three):
     frame = dd.from_pandas(FRAME, 3).shuffle("a", shuffle_method="p2p").repartition(npartitions=1)
     model = fm.MLPClassifier(16, max_iter=2, batch_size=32, learning_rate_init=0.02, random_state=0)

@@ -33,15 +33,18 @@ def partitions_of(collection: Any) -> list[Any]:
     return list(partitions.flat if _is_array(collection) else partitions)
 
 
-def partitions_like(X: Any, name: str, value: Any) -> list[Any]:
-    """Cut the targets or the weights, which need not be a collection, at the rows where X is cut."""
+def partitions_like(X: Any, name: str, value: Any, lengths_of: Callable[[Any], tuple[int, ...]]) -> list[Any]:
+    """Cut the targets or the weights, which need not be a collection, at the rows where X is cut.
+
+    `lengths_of` gives the rows of each partition of a collection.
+    """
     if value is None or np.isscalar(value):
         return [value] * _count(X)
     if is_collection(value) and _count(value) == _count(X) and None in (known_lengths(X), known_lengths(value)):
         return partitions_of(value)  # Each pair of partitions is checked when it is read.
-    lengths = _lengths(X)
+    lengths = lengths_of(X)
     given = (
-        _lengths(value) if is_collection(value) else (value.shape[0] if getattr(value, "shape", ()) else len(value),)
+        lengths_of(value) if is_collection(value) else (value.shape[0] if getattr(value, "shape", ()) else len(value),)
     )
     if sum(given) != sum(lengths):
         raise ArgumentError(
@@ -139,12 +142,6 @@ def _with_whole_rows(collection: Any) -> Any:
     if _is_array(collection) and collection.npartitions > collection.numblocks[0]:
         return collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
     return collection
-
-
-def _lengths(collection: Any) -> tuple[int, ...]:
-    import dask
-
-    return known_lengths(collection) or dask.compute(*(each.shape[0] for each in partitions_of(collection)))
 
 
 def _by_position(rows: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import dask.core
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode, GraphNode, Task
 from distributed import Future, futures_of, wait
 
 from fusedmlp._dask.partitions import Partition
@@ -38,7 +38,8 @@ def load(client: Any, sources: list[Partition], lengths: tuple[int, ...] | None)
     graph = HighLevelGraph.merge(*{id(each): each for each in graphs}.values())
     tasks = graph.to_dict()
     persisted = {future.key: future for future in futures_of(tasks)}
-    needs = {key: dask.core.get_dependencies(tasks, key) for key in tasks if key not in persisted}
+    tasks |= persisted
+    needs = {key: _dependencies(tasks, key) for key in tasks if key not in persisted}
     # A future among a task's arguments need not be in the graph.
     persisted |= {key: Future(key, client) for keys in needs.values() for key in keys if key not in tasks}
 
@@ -74,6 +75,11 @@ def consecutive_slots(lengths: tuple[int, ...], workers: int) -> list[int]:
     middles = (2 * end - length for end, length in zip(itertools.accumulate(lengths), lengths, strict=True))
     total = 2 * sum(lengths) + 1
     return [middle * workers // total for middle in middles]
+
+
+def _dependencies(tasks: Tasks, key: Key) -> set[Key]:
+    task = tasks[key]
+    return set(task.dependencies if isinstance(task, GraphNode) else dask.core.get_dependencies(tasks, key))
 
 
 def _needs_the_scheduler(graph: HighLevelGraph) -> bool:

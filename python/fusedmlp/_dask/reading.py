@@ -19,12 +19,29 @@ def read_partitions(X: Any, y: Any, sample_weight: Any, names: str = "{}", devic
     if client is not None and device != "cpu":
         raise ArgumentError(f"A fit on a Dask cluster runs only on CPUs. Use device='cpu', or pass {name}.compute().")
     steps = Steps(name).then(partial(_with_columns, _headings(example_row(name, X))))
-    targets = partitions_like(X, names.format("y"), y)
-    weights = partitions_like(X, names.format("sample_weight"), sample_weight)
-    sources = list(map(Partition, partitions_of(X), targets, weights))
+    lengths_of = partial(_lengths, client)
+    targets = partitions_like(X, names.format("y"), y, lengths_of)
+    weights = partitions_like(X, names.format("sample_weight"), sample_weight, lengths_of)
+    return _partitions(client, steps, list(map(Partition, partitions_of(X), targets, weights)), known_lengths(X))
+
+
+def _partitions(client: Any, steps: Steps, sources: list[Partition], lengths: tuple[int, ...] | None) -> Partitions:
     if client is None:
         return StreamedPartitions(steps, sources, _scheduler(sources[0]))
-    return PlacedPartitions.load(client, steps, sources, known_lengths(X))
+    return PlacedPartitions.load(client, steps, sources, lengths)
+
+
+def _lengths(client: Any, collection: Any) -> tuple[int, ...]:
+    """Return the rows of each partition. They are counted where they lie, unless Dask knows them."""
+    if lengths := known_lengths(collection):
+        return lengths
+    sources = [Partition(each, None, None) for each in partitions_of(collection)]
+    counted = _partitions(client, Steps(""), sources, None).collect(_rows)
+    return tuple(counted.get(index, 0) for index in range(len(sources)))
+
+
+def _rows(index: int, partition: Partition) -> int:
+    return int(partition.X.shape[0])
 
 
 def _scheduler(source: Partition) -> str | None:

@@ -116,8 +116,9 @@ class Workers:
                     while not wait([values], _SECONDS_BETWEEN_CHECKS).done and not (lost := self._lost()):
                         pass
                 finally:
-                    if not (is_done := values.done()):
-                        self._client.cancel(futures)  # which frees the thread
+                    # This frees the thread. It also makes the client forget an error, whose traceback holds results.
+                    if not (is_done := values.done()) or values.exception():
+                        self._client.cancel(futures)
                 if is_done:
                     return list(values.result())
                 losses += not lost.isdisjoint(self.addresses)
