@@ -71,13 +71,13 @@ class Profile:
         _, lower, median, upper, _ = _percentiles(sizes)
         least, usual_lower, usual, usual_upper, most = self.sizes
         factor = max(median / usual, usual / median)
+        if factor <= 1.7:
+            return None
         beyond = np.mean(sizes > most * 1.1 if median > usual else sizes < least / 1.1)
         # Other units leave the ratio of the quartiles as it was. A trend, or one end of a sorted table, does not.
         spread, usual_spread = math.log(upper / lower) + 0.1, math.log(usual_upper / usual_lower) + 0.1
         is_alike = 0.6 < spread / usual_spread < 1 / 0.6
-        if (is_alike and ((factor > 1.7 and beyond > 0.9) or (factor > 7 and beyond > 0.2))) or (
-            factor > 50 and median > 10 * most
-        ):
+        if (is_alike and beyond > (0.2 if factor > 7 else 0.9)) or (factor > 50 and median > 10 * most):
             return f"is on another scale, with values far {'larger' if median > usual else 'smaller'} than in training"
         return None
 

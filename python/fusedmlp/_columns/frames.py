@@ -38,8 +38,6 @@ class Frame:
 
     def find(self, wanted: Sequence[str], known: Sequence[str]) -> list[int]:
         """Find columns by heading: exactly, or else tidied, among those that are not exactly another `known` one."""
-        if self.headings == tuple(wanted) and len(set(wanted)) == self.width:
-            return list(range(self.width))
         exact: dict[str, list[int]] = {}
         for position, heading in enumerate(self.headings or ()):
             exact.setdefault(heading, []).append(position)

@@ -25,7 +25,7 @@ class CellReader:
 
     def __init__(self, column: UsedColumn) -> None:
         self._column = column
-        self._takes_numbers = isinstance(column, Number) and column.unit != "%"
+        self.takes_numbers = isinstance(column, Number) and column.unit != "%"
         self._takes_vectors = isinstance(column, Embedding)
         self._kept: dict[Any, Sequence[float]] = {}
 
@@ -33,7 +33,7 @@ class CellReader:
         """Return the numbers and codes of a cell, which stands at this position in the frame."""
         kind = type(cell)
         if kind in _NUMBERS:
-            if self._takes_numbers:
+            if self.takes_numbers and (kind is not int or abs(cell) < _EXACT):
                 return (cell,)
             # Only a whole number has the same label in every type.
             is_key = isinstance(self._column, Category) and (cell != cell or (abs(cell) < _EXACT and cell == int(cell)))

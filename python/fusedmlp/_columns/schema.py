@@ -76,6 +76,11 @@ class Schema:
         return {i: column for i, column in enumerate(self.columns) if not isinstance(column, Ignored)}
 
     @cached_property
+    def _own_positions(self) -> list[int] | None:
+        """Where the used columns are in a table with training's very headings, unless two of those are equal."""
+        return list(self.used) if self.names and len(set(self.names)) == self.n_columns else None
+
+    @cached_property
     def cell_readers(self) -> list[CellReader]:
         """One for each used column."""
         return list(map(CellReader, self.used.values()))
@@ -87,6 +92,8 @@ class Schema:
         ends with a warning if some column is plainly unlike training's.
         """
         frame = open_frame(name, X)
+        if self._own_positions and frame.headings == self.names:
+            return Vectors(self, frame, self._own_positions)
         used = self.used
         names = self.names or tuple(map(str, range(self.n_columns)))
         headings = set(frame.headings or ())
@@ -131,7 +138,11 @@ class Vectors:
         frame, values = self._frame, list[float]()
         row = frame.first_row()
         for reader, position in zip(self._schema.cell_readers, self._positions, strict=True):
-            values += reader.read(row[position], frame, position)
+            cell = row[position]
+            if type(cell) is float and reader.takes_numbers:  # In a wide row of numbers, the calls would be most of it.
+                values.append(cell)
+            else:
+                values += reader.read(cell, frame, position)
         return values
 
     def __iter__(self) -> Iterator[Vector]:

@@ -83,6 +83,8 @@ class Ensemble:
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> Array:
         """Return targets or probabilities, in float64."""
         rows = max(BLOCK_VALUES // (len(self.members) * self._blend.width), 1)
+        if len(matrix) <= rows:
+            return self.finish(self.blend(matrix, device, n_threads))
         blocks = (matrix[start : start + rows] for start in range(0, len(matrix), rows))
         return np.concatenate([self.finish(self.blend(block, device, n_threads)) for block in blocks])
 

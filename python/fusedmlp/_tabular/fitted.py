@@ -60,14 +60,15 @@ class Fitted:
 
     def predict(self, matrix: Array, device: str, n_threads: int | None) -> tuple[Array, Array]:
         """Return targets or probabilities, and whether each row is of a known entity."""
-        is_known = self.memory.known.contain(matrix) if self.memory else np.zeros(len(matrix), bool)
-        if self.memory is None or not is_known.any():
-            return self._for_new.predict(matrix, device, n_threads), is_known
+        if self.memory is None:
+            return self._for_new.predict(matrix, device, n_threads), np.zeros(len(matrix), bool)
+        is_known = self.memory.known.contain(matrix)
+        if (known := np.count_nonzero(is_known)) in (0, len(matrix)):
+            return (self._for_known if known else self._for_new).predict(matrix, device, n_threads), is_known
         of_known = self._for_known.predict(matrix[is_known], device, n_threads)
         predictions = np.empty((len(matrix), of_known.shape[1]))
         predictions[is_known] = of_known
-        if not is_known.all():
-            predictions[~is_known] = self._for_new.predict(matrix[~is_known], device, n_threads)
+        predictions[~is_known] = self._for_new.predict(matrix[~is_known], device, n_threads)
         return predictions, is_known
 
     def interval(self, matrix: Array, step: int, device: str, n_threads: int | None) -> Array:

@@ -1,10 +1,12 @@
 """Recognising the entities that training met, without keeping their values: a Bloom filter of their keys."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from fusedmlp import _devices
 from fusedmlp._utils.typing import Array
 
 # These take about one new entity in 700 for a known one, so no search through possible values can list the known.
@@ -39,6 +41,12 @@ class KnownEntities:
         return np.asarray(self.bits[self._places(matrix)].all(axis=1))
 
     def _places(self, matrix: Array) -> Array:
-        steps = np.rint(matrix[:, self.columns] * np.float32(RESOLUTION)).astype(np.int64)
-        places: Array = steps @ self.multipliers % PRIME % len(self.bits)
+        """Return each row's bits: its rounded values times the multipliers, modulo `PRIME` and the number of bits."""
+        places = np.empty((len(matrix), len(self._by_hash)), np.int64)
+        hash_rows = _devices.host_engine().hash_rows
+        hash_rows(matrix, self.columns, self._by_hash, RESOLUTION, PRIME, len(self.bits), places)
         return places
+
+    @cached_property
+    def _by_hash(self) -> Array:
+        return np.ascontiguousarray(self.multipliers.T)
