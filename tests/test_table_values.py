@@ -3,6 +3,7 @@
 import datetime as dt
 import io
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -352,3 +353,30 @@ def test_files_as_spreadsheets_save_them(locale, options):
     assert_array_equal(list(schema.read(saved)), expected)
     assert_array_equal(list(schema.read(clean)), expected)
     assert_array_equal(np.hstack([list(schema.read(saved[i : i + 1])) for i in range(4)]), expected)
+
+
+@pytest.mark.parametrize(
+    ("number", "rounded"),
+    [
+        pytest.param(10**400, np.inf, id="int"),
+        pytest.param(-(10**5000), -np.inf, id="int too long to print"),
+        pytest.param(Decimal("1e999999999"), np.inf, id="Decimal"),
+        pytest.param(Decimal("sNaN"), nan, id="signalling NaN"),
+        pytest.param(Fraction(-(10**400), 3), -np.inf, id="Fraction"),
+        pytest.param(Fraction(1, 10**400), 0, id="tiny Fraction"),
+        pytest.param(np.finfo(np.longdouble).max, float(np.finfo(np.longdouble).max), id="long double"),
+    ],
+)
+def test_a_number_beyond_floats_is_the_float_that_it_rounds_to(number, rounded):
+    def rows(cell):
+        others = ({"amount": i / 7, "shop": "abc"[i % 3], "vector": [i % 5, i / 3]} for i in range(250))
+        return [{"amount": cell, "shop": cell, "vector": [cell, 1]}, *others]
+
+    parsed, expected = (np.array(ParsedTable.read(rows(each), None).vectors) for each in (number, rounded))
+    assert_array_equal(parsed, expected)
+    assert_array_equal(expected[0, 0], rounded)
+    schema, frame = ParsedTable.read(rows(number), None).schema, pd.DataFrame(rows(number), dtype=object)
+    for X in (rows(number), frame, frame[:9]):
+        assert_array_equal(list(schema.read(X)), expected[:, : len(X)])
+    for X in (rows(number)[0], frame[:1]):
+        assert_array_equal(schema.read(X).only_row(), expected[:, 0])

@@ -143,3 +143,17 @@ def test_placeholders_are_replaced_in_an_array_on_the_gpu(cupy):
     on_gpu, on_host = (regressor(device="cuda").set_params(max_iter=1).fit(each, y) for each in (cupy.asarray(X), X))
     assert on_gpu.placeholders_
     np.testing.assert_allclose(on_gpu.predict(cupy.asarray(X)), on_host.predict(X), atol=1e-5)
+
+
+@pytest.mark.usefixtures("tiny_effort")
+def test_a_tabular_cell_beyond_floats_counts_as_infinite_and_such_a_target_is_refused():
+    def rows(cell):
+        return [[cell, 1], *([i / 7, i % 3] for i in range(39))]
+
+    model, expected = (fm.TabularRegressor(effort="tiny", random_state=0) for _ in range(2))
+    model.fit(rows(10**400), range(40))
+    expected.fit(rows(np.inf), range(40))
+    for count in (1, 40):
+        np.testing.assert_array_equal(model.predict(rows(10**400)[:count]), expected.predict(rows(np.inf)[:count]))
+    with pytest.raises(fm.ArgumentError, match="y holds a number that is no float"):
+        model.fit(rows(0), [10**400, *range(39)])

@@ -1,10 +1,13 @@
 """One column's values, in the same form whichever library held them."""
 
+import math
 import reprlib
+import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple, NoReturn, Self, TypeVar
 
 import narwhals as nw
@@ -13,6 +16,7 @@ from numpy.typing import NDArray
 
 from fusedmlp._columns import spelling
 from fusedmlp._errors import ArgumentError
+from fusedmlp._utils import arrays
 
 Vector = NDArray[Any]
 _Result = TypeVar("_Result")
@@ -20,6 +24,8 @@ _Result = TypeVar("_Result")
 # Up to this many rows, a dict finds the distinct values sooner than a call into the frame's library.
 _FEW_ROWS = 200
 _SEQUENCES = (list, tuple, np.ndarray)
+_UNBOUNDED = (int, Decimal, Fraction, np.longdouble)  # the numbers that a float may be unable to hold
+_LARGEST_FLOAT = int(sys.float_info.max)
 
 
 class Origin(NamedTuple):
@@ -135,7 +141,7 @@ def from_numpy(origin: Origin, column: Vector) -> Cells:
         places = present.spread(np.arange(len(present.values)), -1)
         return replace(present, index=_around(np.ma.getmaskarray(column), places))
     if column.dtype.kind in "biufmM":
-        return Cells(origin, column)
+        return Cells(origin, _narrowed(column))
     items = column.tolist()
     if all(type(item) is float for item in items):
         return Cells(origin, np.array(items, np.float64))
@@ -204,6 +210,11 @@ def from_narwhals(origin: Origin, column: "nw.Series[Any]") -> Cells:
     return Cells(origin, present.to_numpy(), None if gaps is None else _around(gaps, np.arange(len(present))), aware)
 
 
+def _narrowed(values: Vector) -> Vector:
+    """Round long doubles to float64, in which some are infinite."""
+    return arrays.cast(values, arrays.FLOAT64) if values.dtype == np.longdouble else values
+
+
 def _around(gaps: Vector, places: Vector) -> Vector:
     index = np.full(len(gaps), -1, np.intp)
     index[~gaps] = places
@@ -222,7 +233,11 @@ def _from_list(origin: Origin, items: list[Any], categorical: bool = False) -> C
 def _scalars(origin: Origin, items: Collection[Any]) -> Vector:
     if any(issubclass(kind, _SEQUENCES) for kind in set(map(type, items))):
         return _stacked(origin, items)
-    return np.array([item if type(item) in (str, int) else _scalar(origin, item) for item in items], object)
+    return np.array([item if _is_plain(item) else _scalar(origin, item) for item in items], object)
+
+
+def _is_plain(item: Any) -> bool:
+    return type(item) is str or (type(item) is int and abs(item) <= _LARGEST_FLOAT)
 
 
 def _stacked(origin: Origin, items: Collection[Any]) -> Vector:
@@ -249,7 +264,7 @@ def _vector(origin: Origin, item: Any) -> Vector:
         if vector.dtype == object:
             vector = np.array([np.nan if (each := _scalar(origin, value)) is None else each for value in item])
         if vector.ndim == 1 and vector.dtype.kind in "biuf":
-            return vector
+            return _narrowed(vector)
     raise ArgumentError(
         f"{origin} holds {reprlib.repr(item)}, but each cell of the argument must be a string, a number or a date, "
         "unless all are vectors of numbers. Split the column into columns of single values, or drop it."
@@ -260,10 +275,14 @@ def _scalar(origin: Origin, item: Any) -> Any:
     """Reduce a cell to a number, text or None. Dates and times become text, and are parsed like any other."""
     if isinstance(item, np.timedelta64):
         item = item.astype("m8[us]").item()
+    if isinstance(item, Decimal) and item.is_nan():
+        return None
+    if isinstance(item, _UNBOUNDED) and (rounded := _beyond_floats(item)) is not None:
+        return rounded
     if isinstance(item, float | int | np.floating | np.integer | np.bool_):
         return item if item == item else None
     if isinstance(item, Decimal):
-        return int(item) if item.is_finite() and item == int(item) else _scalar(origin, float(item))
+        return int(item) if item == int(item) else float(item)
     if isinstance(item, complex | np.complexfloating):
         raise ArgumentError(f"Complex data not supported. {origin} holds {item}: split it into two real columns.")
     if isinstance(item, dict | list | set | tuple | np.ndarray):
@@ -273,3 +292,12 @@ def _scalar(origin: Origin, item: Any) -> Any:
         )
     text = item.decode(errors="backslashreplace") if isinstance(item, bytes) else str(item)
     return None if item is None or text in ("<NA>", "NaT") else text
+
+
+def _beyond_floats(number: Any) -> float | None:
+    """Return the infinity or the zero that a number rounds to, if it is too large or too small for a float."""
+    try:
+        rounded = float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+    return rounded if math.isinf(rounded) or (rounded == 0 and number != 0) else None

@@ -88,7 +88,7 @@ def read_numbers(
             raise ArgumentError(f"{error} If {name} holds labels, use {family}Classifier.") from None
         array = np.column_stack(columns).reshape(array.shape)
     elif array.dtype == object:
-        with contextlib.suppress(TypeError, ValueError):  # `numeric` says where.
+        with contextlib.suppress(TypeError, ValueError, OverflowError):  # `numeric` says why.
             array = array.astype(FLOAT64)
     remedy = f"Pass numbers, or use {family}Classifier for labels."
     if array.dtype.kind in "mM" or isinstance(array.flat[0], datetime.timedelta | datetime.date):
