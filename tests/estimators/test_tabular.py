@@ -19,7 +19,7 @@ from fusedmlp._tabular.recipe import Recipe
 from fusedmlp._training.progress import ProgressBar
 from raw_tables import KINDS, TINY, fitted, members, outputs, table, target, tiny
 from scipy.special import expit
-from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -175,6 +175,14 @@ def test_pruning_keeps_few_members_and_nearly_all_of_the_accuracy(kind, monkeypa
     every, least_error = size_and_error()
     assert few <= every / 2
     assert error < 1.003 * least_error
+
+
+def test_pruning_expects_the_auc_that_labels_drawn_by_the_chances_would_give():
+    generator = np.random.default_rng(0)
+    chance, score, weights = generator.random((3, 200))
+    chances, predictions = (np.column_stack([1 - each, each]) for each in (chance, (chance + score) / 2))
+    auc = roc_auc_score([0, 1] * 200, predictions[:, 1].repeat(2), sample_weight=chances.ravel() * weights.repeat(2))
+    assert pruning._misranked(predictions, chances, weights) == pytest.approx(1 - auc)
 
 
 def test_prunings_sample_has_the_rare_rows_and_stands_for_all():

@@ -19,8 +19,8 @@ from fusedmlp._tabular.validation import Predictions
 from fusedmlp._utils.typing import Array
 from fusedmlp.losses import Deviance, SquaredError
 
-# The most that pruning may be expected to add to the loss. 1 - AUC grows about twice as fast as the log loss, and
-# the RMSE half as fast as the squared error.
+# The most that pruning may be expected to add to the loss, and to 1 - AUC, which can grow four times as fast.
+# The RMSE grows half as fast as the squared error.
 _TOLERANCE, _TOLERANCE_FOR_SQUARES = 0.001, 0.003
 _OF_EXPLAINED = 0.01  # On a noisy table, a small share of the loss could be most of what the model has learnt.
 _FEWEST_MEMBERS = 3  # which also average out some of their errors on rows unlike training's
@@ -79,8 +79,9 @@ class Pruner:
         alone = _alone(ensemble)
         # Not by BLAS, whose sums depend on its number of threads.
         for chosen, shares in _greedy(np.einsum("ik,jk->ij", deviations, deviations)):
-            cost = self._cost(np.einsum("i,ijk->jk", shares, each[chosen]), whole, novelty)
-            if len(chosen) >= _FEWEST_MEMBERS and cost <= self._allowed:
+            pruned = np.einsum("i,ijk->jk", shares, each[chosen])
+            is_close = len(chosen) >= _FEWEST_MEMBERS and self._cost(pruned, whole, novelty) <= self._allowed
+            if is_close and self._ranks_as_well(ensemble, pruned, whole, novelty):
                 stages = (replace(alone[i], share=float(share)) for i, share in zip(chosen, shares, strict=True))
                 return replace(ensemble, stages=tuple(stage for stage in stages if stage.share))
         return ensemble
@@ -123,6 +124,22 @@ class Pruner:
         else:
             moved = [self._held_out + (pruned - whole) * step for step in steps]
         return sum(map(self._loss, moved)) / 2 - self._loss(self._held_out)
+
+    def _ranks_as_well(self, ensemble: Ensemble, pruned: Array, whole: Array, novelty: float) -> bool:
+        """Tell whether the AUC is expected to lose no more than its tolerance, if there are two classes."""
+        if self._units or whole.shape[1] != 2:
+            return True
+        chances, held_out = ensemble.finish(whole), self._held_out
+        with_pruned, with_whole = (_misranked(each, chances, self._weights) for each in (pruned, whole))
+        allowed = _TOLERANCE * _misranked(held_out, held_out, self._weights)
+        return novelty * (with_pruned - with_whole) <= allowed
+
+
+def _misranked(predictions: Array, chances: Array, weights: Array) -> float:
+    """Return the 1 - AUC to expect, if each row has these chances of the two classes. Labels would add their noise."""
+    order = np.argsort(predictions[:, 1], kind="stable")
+    negative, positive = (chances * weights[:, np.newaxis])[order].T
+    return float((negative * (np.cumsum(positive) - positive / 2)).sum() / positive.sum() / negative.sum())
 
 
 def _sample(weights: Array, losses: Array, most: int) -> tuple[Array, Array]:
