@@ -165,8 +165,16 @@ def from_pandas(origin: Origin, column: Any) -> Cells:
         index, values = column.factorize()
     except (TypeError, NotImplementedError):  # cells that cannot be hashed
         return _from_list(origin, column.tolist(), categorical)
+    if _ends_text_at_nul(column) and index.min() >= 0 and (values.to_numpy()[index] != column.to_numpy()).any():
+        return _from_list(origin, column.tolist(), categorical)
     values = values.to_numpy() if dtype.kind in "biuf" else _scalars(origin, values.tolist())
     return Cells(origin, values, index, categorical=categorical)
+
+
+def _ends_text_at_nul(column: Any) -> bool:
+    """Before pandas 3, `factorize` compares Python's strings only up to a NUL, unless the column has a gap."""
+    is_python = column.dtype == object or getattr(column.dtype, "storage", None) == "python"
+    return bool(is_python) and sys.modules["pandas"].__version__.startswith("2.")
 
 
 def _from_categorical(origin: Origin, array: Any) -> Cells:
