@@ -1,6 +1,7 @@
 """Stacks of any layers against the reference, on every backend."""
 
 import copy
+import tracemalloc
 
 import fusedmlp as fm
 import numpy as np
@@ -143,6 +144,21 @@ def test_large_batches_are_right_and_the_same_on_any_threads(stack, rows, batch_
         (check_training if n_threads == 2 else train)(net, X, y, "cpu", 1, n_threads=n_threads, **options)
         results.add(flat(net.parameters).tobytes() + net.jacobian(X[:200], n_threads=n_threads).tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.usefixtures("build")
+def test_a_large_batch_needs_no_copy_of_a_lazy_embedding_for_each_part():
+    net, X, y = case(2, [Periodic(0, 1), Embedding(50_000, 32), Dense(3)], "float32", 2048)
+    assert net.replicas.cpu.planner.steps(
+        make_problem(net.architecture, LOSS, X, y, None), 2048, 1, True
+    ).gradient_by_part
+    tracemalloc.start()
+    try:
+        train(net, X, y, "cpu", 1, batch_size=2048, optimizer=fm.SGD(0.1), n_threads=1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * net.parameters["1.weights"].nbytes
 
 
 @pytest.mark.usefixtures("build")

@@ -15,6 +15,7 @@ cdef class Forward:
     cdef ParameterLayout layout
     cdef Matrix inputs
     cdef int threads
+    cdef bint gradient_by_part
 
     def __init__(self, ParameterLayout layout not None, parameters, Matrix inputs not None, str output,
                  int threads=1, Py_ssize_t micro_batch_rows=0, Py_ssize_t part_rows=0, bint gradient_by_part=False,
@@ -37,12 +38,7 @@ cdef class Forward:
         job.micro_batch_rows = micro_batch_rows or job.inputs.rows
         job.part_rows = part_rows or job.inputs.rows
         job.first_layer_by_units = first_layer_by_units
-        cdef Py_ssize_t parts
-        if gradient_by_part:
-            parts = divide_up(job.micro_batch_rows, job.part_rows)
-            job.part_step = job.vector_size + PREFETCH_GAP // sizeof(real)
-            job.part_gradients = <real*>self.memory.allocate(parts * job.part_step, sizeof(real))
-            job.part_losses = <double*>self.memory.allocate(parts, CACHE_LINE)
+        self.gradient_by_part = gradient_by_part
         if wide_total:
             job.wide_total = <double*>self.memory.zeros(job.vector_size, sizeof(double))
         if private_rows:
@@ -60,7 +56,20 @@ cdef class Forward:
     cdef allocate(self):
         """Make room for the rows at the first use, when it is known which arrays the job needs."""
         if self.job.private == NULL:
+            if self.gradient_by_part:
+                self.allocate_parts()
             allocate_workspace(&self.job, self.threads, self.memory)
+
+    cdef allocate_parts(self):
+        """A lazy embedding's gradient is not found by part, and a copy of it for each part might not fit in memory."""
+        cdef Job* job = &self.job
+        cdef Py_ssize_t parts = divide_up(job.micro_batch_rows, job.part_rows)
+        cdef Py_ssize_t size = job.vector_size
+        if job.lazy.layer != NULL and job.lazy.layer.kind == EMBEDDING_OPERATION:
+            size = self.layout.size_before_embedding
+        job.part_step = size + PREFETCH_GAP // sizeof(real)
+        job.part_gradients = <real*>self.memory.allocate(parts * job.part_step, sizeof(real))
+        job.part_losses = <double*>self.memory.allocate(parts, CACHE_LINE)
 
     cdef require_unused(self):
         if self.job.private != NULL:
@@ -154,7 +163,7 @@ cdef class Backward(Forward):
             job.tensors[0].exported = self.memory.writable_reals(input_gradient, job.inputs.rows * job.inputs.columns)
         job.blocks = cut_blocks(job, False, self.memory, &job.block_count)
         job.squares = <Squares*>self.memory.zeros(job.block_count, sizeof(Squares))
-        if job.part_gradients != NULL:
+        if self.gradient_by_part:
             job.part_blocks = cut_blocks(job, True, self.memory, &job.part_block_count)
         if job.lazy.layer != NULL:
             job.lazy.counts = <Py_ssize_t*>self.memory.zeros(job.block_count, sizeof(Py_ssize_t))

@@ -53,6 +53,7 @@ cdef class ParameterLayout:
     cdef int layer_count, depth, first_dense  # The last two count operations.
     cdef Py_ssize_t inputs
     cdef readonly Py_ssize_t size  # of the vector
+    cdef Py_ssize_t size_before_embedding  # An embedding lies last, so that a shorter vector can leave it out.
 
     def __cinit__(self, Py_ssize_t inputs, list layers, tuple operations, Py_ssize_t first_periodic, tuple levels):
         cdef Layer* layer
@@ -64,14 +65,23 @@ cdef class ParameterLayout:
             layer = &self.layers[i]
             layer.rows, layer.columns, layer.bias_count = layers[i]
             layer.layout = in_panels(layer.rows, layer.columns)
-            layer.weights = self.size
-            layer.biases = layer.weights + layer.rows * round_up(layer.columns, LANES)
-            self.size = round_up(layer.biases + round_up(layer.bias_count, LANES), CACHE_LINE // sizeof(real))
         self.operations = <Operation*>self.memory.zeros(self.depth, sizeof(Operation))
         for i in range(self.depth):
             self.add_operation(i, operations[i], first_periodic, levels)
         while self.operations[self.first_dense].kind != DENSE_OPERATION:
             self.first_dense += 1
+        for i in range(self.layer_count):
+            if self.layers[i].kind != EMBEDDING_OPERATION:
+                self.place(&self.layers[i])
+        self.size_before_embedding = self.size
+        for i in range(self.layer_count):
+            if self.layers[i].kind == EMBEDDING_OPERATION:
+                self.place(&self.layers[i])
+
+    cdef void place(self, Layer* layer) noexcept:
+        layer.weights = self.size
+        layer.biases = layer.weights + layer.rows * round_up(layer.columns, LANES)
+        self.size = round_up(layer.biases + round_up(layer.bias_count, LANES), CACHE_LINE // sizeof(real))
 
     cdef add_operation(self, int i, description, Py_ssize_t first_periodic, tuple levels):
         cdef Operation* operation = &self.operations[i]
