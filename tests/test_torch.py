@@ -194,6 +194,19 @@ def test_a_module_predicts_as_it_did(function):
 
 
 @pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.head(m.embedding(x.long()).squeeze(1)),
+        lambda m, x: m.head(m.embedding(x.squeeze(-1).long())),
+        lambda m, x: m.head(m.embedding(x.long().view(-1))),
+    ],
+)
+def test_the_axis_of_a_single_code_may_be_dropped(function):
+    model, X = Model(function), np.arange(5.0).reshape(5, 1)
+    assert_close(fm.from_torch(model).predict(X), forward(model, X), "float64")
+
+
+@pytest.mark.parametrize(
     ("function", "layer"),
     [
         (lambda m, x: m.b(m.b(x).relu()), "b"),
@@ -298,6 +311,7 @@ def skip_round_a_batch_norm(m, x):
         (lambda m, x: m.a(x.long()), "call of long.*straight into an embedding"),
         (lambda m, x: m.a(m.embedding(x).flatten(1)), "Layer 'a'.*6 outputs for each code"),
         (lambda m, x: m.b(m.narrow_embedding(x)), "Layer 'b'.*2 outputs for each code"),
+        (lambda m, x: m.b(m.narrow_embedding(x).squeeze(1)), "Layer 'b'.*2 outputs for each code"),
         (lambda m, x: m.a(x.T), "call of getattr"),
         (lambda m, x: m.a(x.flatten()), "call of flatten"),
         (lambda m, x: m.a(x).view(-1), "call of view.*single output"),

@@ -23,7 +23,7 @@ from fusedmlp._utils.typing import Array
 
 
 class _Squeeze(nn.Module):
-    """Stands for the call that makes a vector of a single output."""
+    """Stands for the call that drops an axis of length 1: that of a single output, or of a single code."""
 
 
 class _Codes(nn.Module):
@@ -197,8 +197,10 @@ class _Chain:
         module = step.module = _module_for(step, node) if step.module is None else step.module
         is_flatten = type(module) is nn.Flatten and not self.width and (module.start_dim, module.end_dim) == (1, -1)
         self._is_flat |= is_flatten
-        feeds_embedding = type(module) is _Codes and all(map(self._is_embedding, node.users))
-        if source and (is_flatten or feeds_embedding or type(module) in (nn.Identity, nn.Dropout)):
+        feeds_embedding = type(module) in (_Codes, _Squeeze) and self._feeds_embedding(node)
+        squeezes_embedding = type(module) is _Squeeze and type(self.steps[-1].module) is nn.Embedding
+        changes_no_value = is_flatten or feeds_embedding or squeezes_embedding
+        if source and (changes_no_value or type(module) in (nn.Identity, nn.Dropout)):
             return
         if type(module) in _FUNCTION_OF:
             step.function, settings = _FUNCTION_OF[type(module)]
@@ -223,8 +225,14 @@ class _Chain:
                 self.shared_layer = step.label
             self._weights.add(weights)
 
-    def _is_embedding(self, node: Any) -> bool:
-        return node.op == "call_module" and type(self._root.get_submodule(node.target)) is nn.Embedding
+    def _feeds_embedding(self, node: Any) -> bool:
+        """Tell whether a call's result only goes into an embedding, with at most its type and its axes changed."""
+        return all(
+            type(self._root.get_submodule(user.target)) is nn.Embedding
+            if user.op == "call_module"
+            else _name_of(user) in ("long", "squeeze", "flatten", "view", "reshape") and self._feeds_embedding(user)
+            for user in node.users
+        )
 
     def _columns_of_x(self, step: _Step, inputs: int) -> int:
         """Work back from the first layer that has a width."""
