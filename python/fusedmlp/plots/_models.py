@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fusedmlp._network.network import Network
 from fusedmlp._utils import checks
-
-if TYPE_CHECKING:
-    pass
 
 
 def network_of(model: Any) -> Network:
