@@ -221,8 +221,20 @@ def test_shared_weights_predict_but_do_not_train_apart(function, layer):
     X = np.random.default_rng(0).integers(5, size=(9, 3 if "embedding" in layer else 6)).astype(float)
     expected, net = forward(model, X), copy.deepcopy(fm.from_torch(model))
     assert_close(net.predict(X), expected, "float64")
-    with pytest.raises(fm.ArgumentError, match=f"Layer '{layer}'.*shared its weights"):
+    with pytest.raises(fm.ArgumentError, match=f"Layer '{layer}'.*shares its weights"):
         fm.Trainer(net)
+
+
+def test_frozen_layers_stay_frozen_by_default():
+    model = Model(lambda m, x: m.head(m.b(m.batch_norm(m.b(m.a(x))))).log_softmax(1)).eval()
+    model.b.requires_grad_(False)
+    net = copy.deepcopy(fm.from_torch(model))
+    assert fm.Trainer(net).layer_rates == (1, 0, 0, 1)
+    assert fm.Trainer(net, layer_rates=[1] * 4).layer_rates == (1,) * 4
+    model.a.bias.requires_grad_(False)
+    with pytest.raises(fm.ArgumentError, match=r"Layer 'a'.*frozen in part"):
+        fm.Trainer(fm.from_torch(model))
+    assert fm.Trainer(fm.from_torch(model.requires_grad_(False))).layer_rates == (1,) * 4
 
 
 def test_a_bare_layer_and_a_module_that_is_training():

@@ -53,6 +53,9 @@ _FUNCTION_OF = {kind: (name, settings) for name, (kind, settings) in FUNCTIONS.i
 _FUNCTION_OF[nn.LogSoftmax] = _FUNCTION_OF[nn.Softmax]
 _LIBRARIES = (torch, nn.functional, operator)
 _NOT_A_CHAIN = "a network is one chain of layers, and its only branches are skips such as x + f(x)"
+_SHARES_WEIGHTS = (
+    "shares its weights, of which a network has a copy for each use. Give the module a layer for each use."
+)
 
 
 @dataclass(eq=False)
@@ -94,7 +97,9 @@ def from_module(module: Any, output: str | None) -> Network:
     architecture = Architecture.from_layers(chain.inputs, stack, "identity" if output is None else output, dtype)
     named = dict(zip(architecture.parameters, arrays, strict=True))
     net = new_network(architecture, checked_parameters("The converted parameters", named, architecture).items())
-    net.unshared_layer = chain.shared_layer
+    net.why_untrainable = chain.why_untrainable
+    if not all(chain.is_frozen):  # A module that is frozen whole was only made ready for prediction.
+        net.frozen_layers = tuple(i for i, is_frozen in enumerate(chain.is_frozen) if is_frozen)
     return net
 
 
@@ -134,10 +139,11 @@ class _Chain:
         self._values: dict[Any, _Step] = {}  # for each node that is a tensor, the step whose result it now holds
         self._origins: dict[Any, Any] = {}  # for a node that is another name for a tensor, the node that made it
         self.steps = [_Step("The input")]
-        self._weights: set[int] = set()  # the address of each tensor of weights so far
+        self._trained: set[int] = set()  # the address of each parameter so far that needs a gradient
         self._is_flat = True  # An embedding adds an axis, until that is flattened.
         self.has_linear = False
-        self.shared_layer = ""  # the label of a layer whose weights serve in more than one place
+        self.is_frozen: list[bool] = []  # for each layer with weights, but batch norms
+        self.why_untrainable = ""
         self.inputs = self.width = 0  # until a layer shows them
         for path, each in module.named_modules(prefix="0"):
             if reason := _why_not_traced(each):
@@ -220,10 +226,20 @@ class _Chain:
             step.refuse(_NOT_A_CHAIN)
         self.steps.append(step)
         self.has_linear |= type(module) is nn.Linear
-        for weights in (each.data_ptr() for each in module.parameters()):
-            if weights in self._weights:
-                self.shared_layer = step.label
-            self._weights.add(weights)
+        self._note_training(step)
+
+    def _note_training(self, step: _Step) -> None:
+        """Find how PyTorch would train a layer's parameters."""
+        trained = {each.data_ptr() for each in step.module.parameters() if each.requires_grad}
+        if trained & self._trained:
+            self.why_untrainable = f"{step.label} {_SHARES_WEIGHTS}"
+        self._trained |= trained
+        if type(step.module) is not nn.BatchNorm1d and (count := len(list(step.module.parameters()))):
+            self.is_frozen.append(not trained)
+            if 0 < len(trained) < count:
+                self.why_untrainable = (
+                    f"{step.label} is frozen in part. Give its weights and biases the same requires_grad."
+                )
 
     def _feeds_embedding(self, node: Any) -> bool:
         """Tell whether a call's result only goes into an embedding, with at most its type and its axes changed."""
@@ -242,8 +258,8 @@ class _Chain:
         first.columns, rest = divmod(inputs, int(first.module.embedding_dim))
         if rest or (first.columns > 1 and not self._is_flat):
             step.refuse(f"the embedding before it has {first.module.embedding_dim} outputs for each code")
-        if first.columns > 1:
-            self.shared_layer = first.label
+        if first.columns > 1 and first.module.weight.requires_grad:
+            self.why_untrainable = f"{first.label} {_SHARES_WEIGHTS}"
         return first.columns
 
 

@@ -13,6 +13,7 @@ from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._errors import ArgumentError
 from fusedmlp._file.fields import Fields
 from fusedmlp._network.network import Network, initialize
+from fusedmlp._utils import checks
 from fusedmlp._utils.typing import Array, LayerArrays, Parameters
 
 FITTED = ()
@@ -32,8 +33,10 @@ def describe_state(net: Network) -> dict[str, Any]:
     arrays = architecture.by_layer(net.replicas.home.get_parameters())
     if net.quantile_ranks is not None:
         form["quantile_ranks"] = net.quantile_ranks
-    if net.unshared_layer:
-        form["unshared_layer"] = net.unshared_layer
+    if net.frozen_layers:
+        form["frozen_layers"] = list(net.frozen_layers)
+    if net.why_untrainable:
+        form["why_untrainable"] = net.why_untrainable
     return {"dtype": net.dtype.name, **form, "output": net.output, "layers": arrays}
 
 
@@ -57,8 +60,11 @@ def restore_state(net: Network, fields: Fields) -> None:
     initialize(net, architecture, build_parameters(fields, "layers", architecture, architecture.dtype).items())
     if "quantile_ranks" in fields:
         net.quantile_ranks = build_quantile_ranks(fields, net.sizes[-1])
-    if "unshared_layer" in fields:
-        net.unshared_layer = fields.get("unshared_layer", str)
+    if "frozen_layers" in fields:
+        name, last = f"Each of {fields.name('frozen_layers')}", len(architecture.weighted_layers) - 1
+        net.frozen_layers = tuple(checks.integer(name, index, 0, last) for index in fields.get("frozen_layers", list))
+    if "why_untrainable" in fields:
+        net.why_untrainable = fields.get("why_untrainable", str)
 
 
 def build_quantile_ranks(fields: Fields, outputs: int) -> Array | None:

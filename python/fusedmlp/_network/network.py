@@ -64,12 +64,14 @@ class Network(Pickled):
     (1, 3)
     """
 
-    __slots__ = ("__weakref__", "architecture", "quantile_ranks", "replicas", "unshared_layer")
+    __slots__ = ("__weakref__", "architecture", "frozen_layers", "quantile_ranks", "replicas", "why_untrainable")
     # These are for the rest of this package, and are no part of the public interface.
     architecture: Architecture
     quantile_ranks: Array | None  # Training sets these, if the outputs are several quantiles of one target.
     replicas: Replicas
-    unshared_layer: str  # A PyTorch layer, if any, whose shared weights are separate copies here.
+    # `from_torch` sets these two, so that a trainer takes the module's steps or else none.
+    frozen_layers: tuple[int, ...]  # among the weighted layers; they set a trainer's default `layer_rates`
+    why_untrainable: str
 
     def __init__(
         self,
@@ -503,7 +505,8 @@ def initialize(net: Network, architecture: Architecture, parameters: Iterable[tu
     """Give a network its architecture, and then the checked values of its named parameters."""
     net.architecture = architecture
     net.quantile_ranks = None
-    net.unshared_layer = ""
+    net.frozen_layers = ()
+    net.why_untrainable = ""
     net.replicas = Replicas(architecture)
     net.replicas.assign(parameters)
 

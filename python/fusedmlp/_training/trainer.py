@@ -96,7 +96,8 @@ class Trainer(Pickled):
     clip_norm : float, optional
         Scale each step's gradient, the penalty's included, down to at most this Euclidean norm.
     layer_rates : sequence of float, optional
-        A factor on the learning rate for each layer. 0 freezes it.
+        A factor on the learning rate for each layer. 0 freezes it. By default only the layers that were frozen in a
+        PyTorch module are frozen.
     ema : float, optional
         Keep an exponential average of the weights, which decays by this factor at each step, such as 0.999.
         `averaged_net` has it. The validation loss and the metrics are then those of the average.
@@ -156,12 +157,12 @@ class Trainer(Pickled):
     ) -> None:
         if not isinstance(net, Network):
             checks.refuse("net", net, "a fusedmlp.Network")
-        if net.unshared_layer:
+        if net.why_untrainable:
             raise ArgumentError(
-                f"{net.unshared_layer} shared its weights in PyTorch. This network has a copy of them for each use, so "
-                "it predicts the same but would not train the same. To train separate copies, give the module a layer "
-                "for each use before you convert it."
+                f"This network predicts as its PyTorch module does, but would not train so. {net.why_untrainable}"
             )
+        if layer_rates is None and net.frozen_layers:
+            layer_rates = [float(i not in net.frozen_layers) for i in range(len(net.architecture.weighted_layers))]
         self._loss = resolve_loss(loss, net.architecture)
         settings = Settings(
             net.architecture,
