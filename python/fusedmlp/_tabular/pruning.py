@@ -1,9 +1,10 @@
-"""Dropping the members that a prediction can do without.
+"""Dropping the members, and then the units, that a prediction can do without.
 
 A few members, suitably weighted, often predict almost as all of them do. They are chosen to match the whole ensemble,
 and not the targets, which most of them have trained on. The targets only say how much a mismatch would cost.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from scipy import special
 
 from fusedmlp._tabular.blending import least_square_shares
 from fusedmlp._tabular.ensemble import Ensemble, Stage
+from fusedmlp._tabular.narrowing import Narrower
 from fusedmlp._tabular.regression import Robust, Standardized, best_constants, row_losses
 from fusedmlp._tabular.stages import Resources
 from fusedmlp._tabular.training import Examples
@@ -25,6 +27,12 @@ _TOLERANCE, _TOLERANCE_FOR_SQUARES = 0.001, 0.003
 _OF_EXPLAINED = 0.01  # On a noisy table, a small share of the loss could be most of what the model has learnt.
 _FEWEST_MEMBERS = 3  # which also average out some of their errors on rows unlike training's
 _FEWEST_ROWS, _MOST_ROWS = 200, 3000
+# Dropping units may cost this share of the tolerance again. It is small because all the members lose detail alike,
+# which adds up to three times as much error as a random mismatch of that size.
+_SHARE_FOR_UNITS = 0.2
+# The shares of a layer's effect that are tried, as multiples of the tolerance over the loss of the best constant.
+_UNEXPLAINED = (2, 0.7, 0.25, 0.08)
+_FEWEST_ROWS_TO_NARROW = 1000
 _MOST_VALUES = 1 << 22  # of all the members' predictions
 
 
@@ -33,6 +41,8 @@ class Pruner:
 
     def __init__(self, examples: Examples, predictions: Predictions, members: int, resources: Resources) -> None:
         self._where = resources.device, resources.n_threads
+        self._deadline = resources.time_limit.deadline
+        self._predicted: dict[Stage, Array] = {}  # by each member alone
         self._units = None
         self._held_out, self._targets = predictions.values, examples.targets[predictions.rows]
         self._weights = examples.weights[predictions.rows] / examples.weights[predictions.rows].sum()
@@ -46,7 +56,8 @@ class Pruner:
                 self._targets = self._targets.clip(self._held_out.min(axis=0) - 1, self._held_out.max(axis=0) + 1)
             constant = best_constants(self._units.loss, self._targets, self._weights)
         of_constant = self._row_losses(constant)
-        self._allowed = self._tolerated(self._loss(self._held_out), float((self._weights * of_constant).sum()))
+        self._of_constant = float((self._weights * of_constant).sum())
+        self._allowed = self._tolerated(self._loss(self._held_out), self._of_constant)
 
         most = min(_MOST_ROWS, _MOST_VALUES // (members * predictions.values.shape[1]))
         places, self._weights = _sample(self._weights, of_constant, most)
@@ -71,28 +82,66 @@ class Pruner:
         return max(float(on_own / (shares * squares).sum()), 1.0)
 
     def prune(self, ensemble: Ensemble, novelty: float) -> Ensemble:
-        """Return an ensemble of as few members as cost no more than the tolerance, each in a stage of its own."""
+        """Return an ensemble of as few members, and then of as few units, as cost no more than the tolerance."""
         if not self._is_worth_trying:
             return ensemble
+        ensemble, predictions = self._with_fewer_members(ensemble, novelty)
+        if len(self._rows) < _FEWEST_ROWS_TO_NARROW or time.perf_counter() > self._deadline:
+            return ensemble
+        return self._with_fewer_units(ensemble, predictions, novelty)
+
+    def _with_fewer_members(self, ensemble: Ensemble, novelty: float) -> tuple[Ensemble, Array]:
+        """Return the ensemble with each chosen member in a stage of its own, and its predictions."""
         each, whole = self._predict(ensemble)
         deviations = self._deviations(each, whole).reshape(len(each), -1)
         alone = _alone(ensemble)
         # Not by BLAS, whose sums depend on its number of threads.
         for chosen, shares in _greedy(np.einsum("ik,jk->ij", deviations, deviations)):
             pruned = np.einsum("i,ijk->jk", shares, each[chosen])
-            is_close = len(chosen) >= _FEWEST_MEMBERS and self._cost(pruned, whole, novelty) <= self._allowed
-            if is_close and self._ranks_as_well(ensemble, pruned, whole, novelty):
+            if len(chosen) >= _FEWEST_MEMBERS and self._is_close(ensemble, pruned, whole, novelty):
                 stages = (replace(alone[i], share=float(share)) for i, share in zip(chosen, shares, strict=True))
-                return replace(ensemble, stages=tuple(stage for stage in stages if stage.share))
+                return replace(ensemble, stages=tuple(stage for stage in stages if stage.share)), pruned
+        return ensemble, whole
+
+    def _with_fewer_units(self, ensemble: Ensemble, predictions: Array, novelty: float) -> Ensemble:
+        """Choose the units on half of the rows, and judge on the other half whether enough have stayed."""
+        fitted, judged = slice(0, None, 2), slice(1, None, 2)
+        directions = self._directions(predictions)[fitted]
+        narrower = Narrower(ensemble, self._matrix[fitted].copy(), directions, self._where[1])
+        severity = novelty / self._weights[judged].sum() / _SHARE_FOR_UNITS
+        matrix, narrowed = self._matrix[judged].copy(), predictions.copy()
+        for factor in _UNEXPLAINED:
+            candidate = narrower.narrow(factor * self._allowed / self._of_constant)
+            narrowed[judged] = self._blend(candidate, matrix)
+            if self._is_close(candidate, narrowed, predictions, severity):
+                return candidate
         return ensemble
+
+    def _directions(self, predictions: Array) -> Array:
+        """Return random gradients of the raw outputs, whose covariance is about the loss's curvature in each row."""
+        draws = np.random.default_rng(0).choice([-1.0, 1.0], predictions.shape)
+        if self._units is None:
+            draws *= np.sqrt(predictions)
+            draws -= predictions * draws.sum(axis=1, keepdims=True)
+            draws = draws[:, 1:] if predictions.shape[1] == 2 else draws
+        directions: Array = (draws * np.sqrt(self._weights[:, np.newaxis])).astype(np.float32)
+        return directions
 
     def _predict(self, ensemble: Ensemble) -> tuple[Array, Array]:
         """Return each member's predictions, and their blend."""
-        singles = (replace(ensemble, stages=(stage,)) for stage in _alone(ensemble))
-        each = np.array([single.blend(self._matrix, *self._where) for single in singles])
-        if self._units:
-            each = self._units.values(each)
+        for stage in (alone := _alone(ensemble)):
+            if stage not in self._predicted:
+                self._predicted[stage] = self._blend(replace(ensemble, stages=(stage,)), self._matrix)
+        each = np.array([self._predicted[stage] for stage in alone])
         return each, np.einsum("i,ijk->jk", _shares(ensemble), each)
+
+    def _blend(self, ensemble: Ensemble, matrix: Array) -> Array:
+        blend = ensemble.blend(matrix, *self._where)
+        return self._units.values(blend) if self._units else blend
+
+    def _is_close(self, ensemble: Ensemble, pruned: Array, whole: Array, novelty: float) -> bool:
+        is_close = self._cost(pruned, whole, novelty) <= self._allowed
+        return is_close and self._ranks_as_well(ensemble, pruned, whole, novelty)
 
     def _deviations(self, each: Array, whole: Array) -> Array:
         """Return what, squared and summed, is about proportional to the cost of using a member alone."""
