@@ -85,6 +85,8 @@ def open_frame(name: str, X: Any) -> Frame:
         return _from_records(name, [X])
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return _from_records(name, X)
+    if isinstance(X, list | np.ndarray):  # Asking Narwhals would show in the time of one row.
+        return _from_matrix(name, X)
     if nw.dependencies.is_pandas_dataframe(X):
         headings = X.columns.tolist()
         repeats = len(set(headings)) < len(headings)
@@ -99,7 +101,7 @@ def open_frame(name: str, X: Any) -> Frame:
         )
     if nw.dependencies.is_polars_lazyframe(X):
         raise ArgumentError(f"{name} is a LazyFrame. Pass {name}.collect().")
-    if not isinstance(X, np.ndarray | list) and nw.dependencies.is_into_dataframe(X):
+    if nw.dependencies.is_into_dataframe(X):
         try:
             frame = nw.from_native(X, eager_only=True)
         except nw.exceptions.DuplicateError as error:
@@ -113,6 +115,10 @@ def open_frame(name: str, X: Any) -> Frame:
             lambda origin, i: cells.from_narwhals(origin, frame.get_column(names[i])),
             lambda: frame.row(0),
         )
+    return _from_matrix(name, X)
+
+
+def _from_matrix(name: str, X: Any) -> Frame:
     matrix = _matrix(name, X)
     return Frame(
         name,
@@ -120,7 +126,8 @@ def open_frame(name: str, X: Any) -> Frame:
         matrix.shape[1],
         None,
         lambda origin, i: cells.from_numpy(origin, matrix[:, i]),
-        lambda: list(matrix[0]),
+        # As Python's own objects, dates and masked cells would change their meaning.
+        lambda: matrix[0].tolist() if type(matrix) is np.ndarray and matrix.dtype.char in "Od" else list(matrix[0]),
     )
 
 

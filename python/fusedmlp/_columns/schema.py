@@ -95,10 +95,7 @@ class Schema:
         if self._own_positions and frame.headings == self.names:
             return Vectors(self, frame, self._own_positions)
         used = self.used
-        names = self.names or tuple(map(str, range(self.n_columns)))
-        headings = set(frame.headings or ())
-        # The 0, 1, 2... that pandas gives to an array count as names only where such names are looked for.
-        if (frame.is_named or not headings.isdisjoint(names)) if self.names else headings == set(names):
+        if frame.headings is not None and (names := self._names_to_find(frame)):
             positions = frame.find([names[i] for i in used], names)
         elif frame.width == self.n_columns:
             positions = list(used)
@@ -114,6 +111,13 @@ class Schema:
                 f"{name} has {frame.width} features, but {reader} is expecting {self.n_columns} features as input."
             )
         return Vectors(self, frame, positions)
+
+    def _names_to_find(self, frame: Frame) -> tuple[str, ...] | None:
+        """Return the columns' names, or None if this frame's are to be taken by position."""
+        names, headings = self.names or tuple(map(str, range(self.n_columns))), set(frame.headings or ())
+        # The 0, 1, 2... that pandas gives to an array count as names only where such names are looked for.
+        is_by_name = (frame.is_named or not headings.isdisjoint(names)) if self.names else headings == set(names)
+        return names if is_by_name else None
 
 
 @dataclass(frozen=True)
