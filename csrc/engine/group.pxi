@@ -31,6 +31,7 @@ cdef struct GroupMemory:  # of one thread
     real* inputs  # of the first dense layer
     real* hidden[2]
     real* scratch
+    real* one_row  # its periodic numbers, and then their sums for each amplitude
     # For each periodic column, the cells that do not hold its usual value.
     Py_ssize_t* counts
     int32_t* slots
@@ -176,6 +177,7 @@ cdef allocate_group_memory(const GroupJob* job, GroupMemory* own, Memory memory)
     for i in range(2):
         own.hidden[i] = <real*>memory.allocate(job.task_rows * job.hidden_stride, sizeof(real))
     own.scratch = <real*>memory.allocate(sparse_scratch_size(job.task_rows), sizeof(real))
+    own.one_row = <real*>memory.zeros((1 + AMPLITUDES) * round_up(job.periodic, LANES), sizeof(real))
     own.counts = <Py_ssize_t*>memory.allocate(job.periodic, sizeof(Py_ssize_t))
     own.slots = <int32_t*>memory.allocate(job.periodic * job.list_size, sizeof(int32_t))
     own.numbers = <real*>memory.allocate(job.periodic * job.list_size, sizeof(real))
@@ -192,7 +194,10 @@ cdef void group_task(void* context, Py_ssize_t index, int thread) noexcept nogil
     subtract_usual_row(job, matrix, rows, own.inputs)
     cdef bint is_sparse = 2 * list_unusual_cells(job, matrix, rows, own) < rows * job.periodic
     for i in range(job.member_count):
-        write_cosines(job, &job.members[i], own)
+        if rows == 1:
+            write_one_rows_cosines(job, &job.members[i], matrix, own)
+        else:
+            write_cosines(job, &job.members[i], own)
         write_embeddings(job, &job.members[i], matrix, rows, own.inputs)
         outputs = through_dense_layers(job, &job.members[i], rows, is_sparse, own)
         results = job.results + (i * job.rows + first) * job.outputs
@@ -245,6 +250,23 @@ cdef void write_cosines(const GroupJob* job, const GroupMember* member, GroupMem
                 target = own.inputs + own.slots[at + lane] * stride + job.plain + column
                 for k in range(AMPLITUDES):
                     target[k * periodic] = sums[k * LANES + lane]
+
+
+cdef void write_one_rows_cosines(const GroupJob* job, const GroupMember* member, const real* row,
+                                 GroupMemory* own) noexcept nogil:
+    """A single row fills the vectors better with its columns. A usual cell comes to exactly 0 here too."""
+    cdef Py_ssize_t column, width = round_up(job.periodic, LANES)
+    cdef real* sums = own.one_row + width
+    cdef Job network  # of which `sum_cosines` reads only the parameters
+    cdef int k
+    network.parameters = <real*>member.parameters
+    memcpy(own.one_row, row + job.plain, job.periodic * sizeof(real))
+    sum_cosines(&network, member.operations[PERIODIC_STEP].layer, own.one_row, False, sums)
+    for k in range(AMPLITUDES):
+        for column in range(job.periodic):
+            own.inputs[job.plain + k * job.periodic + column] = (
+                sums[k * width + column] - member.usual_sums[column * AMPLITUDES + k]
+            )
 
 
 cdef inline void sum_column_cosines(const GroupMember* member, Py_ssize_t column, vec x, real* sums) noexcept nogil:
