@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import fusedmlp as fm
 import numpy as np
+import onnxruntime
 import pytest
 from fusedmlp._tabular import pruning
 from fusedmlp._tabular.efforts import EFFORTS, Effort, series_of
@@ -11,6 +12,7 @@ from fusedmlp._tabular.narrowing import Narrower
 from model_files import reloaded
 from raw_tables import TINY, members, outputs
 from sklearn.metrics import log_loss, root_mean_squared_error
+from support import assert_close
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +40,9 @@ def test_a_fit_drops_units_and_keeps_its_accuracy(classes, monkeypatch, tmp_path
     assert first + second <= 64
     assert error(y[2000:], outputs(narrow, X[2000:])) < 1.001 * error(y[2000:], outputs(wide, X[2000:]))
     np.testing.assert_array_equal(outputs(reloaded(narrow, tmp_path), X[:50]), outputs(narrow, X[:50]))
+    session = onnxruntime.InferenceSession(fm.to_onnx(narrow).SerializeToString())
+    feed = {entry.name: column.copy() for entry, column in zip(session.get_inputs(), X[:50].T, strict=True)}
+    assert_close(session.run(None, feed)[-1], outputs(narrow, X[:50]), "float32")
 
 
 def test_repeated_and_constant_units_go_without_a_trace():
