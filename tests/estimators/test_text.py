@@ -111,6 +111,14 @@ def test_scores_of_text_leak_no_target(split):
     assert fitted.oof_score_ < 0.03
 
 
+def test_the_target_of_a_row_without_weight_changes_no_score_of_text():
+    X, y = reviews(300)
+    y, weights = y + X["size"] / 4, np.arange(300) % 3
+    one, other = (regressor(cv=2).fit(X, each, weights) for each in (y, np.where(weights > 0, y, 0.5)))
+    assert one.column_kinds_["review"] == "text"
+    np.testing.assert_array_equal(one.predict(X), other.predict(X))
+
+
 def test_text_beside_a_row_number_with_a_validation_set_and_three_classes():
     y = np.arange(400) % 3
     X = pd.DataFrame({"id": range(400), "note": np.char.add(sentences(400), np.array([" 赤", " 青", " 緑"])[y])})

@@ -84,7 +84,9 @@ def _is_unread(table: ParsedTable, position: int, cells: Cells) -> bool:
 def _responses(targets: Array, weights: Array) -> Array:
     """Return the indicators of the commonest classes, or each target's ranks, which no outlier can sway."""
     if targets.ndim > 1:
-        return np.asarray(stats.rankdata(targets, axis=0) / len(targets))
+        ranks, counted = np.zeros_like(targets), weights > 0
+        ranks[counted] = stats.rankdata(targets[counted], axis=0) / counted.sum()
+        return ranks
     classes = np.argsort(-np.bincount(targets, weights), kind="stable")[:_MOST_CLASSES]
     return np.asarray(targets[:, np.newaxis] == classes[: 1 if len(classes) == 2 else None], float)
 
