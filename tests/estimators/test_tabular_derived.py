@@ -1,6 +1,7 @@
 """Differences of twin columns and target statistics: when they enter, that they leak nothing, and where they go."""
 
 import pickle
+from types import SimpleNamespace
 
 import fusedmlp as fm
 import numpy as np
@@ -130,6 +131,14 @@ def test_inner_folds_keep_groups_whole_unless_they_stand_for_known_entities():
     for known_share, whole in ((0, 1), (0.5, 0.5), (1, 0.25)):
         turns = inner_folds(4000, 10, groups, known_share, 0).reshape(-1, 8)
         assert (np.ptp(turns, axis=1) == 0).mean() == pytest.approx(whole, abs=0.05)
+
+
+def test_no_two_keys_group_the_rows_alike(monkeypatch):
+    monkeypatch.setattr(keys, "_roughness", lambda *_: np.inf)
+    shop, item = np.random.default_rng(0).integers(20, size=(2, 2000)).astype(float)
+    vectors, features = [shop, 99 - shop, shop // 5, item], [SimpleNamespace(is_coordinate=False, levels=0)] * 4
+    found = keys.find_keys(features, vectors, np.arange(2000), np.zeros((2000, 1)), 5)
+    assert [(key.left, key.right) for key in found] == [(0, 0), (2, 2), (3, 3), (0, 3), (2, 3)]
 
 
 def test_a_key_knows_only_its_own_levels():

@@ -1,7 +1,7 @@
 """Finding the categories, codes and pairs of them whose levels are worth describing by their targets."""
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -13,6 +13,7 @@ FEWEST_ROWS = 2  # of a level that is described, so that a model holds no number
 _MANY_LEVELS = 50  # An embedding soon learns fewer.
 _LEAST_DEVIATIONS = 4.0
 _SAMPLE_ROWS = 50_000
+_TRIES_PER_KEY = 3  # which bounds the search on a wide table
 _MOST_LEVELS = 2**15  # of a key
 # About one unknown level in this many is taken for a known one, so a search through all possible customer numbers finds
 # mostly false matches.
@@ -32,8 +33,20 @@ def find_keys(
     codes = sorted((i for i in evidence if evidence[i] > _LEAST_DEVIATIONS), key=lambda i: -evidence[i])
     categories = [i for i, feature in enumerate(features) if feature.levels and i not in codes]
     pairs = [*((i, i) for i in codes), *combinations(codes, 2), *((i, j) for i in codes for j in categories)]
-    keys = (_learn_key(left, right, vectors, rows) for left, right in pairs[:most])
-    return tuple(key for key in keys if key)
+    pairs = pairs[: _TRIES_PER_KEY * most]
+    keys = (_learn_key(left, right, vectors, rows) for left, right in _distinct(pairs, vectors, rows[sample]))
+    return tuple(islice(filter(None, keys), most))
+
+
+def _distinct(pairs: Sequence[tuple[int, int]], vectors: Sequence[Array], rows: Array) -> Iterator[tuple[int, int]]:
+    """Leave out each pair that groups the rows as an earlier one does, as a shop with its region does the shop's."""
+    groupings = set()
+    for left, right in pairs:
+        hashes = hashes_of(vectors[left][rows], vectors[right][rows])
+        _, firsts, levels = np.unique(hashes, return_index=True, return_inverse=True)
+        if (grouping := firsts[levels].astype(np.int32).tobytes()) not in groupings:
+            groupings.add(grouping)
+            yield left, right
 
 
 def _roughness(values: Array, responses: Array) -> float:
