@@ -7,6 +7,7 @@ import pickle
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import fusedmlp as fm
 import numpy as np
@@ -190,6 +191,31 @@ def test_prunings_sample_has_the_rare_rows_and_stands_for_all():
     places, weights = pruning._sample(np.full(100_000, 1e-5), np.where(is_rare, 7, 1e-3), 3000)
     assert is_rare[places].sum() == 100
     assert weights[is_rare[places]].sum() == pytest.approx(0.001, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("steps", "has_known_entities", "swaps"), [(15, False, 0.1), (12, False, 0), (15, True, 0)], ids=str
+)
+def test_a_stage_is_regularised_only_if_it_would_memorise_to_no_purpose(steps, has_known_entities, swaps, monkeypatch):
+    plain = replace(TINY, regularized=replace(TINY, swaps=0.1, weight_decay=0.3))
+    monkeypatch.setitem(EFFORTS, "tiny", Effort((series_of(plain, steps),), 0.01, 3))
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(900, 6))
+    if has_known_entities:  # Either way, an epoch is three steps.
+        X[:, :4] = X[:225, :4].repeat(4, axis=0)
+    used, settings = [], Recipe.settings
+    monkeypatch.setattr(Recipe, "settings", lambda *arguments: used.append(settings(*arguments)) or used[-1])
+    model = fm.TabularClassifier(effort="tiny", random_state=0).fit(X, generator.random(900) < expit(3 * X[:, 0]))
+    assert bool(model.related_rows_) == has_known_entities
+    found = {(each.swaps.rate if each.swaps else 0, each.optimizer.weight_decay) for each in used}
+    assert found == {(swaps, 0.3 if swaps else TINY.weight_decay)}
+
+
+def test_many_epochs_take_more_weight_decay():
+    features = fitted(fm.TabularRegressor, 19)._fitted.features
+    architecture = TINY.architecture(features, 1, "identity")
+    decays = [TINY.settings(architecture, features, 19, epochs, 1).optimizer.weight_decay for epochs in (149, 150)]
+    assert decays == [0.02, 0.05]
 
 
 def test_fast_trains_the_start_of_the_default_with_fewer_members():

@@ -4,7 +4,7 @@ Averaging networks gains more than widening one: ten of 64 units beat five of 12
 still improving after a thousand steps has a use for more units.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fusedmlp._tabular.recipe import Recipe
@@ -35,12 +35,15 @@ class Effort:
 
 
 _NARROW = Recipe((64, 64, 64), "silu", rate=0.12, dropout=0.05)
+# A noisy table's blend rests on the short stages, which gain from being regularised. The long ones serve clean tables.
+_DECAYED = replace(_NARROW, regularized=replace(_NARROW, weight_decay=0.15))
+_SWAPPED = replace(_NARROW, regularized=replace(_NARROW, weight_decay=0.15, swaps=0.05))
 _MEDIUM = Recipe((96, 96, 96), "silu", rate=0.09, dropout=0.08)
 _WIDE = Recipe((128, 128, 128), "silu", rate=0.07, dropout=0.1)
 # These two make different errors from the rest, so a blend gains from them.
 _UNLIKE = Recipe((160, 160, 160), "relu", rate=0.08, dropout=0.12, highest_frequencies=(0.5, 1, 2, 4, 16))
 _NOISY = Recipe((128, 128), "silu", rate=0.2, dropout=0.1, swaps=0.05)
-_USUAL = series_of(_NARROW, 25, 90, 300, 1000) + series_of(_MEDIUM, 3000)
+_USUAL = tuple(map(StagePlan, (_NARROW, _DECAYED, _SWAPPED, _NARROW, _MEDIUM), (25, 90, 300, 1000, 3000)))
 EFFORTS = {
     # It takes the default's first stages, with half the members, and stops sooner, so that it is the quicker.
     "fast": Effort((_USUAL[:-1],), 0.04, 5),

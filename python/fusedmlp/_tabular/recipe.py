@@ -22,12 +22,13 @@ _STEPS_FOR_AN_EPOCH = 120  # A stage of n steps takes at least n / this many epo
 _MOST_EPOCHS = 1000
 # A long stage on a small table takes smaller batches rather than more epochs than this. They do as well, and cost less.
 _ENOUGH_EPOCHS, _FEWEST_BATCH_ROWS = 75, 64
+_MANY_EPOCHS, _DECAY_FOR_MANY = 150, 0.05  # Without more weight decay, a stage that long gains a small table nothing.
+_EPOCHS_TO_MEMORISE = 5  # With fewer, regularising only holds a member back.
 
 _COSINES = 16
 _EMBEDDING_WIDTH = 4
 _INPUT_FACTORS = {Periodic: Factors(0.03, 0, 3), Embedding: Factors(1, 0, 3), Scale: Factors(6, 0, 0)}
 _BIAS_RATE = 0.1
-_WEIGHT_DECAY = 0.02
 _WARMUP = 0.1
 
 
@@ -50,13 +51,20 @@ class Recipe:
     activation: str
     rate: float
     dropout: float
+    weight_decay: float = 0.02
     swaps: float = 0  # the chance that a row takes a feature from another
     # Members take these in rotation, since a target may be smooth in a column or have narrow peaks.
     highest_frequencies: tuple[float, ...] = (2, 4, 8, 32, 64)
     batch_rows: int = BATCH_ROWS  # at most
+    regularized: "Recipe | None" = None  # takes its place in a stage that would memorise rows to no purpose
 
-    def for_stage(self, steps: float, rows: int) -> "Recipe":
-        """Return the recipe with batches that suit this many steps on this many rows. A single batch stays whole."""
+    def for_stage(self, steps: float, rows: int, has_known_entities: bool) -> "Recipe":
+        """Return the recipe that suits this many steps on this many rows. A single batch stays whole.
+
+        Memorising an entity helps to predict its other rows, so a table with known entities is not regularised.
+        """
+        if self.regularized and not has_known_entities and self.epochs_for(steps, rows) >= _EPOCHS_TO_MEMORISE:
+            return self.regularized.for_stage(steps, rows, has_known_entities)
         wanted = max(round(_ENOUGH_EPOCHS * rows / steps), _FEWEST_BATCH_ROWS)
         return replace(self, batch_rows=min(wanted, self.batch_rows)) if rows > self.batch_rows else self
 
@@ -86,10 +94,11 @@ class Recipe:
     ) -> Settings:
         """Return how to train on this many rows."""
         rate = Cosine(self.rate, epochs=epochs, warmup=_WARMUP * epochs)
+        weight_decay = max(self.weight_decay, _DECAY_FOR_MANY if epochs >= _MANY_EPOCHS else 0)
         dense = (Factors(fan_in**-0.5, _BIAS_RATE, fan_in**0.5) for fan_in, _ in architecture.shapes)
         return Settings(
             architecture,
-            Adam(rate, betas=(0.9, 0.95), weight_decay=_WEIGHT_DECAY),
+            Adam(rate, betas=(0.9, 0.95), weight_decay=weight_decay),
             batch_size=-(-rows // self.batches_in(rows)),  # equal batches, since a small last one would be noisy
             shuffle=True,
             l2=0,

@@ -139,7 +139,7 @@ class Search:
     def _distinct(self, series: Series) -> list[StagePlan]:
         """Size the batches, and leave out each stage that is as long as the next, once rounded to whole epochs."""
         rows = min(len(fold.training) for fold in self._folds)
-        plans = [StagePlan(recipe.for_stage(steps, rows), steps) for recipe, steps in series]
+        plans = [StagePlan(recipe.for_stage(steps, rows, self._known_share > 0), steps) for recipe, steps in series]
         lengths = [(plan.recipe.batch_rows, _epochs(plan, self._folds)) for plan in plans]
         return [plan for i, plan in enumerate(plans) if lengths[i : i + 1] != lengths[i + 1 : i + 2]]
 
