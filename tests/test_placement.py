@@ -1,7 +1,10 @@
 """On a cluster, rows stay where they are, and the result depends neither on the workers nor on losing one."""
 
+import gc
 import itertools
 import threading
+import time
+from concurrent.futures import CancelledError
 
 import dask
 import dask.array as da
@@ -11,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from clusters import cluster
-from dask.distributed import futures_of, get_worker, wait
+from dask.distributed import Client, futures_of, get_worker, wait
 from fusedmlp._dask import workers
 from fusedmlp._training.partitioned import plan, routes
 
@@ -145,6 +148,38 @@ def test_a_frame_made_of_futures_stays_where_they_are(three):
     fetched_between_workers(three)
     fm.MLPClassifier(8, max_iter=1).fit(frame[list("abcdef")], Y)
     assert fetched_between_workers(three) <= MODELS_AND_SUMS
+
+
+def test_futures_of_another_client_train_and_cancelled_ones_end_the_fit(three):
+    def fit():
+        return fm.Trainer(fm.Network([6, 3], seed=0), seed=0).fit(frame[list("abcdef")], frame.label, epochs=1).loss
+
+    futures = three.scatter([FRAME[:900], FRAME[900:]], hash=False)
+    frame = dd.from_delayed(futures, meta=FRAME[:0])
+    with Client(three.cluster):
+        loss = fit()
+    assert fit() == loss
+    three.cancel(futures, force=True)
+    with pytest.raises(CancelledError):
+        fit()
+
+
+def test_a_fit_leaves_nothing_on_the_workers_even_if_a_partition_is_bad(three):
+    def left():
+        return {key for key in list(three.cluster.scheduler.tasks) if "fusedmlp" in str(key)} - before
+
+    before = set(three.cluster.scheduler.tasks)
+    gc.disable()
+    try:
+        model = fm.MLPClassifier(8, max_iter=1, early_stopping=True).fit(*cut(X, Y))
+        with pytest.raises(fm.ArgumentError, match="In partition 0"):
+            model.fit(*cut(X * np.nan, Y))
+        deadline = time.perf_counter() + 20
+        while left() and time.perf_counter() < deadline:
+            time.sleep(0.01)
+        assert not left()
+    finally:
+        gc.enable()
 
 
 def test_a_frame_that_the_scheduler_must_shuffle_keeps_its_targets(three):

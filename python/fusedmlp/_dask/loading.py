@@ -40,8 +40,8 @@ def load(client: Any, sources: list[Partition], lengths: tuple[int, ...] | None)
     persisted = {future.key: future for future in futures_of(tasks)}
     tasks |= persisted
     needs = {key: _dependencies(tasks, key) for key in tasks if key not in persisted}
-    # A future among a task's arguments need not be in the graph.
-    persisted |= {key: Future(key, client) for keys in needs.values() for key in keys if key not in tasks}
+    # A graph may name a future by its key alone. The scheduler knows whether that still has a value.
+    persisted |= Graph({}, list(set().union(*needs.values()) - tasks.keys())).start(client)
 
     wanted = [[part.key for part in source if isinstance(part, Delayed)] for source in sources]
     own: list[Tasks] = [{} for _ in sources]

@@ -50,8 +50,8 @@ def require_rows(name: str, count: int) -> None:
 
 
 def _is_empty(partition: Partition) -> bool:
-    lengths = (len(part) if isinstance(part, list) else getattr(part, "shape", (0,))[0] for part in partition)
-    return not any(lengths)
+    shapes = ((len(part),) if isinstance(part, list) else getattr(part, "shape", ()) for part in partition)
+    return not any(shape and shape[0] for shape in shapes)
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ def _joined(groups: list[Group]) -> dict[int, Any]:
     results = dict(sorted(item for group in groups for item in group.items()))
     for result in results.values():
         if isinstance(result, ArgumentError):
-            raise result
+            raise ArgumentError(*result.args)  # Its own traceback would refer to it, and keep the rows on the workers.
     return results
 
 
