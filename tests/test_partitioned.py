@@ -199,6 +199,10 @@ def test_divergence_undoes_the_call(client):
     assert pickle.dumps(model) == before
 
 
+def test_a_scalar_weight_suits_an_empty_partition(anywhere):
+    assert classifier(max_iter=1).fit(*cut(X, Y, rows=(1200, 0, 1200)), sample_weight=np.float64(2)).t_ == ROWS
+
+
 @pytest.mark.parametrize("kind", [trainer, classifier])
 def test_a_bad_partition_is_named_and_changes_nothing(anywhere, kind):
     model, options = kind(), {"epochs": 1} if kind is trainer else {}
@@ -355,11 +359,19 @@ def test_averaging_weighs_every_part_of_the_optimizers_state():
     assert (mean.change["w"][0], mean.optimizer.moments[0]["w"][0], mean.optimizer.beta_sums[0]) == (3, 6, 9)
 
 
-def test_a_tree_of_averages_over_many_workers_is_the_local_step():
-    local, spread = (trainer(optimizer=fm.SGD(0.5), batch_size=None) for _ in range(2))
-    local.fit(X, Y, epochs=1)
-    simulate(spread, (X, Y), 19, epochs=1)
+def test_a_tree_of_averages_over_many_workers_takes_the_local_steps():
+    local, spread = (trainer(optimizer=fm.SGD(0.5, momentum=0.9), batch_size=None) for _ in range(2))
+    local.fit(X, Y, epochs=3)
+    simulate(spread, (X, Y), 19, epochs=3)
     np.testing.assert_allclose(spread.net.predict(X), local.net.predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [2, 8])
+def test_short_rounds_of_sgd_with_momentum_converge(steps):
+    y = X[:, 0] * X[:, 1] + X[:, 2]
+    model = trainer([6, 16, 1], "identity", optimizer=fm.SGD(0.05, momentum=0.9), batch_size=300 // steps)
+    simulate(model, (X, y), 8, epochs=40)
+    assert model.net.gradients(X, y).loss < 0.06
 
 
 def test_the_outer_momentum_gains_on_a_plain_average(monkeypatch):
@@ -368,7 +380,7 @@ def test_the_outer_momentum_gains_on_a_plain_average(monkeypatch):
         return model.net.gradients(X, Y).loss
 
     with_momentum = loss()
-    monkeypatch.setattr(averaging, "outer_momentum", lambda shares: 0)
+    monkeypatch.setattr(averaging, "outer_momentum", lambda *_: 0)
     assert with_momentum < loss() / 2
 
 

@@ -10,15 +10,24 @@ from typing import Any
 import numpy as np
 
 from fusedmlp._backend.protocols import OptimizerState
+from fusedmlp._optimizers import SGD, Optimizer
 from fusedmlp._utils.typing import Parameters
 
 
-def outer_momentum(weights: Sequence[float]) -> float:
-    """Choose the momentum from the copies' weights in the average."""
+def outer_momentum(weights: Sequence[float], batches: float, optimizer: Optimizer) -> float:
+    """Choose the momentum from the copies' weights in the average, and the batches that a round's rows would fill."""
     total = sum(weights)
     # This many equal copies would average out as much noise.
     copies = 1 / sum((weight / total) ** 2 for weight in weights)
-    return min(1 - 1 / copies, 0.8)
+    # The momentum makes up for the steps that one machine would take, and that takes only one for each batch.
+    momentum = min(1 - 1 / max(min(copies, batches), 1), 0.8)
+    if isinstance(optimizer, SGD):
+        # SGD with momentum oscillates, and each step damps that by the square root of its momentum. Looking ahead
+        # amplifies it by up to 1 + 2 * momentum, and training diverges if that wins. Adam's steps are bounded.
+        damping = optimizer.momentum ** (max(batches / len(weights), 1) / 2)
+        if damping * (1 + 2 * momentum) > 1:
+            return float(1 / damping - 1) / 2
+    return momentum
 
 
 @dataclass(slots=True)

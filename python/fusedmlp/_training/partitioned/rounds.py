@@ -37,8 +37,10 @@ class Rounds:
     def run_epoch(self, state: TrainingState, deadline: float, report: Report, call_epochs: int) -> tuple[float, bool]:
         epoch, settings, replicas = state.epochs, state.settings, state.net.replicas
         rows = {index: size.rows for index, size in self.sizes.items()}
-        plan = plan_epoch(rows, self.copies, settings.batch_rows(self.size.rows), state.net.n_parameters)
-        momentum = averaging.outer_momentum(list(map(self._weight_of, plan[0])))
+        batch_rows = settings.batch_rows(self.size.rows)
+        plan = plan_epoch(rows, self.copies, batch_rows, state.net.n_parameters)
+        batches = sum(rows.values()) / batch_rows / len(plan)
+        momentum = averaging.outer_momentum(list(map(self._weight_of, plan[0])), batches, settings.optimizer)
         total_loss = total_weight = 0.0
         for number, round_routes in enumerate(plan):
             parameters = replicas.home.get_parameters()
