@@ -8,6 +8,8 @@ from fusedmlp._architecture.architecture import Architecture
 from fusedmlp._network.network import new_network
 from fusedmlp.layers import Embedding, Periodic, Scale
 
+pytestmark = pytest.mark.usefixtures("build")
+
 MEMBERS = [((64, 17), "silu", 16, 4), ((96,), "relu", 3, 9), ((), "silu", 1, 1), ((5, 130, 8), "tanh", 2, 4)]
 
 
