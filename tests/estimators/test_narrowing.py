@@ -60,3 +60,22 @@ def test_repeated_and_constant_units_go_without_a_trace():
     narrow = Narrower(ensemble, matrix[:300], np.ones((300, 1), np.float32), 1).narrow(1e-4)
     assert {member.net.sizes[1:-1] for member in narrow.members} == {(16, 8)}
     np.testing.assert_allclose(narrow.blend(matrix, "cpu", 1), ensemble.blend(matrix, "cpu", 1), atol=3e-3)
+
+
+def test_pruning_keeps_the_coverage_of_rows_without_noise(monkeypatch):
+    monkeypatch.setitem(EFFORTS, "deep", Effort((series_of(replace(TINY, hidden=(44, 32), rate=0.1), 300),), 0.01, 10))
+    generator = np.random.default_rng(0)
+    X = generator.standard_normal((12_000, 4))
+    X[:, 3] = is_noisy = X[:, 3] > 0.25
+    y = is_noisy * (4 + X[:, 0] / 2 + generator.standard_normal(len(X)))
+
+    def size_and_coverage():
+        model = fm.TabularRegressor(effort="deep", random_state=0).fit(X[:4000], y[:4000])
+        lower, upper = model.predict_interval(X[4000:][~is_noisy[4000:]])
+        return len(members(model)), np.mean((lower <= 0) & (upper >= 0))
+
+    few, coverage = size_and_coverage()
+    monkeypatch.setattr(pruning, "_OF_EXPLAINED", 0)
+    every, best_coverage = size_and_coverage()
+    assert few < every
+    assert coverage > best_coverage - 0.02

@@ -130,13 +130,16 @@ class Ensemble:
             return in_order(blend, self.quantile_ranks)
         return probabilities(self.inverse_temperature * np.log(blend) + self.shifts)
 
+    def half_widths_of(self, matrix: Array, step: int, device: str, n_threads: int | None) -> Array:
+        """Return how far these rows' intervals reach to each side, at a step of coverage. It may be one row for all."""
+        assert self.half_widths is not None
+        widths: Array = self.half_widths[step]
+        return widths * np.exp(self.spread.predict(matrix, device, n_threads)) if self.spread else widths
+
     def interval(self, matrix: Array, predictions: Array, step: int, device: str, n_threads: int | None) -> Array:
         """Return the lower and the upper ends round these rows' predictions, at a step of coverage."""
-        assert self.half_widths is not None
         assert self.bounds is not None
-        widths = self.half_widths[step]
-        if self.spread:
-            widths = widths * np.exp(self.spread.predict(matrix, device, n_threads))
+        widths = self.half_widths_of(matrix, step, device, n_threads)
         ends = np.array([predictions - widths, predictions + widths])
         if self.keeps_sign:
             ends = ends.clip(np.where(self.bounds[0] >= 0, 0, -np.inf), np.where(self.bounds[1] <= 0, 0, np.inf))

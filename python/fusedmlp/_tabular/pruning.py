@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from fusedmlp._tabular.blending import least_square_shares
+from fusedmlp._tabular.blending import COVERAGE_STEPS, least_square_shares
 from fusedmlp._tabular.ensemble import Ensemble, Stage
 from fusedmlp._tabular.narrowing import Narrower
 from fusedmlp._tabular.regression import Robust, Standardized, best_constants, row_losses
@@ -25,6 +25,9 @@ from fusedmlp.losses import Deviance, SquaredError
 # The RMSE grows half as fast as the squared error.
 _TOLERANCE, _TOLERANCE_FOR_SQUARES = 0.001, 0.003
 _OF_EXPLAINED = 0.01  # On a noisy table, a small share of the loss could be most of what the model has learnt.
+# The most by which pruning may be expected to lower the coverage of 90% intervals. Where the noise is uneven, a
+# mismatch that the loss hardly shows can be larger than a quiet row's whole interval.
+_COVERAGE, _TOLERANCE_FOR_COVERAGE = 0.9, 0.01
 _FEWEST_MEMBERS = 3  # which also average out some of their errors on rows unlike training's
 _FEWEST_ROWS, _MOST_ROWS = 200, 3000
 # Dropping units may cost this share of the tolerance again. It is small because all the members lose detail alike,
@@ -44,6 +47,7 @@ class Pruner:
         self._deadline = resources.time_limit.deadline
         self._predicted: dict[Stage, Array] = {}  # by each member alone
         self._units = None
+        self._half_widths: Array | None = None  # of a regressor's intervals, in those units
         self._held_out, self._targets = predictions.values, examples.targets[predictions.rows]
         self._weights = examples.weights[predictions.rows] / examples.weights[predictions.rows].sum()
         if examples.classes:
@@ -85,6 +89,9 @@ class Pruner:
         """Return an ensemble of as few members, and then of as few units, as cost no more than the tolerance."""
         if not self._is_worth_trying:
             return ensemble
+        if self._units:
+            widths = ensemble.half_widths_of(self._matrix, round(_COVERAGE * COVERAGE_STEPS), *self._where)
+            self._half_widths = widths / self._units.scale
         ensemble, predictions = self._with_fewer_members(ensemble, novelty)
         if len(self._rows) < _FEWEST_ROWS_TO_NARROW or time.perf_counter() > self._deadline:
             return ensemble
@@ -140,8 +147,11 @@ class Pruner:
         return self._units.values(blend) if self._units else blend
 
     def _is_close(self, ensemble: Ensemble, pruned: Array, whole: Array, novelty: float) -> bool:
-        is_close = self._cost(pruned, whole, novelty) <= self._allowed
-        return is_close and self._ranks_as_well(ensemble, pruned, whole, novelty)
+        return (
+            self._cost(pruned, whole, novelty) <= self._allowed
+            and self._ranks_as_well(ensemble, pruned, whole, novelty)
+            and self._covers_as_well(ensemble, pruned, whole, novelty)
+        )
 
     def _deviations(self, each: Array, whole: Array) -> Array:
         """Return what, squared and summed, is about proportional to the cost of using a member alone."""
@@ -182,6 +192,16 @@ class Pruner:
         with_pruned, with_whole = (_misranked(each, chances, self._weights) for each in (pruned, whole))
         allowed = _TOLERANCE * _misranked(held_out, held_out, self._weights)
         return novelty * (with_pruned - with_whole) <= allowed
+
+    def _covers_as_well(self, ensemble: Ensemble, pruned: Array, whole: Array, novelty: float) -> bool:
+        """Tell whether each output's intervals are expected to lose no more coverage than the tolerance."""
+        if self._units is None or self._half_widths is None or ensemble.bounds is None:
+            return True
+        bounds = self._units.values(ensemble.bounds)
+        mismatch = pruned.clip(*bounds) - whole.clip(*bounds)
+        # With normal errors, a small mismatch loses about half the square of its share of the half-width.
+        lost = np.square(mismatch / np.hypot(mismatch, np.sqrt(2) * self._half_widths).clip(np.finfo(float).tiny))
+        return bool(novelty * (self._weights[:, np.newaxis] * lost).sum(axis=0).max() <= _TOLERANCE_FOR_COVERAGE)
 
 
 def _misranked(predictions: Array, chances: Array, weights: Array) -> float:
