@@ -256,7 +256,11 @@ def test_intervals_cover_each_of_several_targets(coverage):
         return ((lower <= y[6000:]) & (y[6000:] <= upper)).mean(axis=0)
 
     np.testing.assert_allclose(covered(X_val=X[3000:6000], y_val=y[3000:6000]), coverage, atol=chance)
-    np.testing.assert_allclose(covered(), coverage, atol=chance)
+    # Folds measure the errors of single members, and their mean errs less. The second target's noise ends at an edge,
+    # so there that covers about two more rows in a hundred.
+    first, second = covered()
+    assert first == pytest.approx(coverage, abs=chance)
+    assert coverage - chance < second < coverage + 0.02 + chance
 
 
 def test_an_interval_needs_enough_rows():

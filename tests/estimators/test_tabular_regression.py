@@ -7,7 +7,6 @@ import fusedmlp as fm
 import numpy as np
 import pytest
 from fusedmlp._tabular.blending import fit_shares_by_loss
-from fusedmlp._tabular.disagreement import narrowed_half_widths
 from fusedmlp._tabular.efforts import EFFORTS
 from fusedmlp._tabular.regression import best_constants, row_losses, slopes
 from fusedmlp.losses import AbsoluteError, Gamma, Huber, Poisson, Quantile, SquaredError, Tweedie
@@ -125,14 +124,6 @@ def test_intervals_follow_noise_that_the_prediction_says_nothing_of(tmp_path):
     assert (upper - lower).mean() < 0.95 * 2 * np.quantile(abs(y - X[:, 0]), 0.9)  # which one width would need
     np.testing.assert_array_equal(reloaded(model, tmp_path).predict_interval(X), (lower, upper))
     np.testing.assert_array_equal(model.predict_interval(X[7:8]), (lower[7:8], upper[7:8]))
-
-
-@pytest.mark.parametrize("disagreement", [0, 0.5])
-def test_intervals_leave_out_the_disagreement_of_members(disagreement):
-    own, draws = disagreement * np.random.default_rng(1).normal(size=(2, len(NOISE), 1))
-    widths = narrowed_half_widths(NOISE[:, np.newaxis] + own, draws, np.ones(len(NOISE)))
-    np.testing.assert_allclose(widths[[500, 900], 0], np.quantile(abs(NOISE), [0.5, 0.9]), rtol=0.04)
-    assert np.isinf(widths[-1])
 
 
 def test_even_noise_gets_one_width():

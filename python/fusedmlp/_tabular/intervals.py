@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusedmlp._tabular.disagreement import disagreements, narrowed_half_widths
+from fusedmlp._tabular.blending import half_widths
 from fusedmlp._tabular.efforts import series_of
 from fusedmlp._tabular.ensemble import Ensemble
 from fusedmlp._tabular.folds import Fold
@@ -38,27 +38,20 @@ def with_intervals(
     ensemble: Ensemble,
     predictions: Predictions,
     held_out: Sequence[Array],
-    averaged: Sequence[Fold] = (),
 ) -> Ensemble:
-    """Give a regressor its intervals, from its predictions of the rows that each fold held out.
-
-    `averaged` are the members' folds, if new rows will get the plain mean of those same members.
-    """
+    """Give a regressor its intervals, from its predictions of the rows that each fold held out."""
     rows = predictions.rows
     sizes, weights = abs(predictions.values - examples.targets[rows]), examples.weights[rows]
     least = _LEAST_SIZE * quantiles(sizes, weights, _LEVEL)
-    spread, draws = None, np.zeros_like(sizes)
-    if len(rows) >= _FEWEST_ROWS and averaged:
-        draws = disagreements(ensemble, averaged, examples.matrix, trainer.n_threads)[rows]
+    spread = None
     if len(rows) >= _FEWEST_ROWS and least.any():
         logs, all_weights = np.zeros_like(examples.targets), np.zeros_like(examples.weights)
         logs[rows] = np.where(least > 0, np.log(np.maximum(sizes, np.where(least > 0, least, 1))), 0)
         all_weights[rows] = weights
         of_errors = replace(examples, targets=logs, weights=all_weights, loss=Quantile(_LEVEL), quantile_ranks=None)
         if found := _learn_spread(of_errors, _folds(rows, held_out), trainer.for_other(of_errors), deadline):
-            spread, factors = found[0], np.exp(found[1].values)
-            sizes, draws = sizes / factors, draws / factors
-    return replace(ensemble, half_widths=narrowed_half_widths(sizes, draws, weights), spread=spread, keeps_sign=True)
+            spread, sizes = found[0], sizes / np.exp(found[1].values)
+    return replace(ensemble, half_widths=half_widths(sizes, weights), spread=spread, keeps_sign=True)
 
 
 def _folds(rows: Array, held_out: Sequence[Array]) -> list[Fold]:

@@ -101,7 +101,7 @@ class Search:
             novelty = pruner.novelty(ensemble, held_out)
             if not self._examples.classes:
                 add_intervals = partial(with_intervals, examples, self._trainer, deadline)
-                ensemble = add_intervals(ensemble, predictions, held_out, folds if refit_rows is None else ())
+                ensemble = add_intervals(ensemble, predictions, held_out)
                 if for_known:
                     for_known = add_intervals(*for_known, [fold.held_out_known for fold in folds]), for_known[1]
             if refit_rows is not None:
