@@ -62,8 +62,10 @@ def as_inputs(name: str, value: Any, architecture: Architecture, device: str) ->
             raise ArgumentError(_arrays.SPARSE_ON_A_GPU)
         return _arrays.as_inputs(name, value, architecture.inputs, architecture.dtype)
     _arrays.require_shape(name, matrix, architecture.inputs)
-    with _require_gpu(device).active():
-        inputs: Array = matrix.astype(architecture.dtype, copy=False)
+    inputs: Array = matrix
+    if matrix.dtype != architecture.dtype:
+        with _require_gpu(device).active():
+            inputs = matrix.astype(architecture.dtype, copy=False)
     return inputs
 
 
@@ -81,7 +83,7 @@ def is_surely_finite(array: Any, dtype: np.dtype[Any], n_threads: int | None) ->
         return cpu_replica.is_surely_finite(array, dtype, n_threads)
     if (index := _arrays.gpu_holding(array)) is None:
         return False
-    gpu = _require_gpu(f"cuda:{index}")
+    gpu = _cuda("gpu").open_gpu(index)
     with gpu.active():
         return bool(_cuda("arrays").is_finite(gpu, array))
 
