@@ -6,6 +6,7 @@ two sets of them.
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
 
 from fusedmlp._utils import checks
 
@@ -25,10 +26,14 @@ def _activation(name: str, value: object) -> str:
     return checks.choice(name, value, ACTIVATIONS)
 
 
+def arguments_of(layer: "Layer") -> dict[str, Any]:
+    """Return the arguments that make this layer, leaving out any keyword-only flag that has its default."""
+    values = ((each, getattr(layer, each.name)) for each in fields(layer))
+    return {each.name: value for each, value in values if not each.kw_only or value != each.default}
+
+
 def _brief_repr(layer: "Dense | LayerNorm") -> str:
-    """Show a keyword-only flag only where it is switched off."""
-    shown = (each.name for each in fields(layer) if not (each.kw_only and getattr(layer, each.name)))
-    return f"{type(layer).__name__}({', '.join(f'{name}={getattr(layer, name)!r}' for name in shown)})"
+    return f"{type(layer).__name__}({', '.join(f'{name}={value!r}' for name, value in arguments_of(layer).items())})"
 
 
 @dataclass(frozen=True, slots=True, repr=False)

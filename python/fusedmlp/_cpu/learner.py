@@ -77,9 +77,9 @@ class CpuLearner(BaseLearner):
             gradient = None if batch_rows <= plan.part_rows and settings.clip_norm is None else replica.new_vector()
         else:
             job.set_lazy(lazy_layer)
-            gradient = self._lazy_gradient = (
-                replica.new_vector() if self._lazy_gradient is None else self._lazy_gradient
-            )
+            if self._lazy_gradient is None:
+                self._lazy_gradient = replica.new_vector()
+            gradient = self._lazy_gradient
         job.set_gradient(gradient, lowest_tensor(replica.architecture, settings.factors))
         job.set_order(order)
         job.set_dropout(replica.architecture.dropout_tensors, settings.dropout)

@@ -213,8 +213,8 @@ class CpuReplica:
 
 def _describe_layers(architecture: Architecture) -> tuple[Any, ...]:
     """Return the arguments of the engine's `ParameterLayout`."""
-    biases = {layer: shape[0] for layer, role, shape in architecture.parameters.values() if role == "biases"}
-    layers = [(*shape, biases.get(layer, 0)) for layer, shape in enumerate(architecture.weight_shapes)]
+    shapes, biased = architecture.weight_shapes, architecture.biased_layers
+    layers = [(rows, columns, columns if layer in biased else 0) for layer, (rows, columns) in enumerate(shapes)]
     first, embedding = architecture.layers[0], architecture.embedding
     first_periodic, levels = first.first if isinstance(first, Periodic) else 0, embedding.levels if embedding else ()
     return architecture.inputs, layers, architecture.operations, first_periodic, levels

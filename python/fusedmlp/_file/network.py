@@ -41,9 +41,7 @@ def describe_state(net: Network) -> dict[str, Any]:
 
 
 def _describe_layer(layer: layers.Layer) -> dict[str, Any]:
-    fields = dataclasses.fields(layer)
-    given = (each for each in fields if not each.kw_only or getattr(layer, each.name) != each.default)
-    arguments = {field.name: getattr(layer, field.name) for field in given}
+    arguments = layers.arguments_of(layer)
     if isinstance(layer, layers.Residual):
         arguments["layers"] = list(map(_describe_layer, layer.layers))
     return {"type": type(layer).__name__, **arguments}

@@ -10,9 +10,15 @@ def is_collection(value: object) -> bool:
     return type(value) is not np.ndarray and hasattr(type(value), "to_delayed") and hasattr(value, "ndim")
 
 
+def worker_threads() -> int:
+    """Return how many tasks the Dask worker that called us runs at once, or 0 if none did."""
+    get_worker = getattr(sys.modules.get("distributed"), "get_worker", None)
+    try:
+        return get_worker().state.nthreads if get_worker else 0
+    except ValueError:
+        return 0
+
+
 def is_in_task() -> bool:
     """Tell whether a Dask worker is running this code."""
-    try:
-        return "distributed" in sys.modules and sys.modules["distributed"].get_worker() is not None
-    except ValueError:
-        return False
+    return worker_threads() > 0

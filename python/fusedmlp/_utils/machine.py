@@ -13,6 +13,7 @@ from pathlib import Path
 import threadpoolctl
 
 from fusedmlp._native import runtime
+from fusedmlp._utils.dask import worker_threads
 from fusedmlp._version import __version__
 
 _ROOT = Path("/")
@@ -63,8 +64,8 @@ def allowed_threads() -> int:
 def _share_of_cores() -> int:
     """Return the least of the affinity mask, the container's quota, ``OMP_NUM_THREADS`` and a Dask task's share."""
     if tasks := _tasks_on_worker.get():
-        return max(1, int(min(len(affinity()), cpu_quota(), _dask_threads()) / tasks))
-    return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""), _dask_threads())
+        return max(1, int(min(len(affinity()), cpu_quota(), worker_threads()) / tasks))
+    return _least_allowed(len(affinity()), cpu_quota(), os.environ.get("OMP_NUM_THREADS", ""), worker_threads())
 
 
 @contextmanager
@@ -75,15 +76,6 @@ def shared_dask_worker(tasks: int) -> Iterator[None]:
         yield
     finally:
         _tasks_on_worker.reset(token)
-
-
-def _dask_threads() -> int:
-    """Return how many tasks the Dask worker that called us runs at once, or 0 if none did."""
-    get_worker = getattr(sys.modules.get("distributed"), "get_worker", None)
-    try:
-        return get_worker().state.nthreads if get_worker else 0
-    except ValueError:
-        return 0
 
 
 @cache
